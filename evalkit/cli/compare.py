@@ -53,9 +53,9 @@ def command(
 ) -> int:
     """Say whether a run is worse than a baseline, which is a run or the word `published`."""
     from evalkit.catalog.published import CARD, read_published
-    from evalkit.compare.cited import compare_with_cited
-    from evalkit.compare.runs import compare_runs
-    from evalkit.compare.verdicts import Terms
+    from evalkit.comparison.cited import compare_with_cited
+    from evalkit.comparison.runs import compare_runs
+    from evalkit.comparison.verdicts import Terms
     from evalkit.report.comparison import FORMATS
     from evalkit.store.folder import RunFolder, chosen_rows
 

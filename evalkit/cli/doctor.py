@@ -28,8 +28,8 @@ def command(time_limit: int, as_json: bool, **given: Any) -> int:
     Probes are capped at 4,096 tokens unless --max-tokens says otherwise.
     """
     from evalkit.cli.signals import Interruption, run_interruptibly
-    from evalkit.doctor.examination import examine
-    from evalkit.doctor.findings import has_fault
+    from evalkit.diagnosis.examination import examine
+    from evalkit.diagnosis.findings import has_fault
     from evalkit.report.findings import findings_as_data, findings_as_text
     from evalkit.runner.options import RunOptions
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 _Result = TypeVar("_Result")
 
 
-async def to_the_end(work: Awaitable[_Result]) -> _Result:
+async def shielded(work: Awaitable[_Result]) -> _Result:
     """Finish the work even if the caller is cancelled, and only then pass the cancellation on."""
     future = asyncio.ensure_future(work)
     cancelled = False

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from evalkit.core.concurrency import to_the_end
+from evalkit.core.concurrency import shielded
 
 _CLEAN_UP_SEC = 60
 # All that a program needs to find its tools, the Docker engine and the network. No key is here.
@@ -40,7 +40,7 @@ async def run_on_host(
     try:
         return await process.wait()
     finally:
-        await to_the_end(_end(process))
+        await shielded(_end(process))
 
 
 async def _end(process: asyncio.subprocess.Process) -> None:

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import msgspec
 
-from evalkit.compare.verdicts import Comparison, RowVerdict, Verdict
+from evalkit.comparison.verdicts import Comparison, RowVerdict, Verdict
 from evalkit.core.text import count, one_line
 from evalkit.report.escaping import markdown
 from evalkit.report.table import DASH, format_score, labelled

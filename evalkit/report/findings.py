@@ -6,7 +6,7 @@ from typing import Any
 
 from evalkit.core.secrets import redact
 from evalkit.core.text import count, one_line
-from evalkit.doctor.findings import Findings, Verdict
+from evalkit.diagnosis.findings import Findings, Verdict
 from evalkit.scoring.summary import FORMAT
 
 _LABELS = {verdict: verdict.value for verdict in Verdict} | {

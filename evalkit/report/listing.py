@@ -5,7 +5,7 @@ from typing import Any
 
 from evalkit.catalog.benchmark import Benchmark, Choices, RowFile
 from evalkit.core.text import one_line
-from evalkit.harness.runner import Runner
+from evalkit.harness.external import Runner
 from evalkit.runner.registry import registry
 
 

@@ -14,7 +14,7 @@ from evalkit.core.processes import plain_variables
 from evalkit.core.results import Deviation
 from evalkit.core.secrets import conceal
 from evalkit.core.text import one_line
-from evalkit.harness.runner import Imported, Runner
+from evalkit.harness.external import Imported, Runner
 from evalkit.runner.row import PlannedRow
 
 _COMMAND_SEC = 600

@@ -27,7 +27,7 @@ _HARNESSES = {
     "single-turn": "evalkit.harness.single_turn:SingleTurn",
     "tool-loop": "evalkit.harness.tool_loop:ToolLoop",
     "program": "evalkit.harness.program:Program",
-    "runner": "evalkit.harness.runner:Runner",
+    "runner": "evalkit.harness.external:Runner",
     "oracle": "evalkit.harness.baselines:Oracle",
     "nop": "evalkit.harness.baselines:Nop",
 }

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import cast
 
-from evalkit.core.concurrency import to_the_end
+from evalkit.core.concurrency import shielded
 from evalkit.core.context import SomeWorker, Worker
 from evalkit.core.environment import Environment
 from evalkit.core.sandbox import Sandbox
@@ -60,7 +60,7 @@ class Workers:
     async def close(self) -> None:
         for held in list(self._idle):
             self._retire(held)
-        await to_the_end(asyncio.gather(*self._removals))
+        await shielded(asyncio.gather(*self._removals))
 
     def _retire(self, held: _Held) -> None:
         self._idle.pop(held).cancel()

@@ -5,9 +5,9 @@ from functools import cache
 import numpy as np
 import pytest
 
-from evalkit.compare.paired import contributions, paired_interval
-from evalkit.compare.runs import verdict_on
-from evalkit.compare.verdicts import Verdict, critical_value
+from evalkit.comparison.paired import contributions, paired_interval
+from evalkit.comparison.runs import verdict_on
+from evalkit.comparison.verdicts import Verdict, critical_value
 
 SIZES = [
     10,

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, StringConstraints
 
 from evalkit.core.archives import pack_files
-from evalkit.core.concurrency import to_the_end
+from evalkit.core.concurrency import shielded
 from evalkit.core.context import Context
 from evalkit.core.definition import RelativeFile
 from evalkit.core.digest import sha256_file
@@ -115,7 +115,7 @@ class Program(Harness):
             try:
                 exit_code = await guest.watch(self._start(task, sandbox, values))
             finally:
-                await to_the_end(self._keep_logs(context))
+                await shielded(self._keep_logs(context))
         said = await sandbox.administer(f"cat {HOME}/{REPLY} 2>&-")
         output = await sandbox.administer(f"tail -c 600 {self._output_file}")
         return attempt_of(guest, exit_code, said.output if said.ok else "", output.output)

@@ -23,14 +23,14 @@ from pathlib import Path
 import ray
 
 from evalkit.catalog.config import Config
-from evalkit.core.concurrency import to_the_end
+from evalkit.core.concurrency import shielded
 from evalkit.core.environment import Environment, Resources
 from evalkit.core.errors import Postponed, SandboxError, UnmetNeed, UsageError, WorkerLost
 from evalkit.core.plugins import Reader
 from evalkit.core.results import Attempt
 from evalkit.core.sandbox import Sandbox
 from evalkit.core.text import one_line
-from evalkit.harness.runner import Imported, Runner
+from evalkit.harness.external import Imported, Runner
 from evalkit.runner.budget import Allowance
 from evalkit.runner.cluster.events import Receiver
 from evalkit.runner.cluster.members import Member, Members
@@ -61,7 +61,7 @@ async def connect(options: RunOptions, config: Config) -> AsyncIterator["Cluster
         with redirect_stdout(sys.stderr):  # Ray prints there when a node dies.
             yield cluster
     finally:
-        await to_the_end(cluster.close())
+        await shielded(cluster.close())
         with _keeping_sigterm():
             ray.shutdown()
 
@@ -209,14 +209,14 @@ class ClusterTries:
             for path in set(order.files.values()):
                 own[path] = await member.send(path)
             names = own | {path: await member.copy_of(path) for path in paths - own.keys()}
-            await to_the_end(member.call("start", id, packed, names))
+            await shielded(member.call("start", id, packed, names))
             with closing(receiver):
                 while not receiver.has_ended:
                     for event in await member.call("poll", id):
                         receiver.take(event)
                     await self._keep_budget()
         finally:
-            await to_the_end(_clear(member, id, list(own.values())))
+            await shielded(_clear(member, id, list(own.values())))
 
     async def _keep_budget(self) -> None:
         try:

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from evalkit.core.concurrency import to_the_end
+from evalkit.core.concurrency import shielded
 from evalkit.core.environment import Environment, Resources
 from evalkit.core.errors import EvalkitError, SandboxError, SetupError, UnmetNeed
 from evalkit.core.sandbox import Sandbox
@@ -79,7 +79,7 @@ class BubblewrapBackend(Backend):
                 yield sandbox
             finally:
                 if self._settings.keep:
-                    await to_the_end(_keep_files(sandbox))
+                    await shielded(_keep_files(sandbox))
 
     async def close(self) -> None:
         pass
@@ -94,7 +94,7 @@ class BubblewrapBackend(Backend):
         sandbox = BubblewrapSandbox(environment, memory_mb, variables, self._settings)
         try:
             try:
-                await to_the_end(sandbox.start(self._program, arguments))
+                await shielded(sandbox.start(self._program, arguments))
             except OSError as error:
                 raise SetupError(f"bubblewrap did not start: {error}") from error
             await sandbox.furnish(bundle)
@@ -103,7 +103,7 @@ class BubblewrapBackend(Backend):
             await sandbox.hand_over()
             yield sandbox
         finally:
-            await to_the_end(sandbox.remove())
+            await shielded(sandbox.remove())
 
 
 async def _keep_files(sandbox: Sandbox) -> None:

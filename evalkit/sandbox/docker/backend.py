@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
 from typing import Any
 
-from evalkit.core.concurrency import to_the_end
+from evalkit.core.concurrency import shielded
 from evalkit.core.environment import MAIN_SERVICE, Environment, Resources
 from evalkit.core.errors import SandboxError, SetupError, UnmetNeed
 from evalkit.core.results import Deviation
@@ -146,7 +146,7 @@ class DockerBackend(Backend):
             async with self._watching_disk(main, project.name):
                 yield main
         finally:
-            await to_the_end(project.remove())
+            await shielded(project.remove())
 
     @asynccontextmanager
     async def _open_container(
@@ -166,10 +166,10 @@ class DockerBackend(Backend):
             async with self._watching_disk(container, container.name):
                 yield container
         finally:
-            await to_the_end(self._remove(container))
+            await shielded(self._remove(container))
 
     async def close(self) -> None:
-        await to_the_end(self._close())
+        await shielded(self._close())
 
     async def _close(self) -> None:
         await self._images.close()
@@ -193,8 +193,8 @@ class DockerBackend(Backend):
         call, api = self._engine.call, self._engine.api
         try:
             # Or the removal could overtake the creation.
-            await to_the_end(call(api.create_container_from_config, config, container.name))
-            await to_the_end(call(api.start, container.name))
+            await shielded(call(api.create_container_from_config, config, container.name))
+            await shielded(call(api.start, container.name))
         except EngineRefusal as refusal:
             raise SetupError(f"the container did not start. {refusal}") from refusal
         try:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from evalkit.core.concurrency import to_the_end
+from evalkit.core.concurrency import shielded
 from evalkit.core.text import one_line
 from evalkit.sandbox.output import BoundedOutput
 
@@ -55,6 +55,6 @@ async def run_docker(
         if process.returncode is None:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)  # The group holds its plugins too.
-            await to_the_end(process.communicate())
+            await shielded(process.communicate())
     ending = one_line(log.text().strip().rpartition("\n")[2]) or f"exit status {status}"
     return Outcome(ending if status else "", log.content())

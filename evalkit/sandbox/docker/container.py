@@ -15,7 +15,7 @@ from docker.errors import create_api_error_from_http_exception
 from requests import HTTPError
 
 from evalkit.core.archives import sanitize
-from evalkit.core.concurrency import to_the_end
+from evalkit.core.concurrency import shielded
 from evalkit.core.environment import Environment, Network
 from evalkit.core.errors import EvalkitError, SandboxError, UnknownUser
 from evalkit.core.sandbox import Process
@@ -81,7 +81,7 @@ class Container(BaseSandbox):
     async def _route(self, network: Network) -> None:
         old, new = await self._networks.name(self._network), await self._networks.name(network)
         if old != new:
-            await to_the_end(self._move(old, new))
+            await shielded(self._move(old, new))
             self._network = network
 
     async def _move(self, old: str, new: str) -> None:

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evalkit.core.concurrency import to_the_end
+from evalkit.core.concurrency import shielded
 from evalkit.core.digest import digest_folder, digest_value
 from evalkit.core.environment import Environment, is_pinned
 from evalkit.core.errors import SetupError
@@ -207,7 +207,7 @@ class Images:
         async with self._turns:
             with tempfile.TemporaryDirectory(prefix="evalkit-build-") as scratch:
                 try:
-                    source = await to_the_end(asyncio.to_thread(self._stage, build, Path(scratch)))
+                    source = await shielded(asyncio.to_thread(self._stage, build, Path(scratch)))
                 except OSError as error:
                     return Outcome(one_line(str(error)))
                 arguments = ["build", "-t", name, *self._flags(), *source]

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from ipaddress import IPv4Network
 from typing import Any
 
-from evalkit.core.concurrency import to_the_end
+from evalkit.core.concurrency import shielded
 from evalkit.core.environment import Network
 from evalkit.core.errors import SetupError
 from evalkit.sandbox.docker.engine import Engine, EngineRefusal
@@ -35,7 +35,7 @@ class Networks:
         if network.mode != "public":
             return "none"
         async with self._making:
-            return self._public or await to_the_end(self._make_public())
+            return self._public or await shielded(self._make_public())
 
     async def make_private(
         self, name: str, stated: Mapping[str, Any], labels: Mapping[str, str]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from docker import APIClient
 
-from evalkit.core.concurrency import to_the_end
+from evalkit.core.concurrency import shielded
 from evalkit.sandbox import helper
 from evalkit.sandbox.docker.engine import Engine
 from evalkit.sandbox.owner import ownership
@@ -25,7 +25,7 @@ _SYSTEM = ("/usr", "/lib", "/lib64", "/etc/ld.so.cache")
 
 async def make_socket(engine: Engine, container: str, *address: object) -> socket.socket:
     async def run_helper(channel: Path) -> str:
-        return await to_the_end(engine.call(_run_helper, engine.api, container, channel, address))
+        return await shielded(engine.call(_run_helper, engine.api, container, channel, address))
 
     return await receive_socket(run_helper)
 

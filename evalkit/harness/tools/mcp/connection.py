@@ -9,7 +9,7 @@ from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.types import CallToolResult, Tool
 
-from evalkit.core.concurrency import to_the_end
+from evalkit.core.concurrency import shielded
 from evalkit.core.errors import EvalkitError, SetupError
 from evalkit.core.text import one_line
 from evalkit.harness.tools.mcp.transports import Link
@@ -64,7 +64,7 @@ class Connection:
     async def close(self) -> None:
         if holder := self._holder:
             self._leaving.set()
-            await to_the_end(_finish(holder, patience_sec=5 if self._client else 0))
+            await shielded(_finish(holder, patience_sec=5 if self._client else 0))
         self._holder = self._client = None
 
     async def _connected(self) -> Client:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from evalkit.core.concurrency import to_the_end
+from evalkit.core.concurrency import shielded
 from evalkit.core.environment import MAIN_SERVICE, Environment, Network, Resources
 from evalkit.core.errors import SandboxError, SetupError, suggest
 from evalkit.core.sandbox import Sandbox
@@ -65,7 +65,7 @@ class Project:
         names = sorted(self._copy.host_names)
         variables = outbound.sandbox_variables(self._settings, self._environment, bundle, names)
         self._copy.equip(images, variables, self._memory_mb, gpus)
-        outcome = await to_the_end(self._create(bundle))  # Or the removal could overtake it.
+        outcome = await shielded(self._create(bundle))  # Or the removal could overtake it.
         if not outcome.failure:
             timeout_sec = self._environment.build_timeout_sec
             outcome = await self._compose("up", "--no-recreate", "--wait", timeout_sec=timeout_sec)
@@ -177,4 +177,4 @@ class Service(Container):
         return services[name]
 
     async def _route(self, network: Network) -> None:
-        await to_the_end(self.project.route(network))
+        await shielded(self.project.route(network))

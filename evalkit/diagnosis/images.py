@@ -9,8 +9,8 @@ from PIL import Image as Pillow
 
 from evalkit.core.messages import Image, Message, ToolCall, ToolSpec
 from evalkit.core.text import one_line
-from evalkit.doctor.findings import OUT_OF_TOKENS, Finding, Verdict, fault, ok, warning
-from evalkit.doctor.probe import CHANCES, Probe
+from evalkit.diagnosis.findings import OUT_OF_TOKENS, Finding, Verdict, fault, ok, warning
+from evalkit.diagnosis.probe import CHANCES, Probe
 
 USER_FIX = (
     "Serve the model with its vision encoder: on vLLM without `--language-model-only` or a "

@@ -3,8 +3,8 @@
 import secrets
 
 from evalkit.core.messages import Completion, Message
-from evalkit.doctor.findings import OUT_OF_TOKENS, Finding, Verdict, fault, ok, warning
-from evalkit.doctor.probe import CHANCES, Probe, concluded
+from evalkit.diagnosis.findings import OUT_OF_TOKENS, Finding, Verdict, fault, ok, warning
+from evalkit.diagnosis.probe import CHANCES, Probe, concluded
 
 REPLAY_FIX = (
     "Serve the model with its own chat template (no `--chat-template`) and `--reasoning-parser "

@@ -4,7 +4,7 @@ from collections import Counter
 
 from evalkit.core.messages import Completion, Message, ToolSpec
 from evalkit.core.text import one_line
-from evalkit.doctor.findings import (
+from evalkit.diagnosis.findings import (
     OUT_OF_TOKENS,
     Finding,
     Findings,
@@ -14,7 +14,7 @@ from evalkit.doctor.findings import (
     unknown,
     warning,
 )
-from evalkit.doctor.probe import CALL_FAILURES, CHANCES, Probe, finding_of
+from evalkit.diagnosis.probe import CALL_FAILURES, CHANCES, Probe, finding_of
 from evalkit.endpoint.wire import is_json_object
 
 _FIX = (

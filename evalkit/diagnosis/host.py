@@ -11,8 +11,8 @@ from evalkit.core.environment import Environment
 from evalkit.core.errors import UnmetNeed
 from evalkit.core.paths import cache_dir
 from evalkit.core.text import one_line
-from evalkit.doctor.findings import Finding, Findings, fault, ok, warning
-from evalkit.doctor.probe import concluded
+from evalkit.diagnosis.findings import Finding, Findings, fault, ok, warning
+from evalkit.diagnosis.probe import concluded
 from evalkit.sandbox.choice import choose_backend
 from evalkit.sandbox.docker.engine import connect
 from evalkit.sandbox.settings import SandboxSettings

@@ -9,7 +9,7 @@ from typing import Any
 from evalkit.core.clock import AgentClock
 from evalkit.core.errors import ContentFiltered, EndpointError, EvalkitError
 from evalkit.core.messages import Completion, Message, ToolSpec
-from evalkit.doctor.findings import OUT_OF_TIME, Finding, cut_short, fault, unknown
+from evalkit.diagnosis.findings import OUT_OF_TIME, Finding, cut_short, fault, unknown
 from evalkit.endpoint.client import Client
 from evalkit.endpoint.request import Request
 from evalkit.endpoint.settings import CARD_CONTEXT_WINDOW

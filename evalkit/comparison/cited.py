@@ -6,7 +6,7 @@ from math import ceil, fsum, sqrt
 from statistics import fmean
 
 from evalkit.catalog.published import CitedScore, Published
-from evalkit.compare.verdicts import Comparison, RowVerdict, Terms, Verdict, critical_value
+from evalkit.comparison.verdicts import Comparison, RowVerdict, Terms, Verdict, critical_value
 from evalkit.core.errors import UsageError, suggest
 from evalkit.core.plugins import Metric
 from evalkit.core.text import count

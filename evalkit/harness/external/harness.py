@@ -23,8 +23,8 @@ from evalkit.core.task import Task
 from evalkit.core.templates import Template, render_command, render_text
 from evalkit.core.text import one_line
 from evalkit.graders.reported import SCORE_FILE
+from evalkit.harness.external.results import Outputs, ResultFormat
 from evalkit.harness.program.briefing import model_values
-from evalkit.harness.runner.results import Outputs, ResultFormat
 
 if TYPE_CHECKING:
     from evalkit.gateway.guest import Guest

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterator
 from statistics import fmean
 
-from evalkit.compare.paired import Weighted, contributions, paired_interval
-from evalkit.compare.symptoms import symptoms
-from evalkit.compare.verdicts import Comparison, RowVerdict, Terms, Verdict, critical_value
+from evalkit.comparison.paired import Weighted, contributions, paired_interval
+from evalkit.comparison.symptoms import symptoms
+from evalkit.comparison.verdicts import Comparison, RowVerdict, Terms, Verdict, critical_value
 from evalkit.core.errors import UsageError
 from evalkit.core.plugins import Metric
 from evalkit.core.text import count

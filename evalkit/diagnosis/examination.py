@@ -4,13 +4,13 @@ import asyncio
 from dataclasses import replace
 
 from evalkit.catalog.config import Config, read_config
-from evalkit.doctor import basics, images, reasoning
-from evalkit.doctor.findings import Findings, Verdict, skipped
-from evalkit.doctor.host import check_host
-from evalkit.doctor.judges import check_judge
-from evalkit.doctor.probe import CALL_FAILURES, RETRIES, Probe, concluded
-from evalkit.doctor.tools import check_tools
-from evalkit.doctor.window import check_window
+from evalkit.diagnosis import basics, images, reasoning
+from evalkit.diagnosis.findings import Findings, Verdict, skipped
+from evalkit.diagnosis.host import check_host
+from evalkit.diagnosis.judges import check_judge
+from evalkit.diagnosis.probe import CALL_FAILURES, RETRIES, Probe, concluded
+from evalkit.diagnosis.tools import check_tools
+from evalkit.diagnosis.window import check_window
 from evalkit.endpoint.settings import CARD_SAMPLING
 from evalkit.runner.hosting import sandbox_settings
 from evalkit.runner.options import RUNS_FOLDER, RunOptions

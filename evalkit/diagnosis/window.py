@@ -6,8 +6,8 @@ from typing import Any
 
 from evalkit.core.errors import EvalkitError
 from evalkit.core.messages import Message
-from evalkit.doctor.findings import OUT_OF_TIME, Finding, fault, ok, unknown
-from evalkit.doctor.probe import Probe
+from evalkit.diagnosis.findings import OUT_OF_TIME, Finding, fault, ok, unknown
+from evalkit.diagnosis.probe import Probe
 from evalkit.endpoint.failures import stated_output_limit, stated_window
 from evalkit.endpoint.settings import CARD_CONTEXT_WINDOW
 

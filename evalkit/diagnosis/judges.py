@@ -1,7 +1,7 @@
 """Whether a judge gives readable verdicts, and tells a right answer from a wrong one."""
 
-from evalkit.doctor.findings import Finding, fault, ok
-from evalkit.doctor.probe import Probe, concluded
+from evalkit.diagnosis.findings import Finding, fault, ok
+from evalkit.diagnosis.probe import Probe, concluded
 from evalkit.graders.judge import built_in_prompt
 from evalkit.graders.verdicts import ask_panel, read_json_verdict
 

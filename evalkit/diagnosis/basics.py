@@ -8,8 +8,8 @@ from typing import Any
 from evalkit.core.errors import suggest
 from evalkit.core.messages import Completion, Message, Usage
 from evalkit.core.text import count
-from evalkit.doctor.findings import Finding, fault, ok, warning
-from evalkit.doctor.probe import RETRIES, Probe, finding_of
+from evalkit.diagnosis.findings import Finding, fault, ok, warning
+from evalkit.diagnosis.probe import RETRIES, Probe, finding_of
 from evalkit.endpoint.client import Client, RejectedSetting
 from evalkit.endpoint.settings import CARD_SAMPLING
 
