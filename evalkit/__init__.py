@@ -8,46 +8,72 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evalkit.api import load, run, table
-    from evalkit.core.context import Context
-    from evalkit.core.errors import EvalkitError
-    from evalkit.core.messages import Image, Message
-    from evalkit.core.plugins import Grader, Harness, Reader, Tool
-    from evalkit.core.results import Attempt, Grade
-    from evalkit.core.task import Task
+    from evalkit.api import compare, doctor, load, run, table
+    from evalkit.core.context import Context, Model, Web, Worker
+    from evalkit.core.definition import Definition, Plugin, RelativeFile, RelativePath
+    from evalkit.core.environment import (
+        Environment,
+        HealthCheck,
+        McpServer,
+        Mount,
+        Network,
+        Resources,
+    )
+    from evalkit.core.errors import (
+        ContentFiltered,
+        ContextOverflow,
+        EvalkitError,
+        GraderError,
+        PageError,
+        SandboxError,
+        SandboxWrecked,
+        SetupError,
+        StopRun,
+        TrialError,
+        UnmetNeed,
+        UsageError,
+    )
+    from evalkit.core.messages import Completion, Content, Image, Message, ToolCall, ToolSpec, Usage
+    from evalkit.core.plugins import Figure, Function, Grader, Harness, Metric, Reader, Tool
+    from evalkit.core.results import Attempt, Deviation, Grade
+    from evalkit.core.sandbox import CommandResult, Process, Sandbox, Shell
+    from evalkit.core.task import Phase, Task
+    from evalkit.sandbox.backend import Backend, KeepLog
+    from evalkit.sandbox.base import BaseSandbox
+    from evalkit.sandbox.pipes import PipedProcess
+    from evalkit.sandbox.settings import SandboxSettings
 
+    __version__: str
+
+# fmt: off
 __all__ = [
-    "Attempt",
-    "Context",
-    "EvalkitError",
-    "Grade",
-    "Grader",
-    "Harness",
-    "Image",
-    "Message",
-    "Reader",
-    "Task",
-    "Tool",
-    "load",
-    "run",
+    "Attempt", "Backend", "BaseSandbox", "CommandResult", "Completion", "Content",
+    "ContentFiltered", "Context", "ContextOverflow", "Definition", "Deviation", "Environment",
+    "EvalkitError", "Figure", "Function", "Grade", "Grader", "GraderError", "Harness",
+    "HealthCheck", "Image", "KeepLog", "McpServer", "Message", "Metric", "Model", "Mount",
+    "Network", "PageError", "Phase", "PipedProcess", "Plugin", "Process", "Reader", "RelativeFile",
+    "RelativePath", "Resources", "Sandbox", "SandboxError", "SandboxSettings", "SandboxWrecked",
+    "SetupError", "Shell", "StopRun", "Task", "Tool", "ToolCall", "ToolSpec", "TrialError",
+    "UnmetNeed", "Usage", "UsageError", "Web", "Worker", "compare", "doctor", "load", "run",
     "table",
 ]
-
 _HOMES = (
-    "core.context",
-    "core.messages",
-    "core.plugins",
-    "core.results",
-    "core.task",
-    "core.errors",
-    "api",
+    "core.errors", "core.results", "core.messages", "core.environment", "core.task",
+    "core.sandbox", "core.context", "core.definition", "core.plugins", "sandbox.settings",
+    "sandbox.backend", "sandbox.base", "sandbox.pipes", "api",
 )
+# fmt: on
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `evalkit --help` does not pay for them.
-    if name in __all__:
-        for home in _HOMES:
-            if found := getattr(import_module(f"evalkit.{home}"), name, None):
-                return found
-    raise AttributeError(f"module 'evalkit' has no attribute {name!r}")
+    if name == "__version__":
+        return import_module("importlib.metadata").version("evalkit")
+    if name not in __all__:
+        raise AttributeError(f"module 'evalkit' has no attribute {name!r}")
+    homes = (import_module(f"evalkit.{home}") for home in _HOMES)
+    return next(getattr(home, name) for home in homes if hasattr(home, name))
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,106 +1,275 @@
-"""The functions of the public Python interface."""
+"""The public functions. The command line runs benchmarks through the same `drive`."""
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import fields
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import wraps
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
-import click
 import msgspec
 
+from evalkit.catalog.config import Config, read_config
+from evalkit.catalog.options import RunOptions, each
 from evalkit.catalog.published import CARD, read_all_published
-from evalkit.cli.run import command
 from evalkit.core.errors import StopRun, UsageError, suggest
+from evalkit.endpoint.settings import Effort
+from evalkit.execution.executor import Executor
+from evalkit.execution.local import LocalExecutor
+from evalkit.execution.run import Run, open_run
+from evalkit.planning.estimate import latest_run
+from evalkit.planning.plan import Plan
+from evalkit.planning.planner import plan_run
 from evalkit.report.exports.trials import COLUMNS, trial_rows
 from evalkit.report.formats import FORMATS
+from evalkit.report.plan import plan_as_data
 from evalkit.report.table import table_of
-from evalkit.runner.options import RunOptions
-from evalkit.runner.plan import make_plan
-from evalkit.runner.run import open_run
-from evalkit.store.folder import RunFolder
+from evalkit.store.folder import RunFolder, read_runs
+from evalkit.store.manifest import is_run
 
 if TYPE_CHECKING:
     import pandas
 
 _Place = str | PathLike[str]
+_Names = str | Sequence[str]
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
-def run(suite: _Place | Sequence[_Place] = (), **options: Any) -> dict[str, Any]:
+def _public(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Make a misspelt keyword an `EvalkitError` that names the nearest one."""
+    known = inspect.signature(function).parameters
+
+    @wraps(function)
+    def checked(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        for name in keywords:
+            if name not in known:
+                raise UsageError(f"There is no option '{name}'. {suggest(name, known)}")
+        return function(*arguments, **keywords)
+
+    return checked
+
+
+@_public
+def run(
+    suite: _Place | Sequence[_Place] = (),
+    *,
+    benchmark: _Names = (),
+    exclude: _Names = (),
+    task: _Names = (),
+    exclude_task: _Names = (),
+    limit: int | None = None,
+    seed: int | None = None,
+    shard: str | None = None,
+    quick: bool = False,
+    text_only: bool = False,
+    repeats: int | None = None,
+    harness: _Place | None = None,
+    prompts: Literal["official", "own"] | None = None,
+    data: Mapping[str, _Place] | None = None,
+    results: Mapping[str, _Place] | None = None,
+    allow_env: _Names = (),
+    model: str | None = None,
+    base_url: str | Sequence[str] | None = None,
+    api_key_env: str | None = None,
+    endpoint: str | None = None,
+    reasoning_effort: Effort | None = None,
+    temperature: float | None = None,
+    top_p: float | None = None,
+    max_tokens: int | None = None,
+    judge_model: str | None = None,
+    judge_base_url: str | None = None,
+    judge_api_key_env: str | None = None,
+    judge_concurrency: int | None = None,
+    sandbox: str | None = None,
+    fit_to_host: bool = False,
+    output: _Place | None = None,
+    config: _Place | None = None,
+    keep_sandbox: bool = False,
+    concurrency: int | None = None,
+    ray: str | None = None,
+    retries: int | None = None,
+    trial_retries: int | None = None,
+    budget_tokens: int | None = None,
+    budget_cost: float | None = None,
+    budget_hours: float | None = None,
+    deadline: float | str | None = None,
+    trial_timeout: float | str | None = None,
+    label: str | None = None,
+    redo: _Names = (),
+    estimate_from: _Place | None = None,
+    dry_run: bool = False,
+) -> dict[str, Any]:
     """Run or resume benchmarks, and give the summary that `evalkit run --json` prints.
 
-    Options are those of `evalkit run`, with underscores. If the run had to stop, the summary's
-    `stopped` says why.
+    Each keyword is that command's option of the same name. If the run had to stop, the summary's
+    `stopped` says why. With `dry_run`, no model is called, and the plan is given instead.
     """
-    parsed = _parsed({"suite": suite, **options})
-    handle: Future[asyncio.Task[Any]] = Future()
-    # A thread of its own, since a notebook's is running an event loop already.
+    options = RunOptions.of({name: it for name, it in locals().items() if name != "dry_run"})
+    if dry_run:
+        return plan_as_data(_wait_for(preview(options)))
+    return _wait_for(drive(options, _summary_of))
+
+
+@_public
+def doctor(
+    *,
+    model: str | None = None,
+    base_url: str | Sequence[str] | None = None,
+    api_key_env: str | None = None,
+    endpoint: str | None = None,
+    reasoning_effort: Effort | None = None,
+    temperature: float | None = None,
+    top_p: float | None = None,
+    max_tokens: int | None = None,
+    judge_model: str | None = None,
+    judge_base_url: str | None = None,
+    judge_api_key_env: str | None = None,
+    judge_concurrency: int | None = None,
+    sandbox: str | None = None,
+    fit_to_host: bool = False,
+    output: _Place | None = None,
+    config: _Place | None = None,
+    time_limit: int = 60,
+) -> dict[str, Any]:
+    """Check an endpoint, its judges and this machine. Give what `evalkit doctor --json` prints."""
+    options = RunOptions.of({name: it for name, it in locals().items() if name != "time_limit"})
+    from evalkit.diagnosis.examination import examine
+    from evalkit.report.findings import findings_as_data
+
+    return findings_as_data(_wait_for(examine(options, time_limit)))
+
+
+@_public
+def compare(
+    baseline: _Place,
+    candidate: _Place,
+    *,
+    benchmark: _Names = (),
+    exclude: _Names = (),
+    margin: float | Mapping[str, float] | None = None,
+    min_coverage: float = 95,
+    allow_differences: bool = False,
+    published: _Place | None = None,
+    column: str | None = None,
+) -> dict[str, Any]:
+    """Judge a run against another, or "published". Give what `evalkit compare --json` prints."""
+    from evalkit.comparison.runs import compare_with
+    from evalkit.comparison.verdicts import Terms
+    from evalkit.report.comparison import as_data
+
+    terms = Terms.of(each(margin), min_coverage, allow_differences)
+    rows, cited = (each(benchmark), each(exclude)), (str(published) if published else None, column)
+    return as_data(compare_with(str(baseline), Path(candidate), terms, *rows, *cited))
+
+
+@_public
+def load(run: _Place | Sequence[_Place], *more: _Place, reveal: bool = False) -> "pandas.DataFrame":
+    """Read run folders' trials into one frame, with the columns of `evalkit export`.
+
+    Given several runs or a list, it starts with the columns `run` and `label`.
+    """
+    import pandas
+
+    names = ["run", "label"] if more or isinstance(run, list | tuple) else []
+    trials = (
+        {"run": str(folder.path), "label": folder.manifest.label, **trial}
+        for folder in read_runs(map(Path, [*each(run), *more]))
+        for trial in trial_rows(folder, reveal)
+    )
+    frame = pandas.DataFrame(trials, columns=[*names, *COLUMNS])
+    numbers = {"double": "float64", "int64": "Int64"}
+    return frame.astype({name: numbers[kind] for name, kind in COLUMNS.items() if kind in numbers})
+
+
+@_public
+def table(
+    *runs: _Place, format: str = "markdown", published: _Place | Sequence[_Place] = CARD
+) -> str:
+    """Give the table that `evalkit table` prints."""
+    if format not in FORMATS:
+        raise UsageError(f"There is no format '{format}'. {suggest(format, FORMATS)}")
+    cited = read_all_published(list(map(str, each(published))) or ["none"])
+    return FORMATS[format](table_of(list(map(Path, runs)), cited))
+
+
+async def drive(
+    options: RunOptions,
+    follow: Callable[[Run], Awaitable[_Result]],
+    confirm: Callable[[Plan], None] | None = None,
+) -> _Result:
+    """Plan a run, open its folder, and have `follow` execute it.
+
+    `confirm` sees the plan before anything is downloaded, and may raise to call the run off.
+    """
+    config, earlier = read_config(options.config), _earlier_run(options)
+    async with _open_executor(options, config) as executor:
+        plan = await plan_run(
+            options, config, executor.find_host, earlier, may_download=not confirm
+        )
+        if confirm:
+            confirm(plan)
+        if not plan.has_downloads:
+            with open_run(plan, executor, earlier) as opened:
+                return await follow(opened)
+    return await drive(options, follow)
+
+
+async def preview(options: RunOptions) -> Plan:
+    """Plan a dry run, which downloads no data and estimates from the latest run by default."""
+    config, earlier = read_config(options.config), _earlier_run(options)
+    if not (options.estimate_from or earlier):
+        options = options.model_copy(update={"estimate_from": latest_run()})
+    async with _open_executor(options, config) as executor:
+        return await plan_run(options, config, executor.find_host, earlier, may_download=False)
+
+
+def _earlier_run(options: RunOptions) -> RunFolder | None:
+    return RunFolder(options.output) if options.output and is_run(options.output) else None
+
+
+def _open_executor(
+    options: RunOptions, config: Config
+) -> AbstractAsyncContextManager[Executor, Any]:
+    if not options.ray:
+        return LocalExecutor(options, config)
+    if not find_spec("ray"):
+        raise UsageError(
+            "--ray needs Ray, here and on the workers. In evalkit's checkout, run "
+            "`pip install '.[ray]'`."
+        )
+    from evalkit.cluster.executor import connect
+
+    return connect(options, config)
+
+
+async def _summary_of(opened: Run) -> dict[str, Any]:
+    stopped = None
+    try:
+        await opened.execute()
+    except StopRun as error:
+        stopped = str(error)
+    summary = msgspec.json.decode(msgspec.json.encode(opened.summary()), type=dict)
+    return summary | {"stopped": stopped}
+
+
+def _wait_for(work: Coroutine[Any, Any, _Result]) -> _Result:
+    """Run a coroutine on a thread of its own, since a notebook's is running a loop already."""
+    started: Future[Any] = Future()
+
+    async def main() -> _Result:
+        started.set_result(asyncio.current_task())
+        return await work
+
     with ThreadPoolExecutor(1) as thread:
-        outcome = thread.submit(asyncio.run, _execute(parsed, handle))
+        outcome = thread.submit(asyncio.run, main())
         try:
             return outcome.result()
         except KeyboardInterrupt:
             with suppress(RuntimeError):  # It has ended meanwhile.
-                handle.result().get_loop().call_soon_threadsafe(handle.result().cancel)
+                started.result().get_loop().call_soon_threadsafe(started.result().cancel)
             raise
-
-
-def load(run: _Place, *, reveal: bool = False) -> "pandas.DataFrame":
-    """A run folder's trials, with the columns of `evalkit export`."""
-    import pandas
-
-    numbers = {"double": "float64", "int64": "Int64"}
-    frame = pandas.DataFrame(trial_rows(RunFolder(Path(run)), reveal), columns=list(COLUMNS))
-    return frame.astype({name: numbers[kind] for name, kind in COLUMNS.items() if kind in numbers})
-
-
-def table(
-    *runs: _Place, format: str = "markdown", published: _Place | Sequence[_Place] = CARD
-) -> str:
-    """What `evalkit table` prints."""
-    if format not in FORMATS:
-        raise UsageError(f"There is no format '{format}'. {suggest(format, FORMATS)}")
-    cited = read_all_published(list(map(str, _each(published))) or ["none"])
-    return FORMATS[format](table_of(list(map(Path, runs)), cited))
-
-
-async def _execute(options: RunOptions, handle: "Future[Any]") -> dict[str, Any]:
-    handle.set_result(asyncio.current_task())
-    stopped = None
-    async with make_plan(options) as plan:
-        with open_run(plan) as opened:
-            try:
-                await opened.execute()
-            except StopRun as error:
-                stopped = str(error)
-            summary = msgspec.json.decode(msgspec.json.encode(opened.summary()), type=dict)
-    return summary | {"stopped": stopped}
-
-
-def _parsed(options: Mapping[str, Any]) -> RunOptions:
-    """By the command's own parser, so that checks and `EVALKIT_*` variables are the same."""
-    known = {it.name for it in fields(RunOptions)} & {str(it.name) for it in command.params}
-    for name in options.keys() - known:
-        raise UsageError(f"There is no option '{name}'. {suggest(name, known)}")
-    try:
-        given = command.make_context("run", list(_arguments(options))).params
-    except click.ClickException as error:
-        raise UsageError(error.format_message()) from None
-    return RunOptions(**{name: given[name] for name in known})
-
-
-def _arguments(options: Mapping[str, Any]) -> Iterator[str]:
-    for name, given in options.items():
-        flag = "--" + name.replace("_", "-")
-        for value in _each(given):
-            if value is not None and value is not False:
-                yield flag if value is True else f"{flag}={value}"
-
-
-def _each(given: Any) -> list[Any]:
-    if isinstance(given, Mapping):
-        return [f"{key}={value}" for key, value in given.items()]
-    return list(given) if isinstance(given, list | tuple | set) else [given]

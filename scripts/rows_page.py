@@ -6,7 +6,6 @@ from evalkit.catalog.benchmark import Benchmark, Choices
 from evalkit.catalog.suites import find_suite
 from evalkit.core.results import Deviation
 from evalkit.report.listing import needs_of
-from evalkit.runner.registry import registry
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/rows.md"
 _HEAD = """\
@@ -21,7 +20,7 @@ nothing. The model was scripted in each case. [Coding](coding.md), [Reasoning](r
 
 def page() -> str:
     lines, section = [_HEAD], ""
-    for row in (file.load(registry(), Choices()) for file in find_suite("all")):
+    for row in (file.load(Choices()) for file in find_suite("all")):
         if row.section != section:
             lines.append(f"## {(section := row.section)}\n")
         facts = "".join(f"- **{name}:** {text}\n" for name, text in _facts(row).items() if text)

@@ -1,24 +1,20 @@
 """Plays matches, and keeps each in `matches.jsonl`, so that none is paid for twice."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from evalkit.arena.pairings import Pairing
-from evalkit.core.clock import AgentClock
 from evalkit.core.digest import digest_value
 from evalkit.core.errors import ContentFiltered, ContextOverflow, TrialError, UsageError
-from evalkit.core.messages import Completion, Content, Message, ToolSpec, Usage
+from evalkit.core.messages import Content, Usage
 from evalkit.core.text import one_line, quoted
-from evalkit.endpoint.request import Request
-from evalkit.endpoint.settings import CARD_CONTEXT_WINDOW
+from evalkit.endpoint.model import Clients, ModelAdapter, Role
 from evalkit.graders.judged import AS_DATA, asking_for
 from evalkit.graders.verdicts import agreed_object, ask
-from evalkit.runner.roles import Role
 from evalkit.store.disk import LineLog, locked, read_lines
 
 _log = logging.getLogger("evalkit")
@@ -44,7 +40,7 @@ class Match(msgspec.Struct):
 
 
 @contextmanager
-def open_matches(folder: Path) -> Iterator["Matches"]:
+def open_matches(folder: Path, clients: Clients) -> Iterator["Matches"]:
     with ExitStack() as stack:
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -52,28 +48,30 @@ def open_matches(folder: Path) -> Iterator["Matches"]:
         except OSError as error:
             raise UsageError(f"Cannot use {folder} for the matches: {error.strerror}.") from None
         path = folder / "matches.jsonl"
-        yield Matches(path, stack.enter_context(closing(LineLog(path))))
+        yield Matches(path, stack.enter_context(closing(LineLog(path))), clients)
 
 
 class Matches:
-    def __init__(self, path: Path, log: LineLog) -> None:
-        self._log, self._played = log, dict[str, Match]()
+    def __init__(self, path: Path, log: LineLog, clients: Clients) -> None:
+        self._log, self._clients, self._played = log, clients, dict[str, Match]()
         for _, line in read_lines(path):
             with suppress(msgspec.DecodeError, UnicodeDecodeError):
                 match = msgspec.json.decode(line, type=Match)
                 self._played[match.id] = match
 
-    async def play(self, pairing: Pairing, panel: Sequence[Role]) -> Match | None:
-        """`None` if it could not be judged. One member of the panel judges all of a task."""
+    async def play(self, pairing: Pairing, panel: Sequence[Role], reveal: bool) -> Match | None:
+        """Have a pairing judged, or give `None`. One member of the panel judges all of a task."""
         key, sides = pairing.key, (pairing.first, pairing.second)
         role = panel[int(digest_value(key.task), 16) % len(panel)]
         id = digest_value([key, [(s.label, s.trial.try_id) for s in sides], role.fingerprint()])
         if id not in self._played:
-            judge = _Judge(role)
+            judge = ModelAdapter(role, self._clients.of(role))
             try:
                 share, reasoning = await ask(judge, _prompt(pairing), _read_preference)
             except (TrialError, ContextOverflow, ContentFiltered) as error:
-                _log.warning(f"{one_line(f'{key.row}/{key.task}')}: {one_line(str(error))}")
+                _log.warning(
+                    f"{one_line(f'{key.row}/{key.task}')}: {one_line(error.text(reveal=reveal))}"
+                )
                 return None
             names = (key.row, key.task, key.repeat, pairing.first.label, pairing.second.label)
             self._played[id] = Match(id, *names, share, judge.name, reasoning, judge.usage)
@@ -98,22 +96,3 @@ def _read_preference(reply: str) -> tuple[float, str] | None:
     if found is None or str(found["better"]) not in _SHARES:
         return None
     return _SHARES[found["better"]], str(found.get("reasoning", ""))
-
-
-class _Judge:
-    context_window = CARD_CONTEXT_WINDOW
-
-    def __init__(self, role: Role) -> None:
-        self._client, self.name, self.sampling = role.client, role.client.model, role.sampling
-        self.usage = Usage()
-
-    async def complete(
-        self,
-        messages: Sequence[Message],
-        tools: Sequence[ToolSpec] = (),
-        options: Mapping[str, Any] | None = None,
-    ) -> Completion:
-        request = Request(messages, tools, self.sampling, options or {})
-        completion = await self._client.complete(request, AgentClock(), _log.debug)
-        self.usage += completion.usage
-        return completion

@@ -9,6 +9,7 @@ from evalkit.core.errors import GraderError, UsageError, suggest
 from evalkit.core.messages import Image
 from evalkit.core.text import one_line, quoted
 from evalkit.graders.deliverables import INDEX, KEPT_FOLDER, QUESTION, documents_in
+from evalkit.scoring.metrics import is_rated
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import RowRecord
 from evalkit.store.trials import Trial, TrialKey
@@ -63,7 +64,7 @@ def rated_rows(runs: Sequence[RunFolder], chosen: Sequence[str]) -> list[RowReco
     labels = [run.manifest.label for run in runs]
     if len(set(labels)) < max(2, len(labels)):
         raise UsageError("Give two or more runs, each with a --label of its own.")
-    rated = [row for run in runs for row in run.manifest.rows if row.metrics[0]["type"] == "elo"]
+    rated = [row for run in runs for row in run.manifest.rows if is_rated(row)]
     ids = [row.id for row in rated if row.tasks]
     rows = {row.id: row for row in rated if row.tasks and ids.count(row.id) > 1}
     for name in set(chosen) - rows.keys():

@@ -8,11 +8,12 @@ from pathlib import Path
 from evalkit.arena.matches import open_matches
 from evalkit.arena.pairings import check_tasks, pairings_of, rated_rows
 from evalkit.catalog.config import read_config
+from evalkit.catalog.options import RunOptions
+from evalkit.catalog.roles import Roles
 from evalkit.core.concurrency import all_of
 from evalkit.core.errors import UsageError, suggest
+from evalkit.endpoint.model import Clients
 from evalkit.graders.judged import DEFAULT_JUDGE
-from evalkit.runner.options import RunOptions
-from evalkit.runner.roles import Roles
 from evalkit.scoring.elo import Outcome, Rating, fit_ratings
 from evalkit.store.folder import RunFolder
 
@@ -39,14 +40,14 @@ async def hold_arena(
         raise UsageError(f"No run has the label '{anchor[0]}'. {suggest(anchor[0], labels)}")
     for row in rows:
         check_tasks(runs, row.id, anchor[0])
-    roles = Roles(options, read_config(options.config))
+    roles, clients = Roles(options, read_config(options.config)), Clients(options.retries)
     names = (row.grade_fingerprint["grader"].get("judge", DEFAULT_JUDGE) for row in rows)
     panels, standings = list(map(roles.judges, names)), []
     try:
-        with open_matches(folder) as matches:
+        with open_matches(folder, clients) as matches:
             for row, panel in zip(rows, panels, strict=True):
                 pairings, lacking = pairings_of(runs, row.id)
-                plays = (partial(matches.play, pairing, panel) for pairing in pairings)
+                plays = (partial(matches.play, it, panel, not row.confidential) for it in pairings)
                 played = list(filter(None, await all_of(plays, options.concurrency or 8)))
                 outcomes = [Outcome(it.task, it.first, it.second, it.share) for it in played]
                 standing = Standing(
@@ -61,5 +62,5 @@ async def hold_arena(
                 )
                 standings.append(standing)
     finally:
-        await roles.close()
+        await clients.close()
     return standings

@@ -45,7 +45,7 @@ class Documents(Reader):
     def deviations(self, data: Path) -> Sequence[Deviation]:
         if self.pages == "none" or self._extractor == "docling":
             return ()
-        return [Deviation("page text", "Docling's, which `evalkit[docling]` installs", "PDFium's")]
+        return [Deviation("page text", "Docling's, which the extra `docling` installs", "PDFium's")]
 
     def downloads(self, tasks: Sequence[Task], data: Path) -> Sequence[str]:
         lacking = sum(not entry.is_dir() for entry in self._entries(tasks))

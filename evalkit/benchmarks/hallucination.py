@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import Any, cast
+from statistics import fmean
+from typing import Any, ClassVar, cast
 
 from pydantic import PositiveInt
 
@@ -10,7 +11,7 @@ from evalkit.core.concurrency import all_of
 from evalkit.core.context import Context
 from evalkit.core.errors import JudgeError
 from evalkit.core.messages import Message
-from evalkit.core.plugins import Grader, Tool
+from evalkit.core.plugins import Figure, Grader, Metric, Tool
 from evalkit.core.results import Attempt, Grade
 from evalkit.core.task import Task
 from evalkit.core.text import one_line, quoted
@@ -45,6 +46,22 @@ Claim: {claim}
 When you have finished: {asking}"""
 
 
+class ClaimRate(Metric):
+    """The mean over all claims together, so a reply counts for as much as it claims."""
+
+    pooled_by: ClassVar[str | None] = "claims"
+
+
+class ClaimCount(Figure):
+    @property
+    def name(self) -> str:
+        return "claims a reply"
+
+    def of_grades(self, grades: Sequence[Grade]) -> float | None:
+        counts = [grade.extras["claims"] for grade in grades if "claims" in grade.extras]
+        return fmean(counts) if counts else None
+
+
 class FalseClaims(Grader):
     judge: str = DEFAULT_JUDGE
     max_steps: PositiveInt = 20
@@ -52,6 +69,9 @@ class FalseClaims(Grader):
 
     def judge_names(self) -> Sequence[str]:
         return [self.judge]
+
+    def figures(self) -> Sequence[str]:
+        return ["claim-count"]
 
     def offered_tools(self) -> Sequence[Tool]:
         return self._checker.tools

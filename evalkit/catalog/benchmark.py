@@ -8,12 +8,20 @@ from typing import Any, Literal
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from evalkit.catalog.document import Document, read_document
-from evalkit.catalog.plugins import NamedHarness, build, build_harness, build_metrics, harness_of
+from evalkit.catalog.plugins import (
+    NO_HARNESS,
+    NamedHarness,
+    build,
+    build_harness,
+    build_metrics,
+    harness_of,
+)
+from evalkit.catalog.registry import GRADERS, HARNESSES, METRICS, READERS, TOOLS
 from evalkit.catalog.source import DataSource
 from evalkit.core.definition import Definition, RelativePath
 from evalkit.core.digest import digest_folder
 from evalkit.core.environment import Environment, Network, Resources
-from evalkit.core.plugins import Grader, Metric, Reader, Registry, Tool
+from evalkit.core.plugins import Figure, Grader, Harness, Metric, Reader, Tool
 from evalkit.core.templates import Template
 from evalkit.endpoint.settings import Sampling
 
@@ -175,6 +183,8 @@ class Choices:
 
     harness: str | None = None
     own_prompts: bool = False
+    is_for_grading: bool = False
+    """No attempt will be made, so the harness is not loaded, and need not be at hand."""
 
 
 @dataclass(frozen=True)
@@ -197,6 +207,9 @@ class Benchmark:
     metrics: tuple[Metric, ...]
     beside: tuple[Metric, ...]
 
+    def with_harness(self, plugin: Harness) -> "Benchmark":
+        return replace(self, harness=replace(self.harness, plugin=plugin))
+
     def on_fallback(self) -> "Benchmark | None":
         """The same row on its fallback data, with the deviation that this makes."""
         if not (fallback := self.file.fallback):
@@ -215,6 +228,17 @@ class Benchmark:
     def tools(self) -> list[Tool]:
         return [*self.harness.plugin.offered_tools(), *self.grader.offered_tools()]
 
+    @property
+    def plugin_versions(self) -> dict[str, str]:
+        """The version of each installed package whose plug-ins it uses."""
+        return (
+            READERS.versions([self.reader.type])
+            | HARNESSES.versions([self.harness.plugin.type])
+            | TOOLS.versions(tool.type for tool in self.tools)
+            | GRADERS.versions([self.grader.type])
+            | METRICS.versions(metric.type for metric in self.metrics + self.beside)
+        )
+
 
 @dataclass(frozen=True)
 class RowFile:
@@ -229,7 +253,7 @@ class RowFile:
     def id(self) -> str:
         return self.path.stem
 
-    def load(self, registry: Registry, choices: Choices) -> Benchmark:
+    def load(self, choices: Choices) -> Benchmark:
         document = _with_ancestors(self.path).over(self.defaults)
         if "fallback" in document.values and document.file_of("fallback") != document.file_of(
             "data"
@@ -237,19 +261,23 @@ class RowFile:
             document = document.without("fallback")  # It stands in for data that was replaced.
         file = document.parse(BenchmarkFile)
         official = None if choices.own_prompts else file.official
-        grader = {"type": file.grader} if isinstance(file.grader, str) else file.grader
-        if official and isinstance(grader, dict):
-            grader = grader | official.grader
-        if not (file.prompt or file.data.format == "harbor" or file.data.unpublished):
+        grading = {"type": file.grader} if isinstance(file.grader, str) else file.grader
+        if official and isinstance(grading, dict):
+            grading = grading | official.grader
+        if not (file.prompt or file.data.is_task_folders or file.data.unpublished):
             raise document.error((), "the key 'prompt' is required.")
         for key in ("prompt", "images", "shuffle", "files", "target"):
-            if file.data.format == "harbor" and getattr(file, key):
+            if file.data.is_task_folders and getattr(file, key):
                 raise document.error((key,), f"task folders bring their own '{key}'. Remove it.")
-        metrics = build_metrics(registry, document, "metric", file.metric or "mean", file.repeats)
+        metrics = build_metrics(document, "metric", file.metric or "mean", file.repeats)
         for metric in metrics:
             if metric.fewest_repeats > file.repeats:
                 problem = f"{metric.name} needs `repeats: {metric.fewest_repeats}` or more."
                 raise document.error(("metric",), problem)
+            if isinstance(metric, Figure):
+                raise document.error(("metric",), f"{metric.type} is no score. Put it in `beside`.")
+        grader = build(GRADERS, document, grading, ("grader",))
+        beside = build_metrics(document, "beside", file.beside or [], file.repeats)
         return Benchmark(
             id=self.id,
             path=self.path,
@@ -257,17 +285,17 @@ class RowFile:
             section=self.section,
             file=file,
             data_folder=document.file_of("data").parent,
-            reader=build(registry.readers, document, file.reader, ("reader",))
-            if file.reader
-            else Reader(),
+            reader=build(READERS, document, file.reader, ("reader",)) if file.reader else Reader(),
             official=official,
             system=official.system if official else file.system,
             prompt=(official and official.prompt) or file.prompt,
-            harness=build_harness(registry, document, choices.harness),
+            harness=NO_HARNESS
+            if choices.is_for_grading
+            else build_harness(document, choices.harness),
             own_harness=Path(harness_of(document)[0]).stem,
-            grader=build(registry.graders, document, grader, ("grader",)),
+            grader=grader,
             metrics=metrics,
-            beside=build_metrics(registry, document, "beside", file.beside or [], file.repeats),
+            beside=beside + build_metrics(document, "grader", list(grader.figures()), file.repeats),
         )
 
 

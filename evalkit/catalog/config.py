@@ -6,10 +6,11 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
-from evalkit.catalog.document import read_document
-from evalkit.core.definition import Definition, RelativePath
+from evalkit.catalog.document import Document, read_document
+from evalkit.core.definition import Definition, Plugin, RelativePath
 from evalkit.core.errors import suggest
 from evalkit.endpoint.settings import EndpointSettings
+from evalkit.sandbox.backend import BACKENDS
 from evalkit.sandbox.settings import SandboxSettings
 from evalkit.web.settings import WebSettings
 
@@ -70,4 +71,17 @@ def read_config(path: Path | None) -> Config:
             if name not in config.endpoints:
                 problem = f"there is no endpoint '{name}'. {suggest(name, config.endpoints)}"
                 raise document.error(("judges", judge), problem)
-    return config
+    if not config.sandbox.backend:
+        return config
+    sandbox = config.sandbox.model_copy(update={"backend": _backend(document, config.sandbox)})
+    return config.model_copy(update={"sandbox": sandbox})
+
+
+def _backend(document: Document, settings: SandboxSettings) -> str | Plugin:
+    """The backend's name, or its options if the file gives any."""
+    at, given = ("sandbox", "backend"), settings.backend
+    name = given.get("type") if isinstance(given, dict) else given
+    if str(name) not in BACKENDS:
+        hint = suggest(str(name), BACKENDS)
+        raise document.error(at, f"'sandbox.backend' must name a backend, not {name!r}. {hint}")
+    return str(name) if given == name else document.parse(BACKENDS[str(name)].Options, given, at)

@@ -5,12 +5,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from evalkit.catalog.document import Document, Location, read_document
-from evalkit.core.errors import UsageError, suggest
+from evalkit.catalog.registry import HARNESSES, METRICS, TOOLS
+from evalkit.core.context import Context
+from evalkit.core.definition import Plugin
+from evalkit.core.errors import TrialError, UsageError, suggest
 from evalkit.core.paths import bundled
-from evalkit.core.plugins import Harness, Metric, Plugin, Registry
+from evalkit.core.plugins import Harness, Metric
+from evalkit.core.results import Attempt
+from evalkit.core.task import Task
 
 _Plugin = TypeVar("_Plugin", bound=Plugin)
 _AT_K = re.compile(r"(\w+)@(\d+|k)")
@@ -22,10 +27,20 @@ class NamedHarness:
     plugin: Harness
 
 
+class _NoHarness(Harness):
+    calls_model: ClassVar[bool] = False
+
+    async def run(self, task: Task, context: Context) -> Attempt:
+        raise TrialError("the benchmark was loaded for grading alone")
+
+
+NO_HARNESS = NamedHarness("", _NoHarness())
+
+
 def build(
     known: Mapping[str, type[_Plugin]], document: Document, spec: Any, at: Location
 ) -> _Plugin:
-    """`spec` is a type's name, or its options with the name under `type`."""
+    """Make the plug-in that `spec` names: by a word, or by options with the name under `type`."""
     options = {"type": spec} if isinstance(spec, str) else spec
     kind = str(at[0]).removesuffix("s") if at else "harness"
     if not isinstance(options, dict) or not isinstance(name := options.get("type"), str):
@@ -35,31 +50,29 @@ def build(
     return document.parse(known[name], options, at)
 
 
-def build_metrics(
-    registry: Registry, document: Document, key: str, given: Any, repeats: int
-) -> tuple[Metric, ...]:
+def build_metrics(document: Document, key: str, given: Any, repeats: int) -> tuple[Metric, ...]:
     metrics = []
     for spec in given if isinstance(given, list) else [given]:
         if isinstance(spec, str) and (at_k := _AT_K.fullmatch(spec)):
             spec = {"type": f"{at_k[1]}@k", "k": repeats if at_k[2] == "k" else at_k[2]}
-        metrics.append(build(registry.metrics, document, spec, (key,)))
+        metrics.append(build(METRICS, document, spec, (key,)))
     return tuple(metrics)
 
 
-def build_harness(registry: Registry, row: Document, chosen: str | None) -> NamedHarness:
+def build_harness(row: Document, chosen: str | None) -> NamedHarness:
     """The row's harness with the row's options, or the one that the user has chosen instead."""
     own, options = harness_of(row)
     name = chosen or own
     folder = Path() if chosen else row.file_of("harness").parent
     try:
-        definition = _find_definition(registry, name, folder)
+        definition = _find_definition(name, folder)
     except LookupError as missing:
         raise (
             UsageError(str(missing)) if chosen else row.error(("harness",), str(missing))
         ) from None
     if name == own:
         definition = options.over(definition)
-    plugin = registry.harnesses.get(str(definition.values.get("type")))
+    plugin = HARNESSES.get(str(definition.values.get("type")))
     takes_tools = plugin is not None and "tools" in plugin.model_fields
     if "tools" in row.values and takes_tools:
         definition = row.without(*row.values.keys() - {"tools"}).over(definition)
@@ -68,10 +81,9 @@ def build_harness(registry: Registry, row: Document, chosen: str | None) -> Name
     values = definition.without("description").values
     if takes_tools and isinstance(tools := values.get("tools"), list):
         values["tools"] = [
-            build(registry.tools, definition, tool, ("tools", index))
-            for index, tool in enumerate(tools)
+            build(TOOLS, definition, tool, ("tools", index)) for index, tool in enumerate(tools)
         ]
-    return NamedHarness(_short(name), build(registry.harnesses, definition, values, ()))
+    return NamedHarness(_short(name), build(HARNESSES, definition, values, ()))
 
 
 def harness_of(row: Document) -> tuple[str, Document]:
@@ -88,12 +100,12 @@ def _short(name: str) -> str:
     return Path(name).stem if name.lower().endswith((".yaml", ".yml")) else name
 
 
-def _find_definition(registry: Registry, name: str, folder: Path) -> Document:
+def _find_definition(name: str, folder: Path) -> Document:
     if _short(name) != name:
         return read_document(folder / Path(name).expanduser())
     if name in _bundled_definitions():
         return _read_bundled(name)
-    if name in registry.harnesses:
+    if name in HARNESSES:
         return Document(Path(name), {"type": name})
     raise LookupError(f"there is no harness '{name}'. {suggest(name, _bundled_definitions())}")
 

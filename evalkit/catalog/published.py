@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -51,6 +51,7 @@ class CitedRow(Definition):
     id: str | None = None
     name: str
     lower_is_better: bool = False
+    unit: Literal["percent", "elo"] = "percent"
     scores: dict[str, CitedScore]
 
 

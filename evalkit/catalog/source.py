@@ -97,7 +97,7 @@ class DataSource(Definition):
         for key, origins in _BELONGS_TO.items():
             if getattr(self, key) and not set(origins) & set(remotes):
                 raise ValueError(f"`{key}` goes with `{'` or `'.join(origins)}`")
-        if self.sample and (not self.id or self.format == "harbor"):
+        if self.sample and (not self.id or self.is_task_folders):
             raise ValueError("`sample` is for rows of data that have an `id`")
         for origin in remotes:
             self._check_remote(origin)
@@ -116,10 +116,15 @@ class DataSource(Definition):
             raise ValueError("`beside` goes with a `path`, not with a `split`")
         if self.url and self.path and not public_url(self.url).endswith(ARCHIVES):
             raise ValueError("give only one of `url` and `path`, unless the URL is an archive's")
-        if self.format == "harbor" and (self.split or (self.url and not self.is_archive)):
+        if self.is_task_folders and (self.split or (self.url and not self.is_archive)):
             raise ValueError(
                 "task folders need a `path`, on this machine, in a repository or in an archive"
             )
+
+    @property
+    def is_task_folders(self) -> bool:
+        """Whether each task is a folder in Harbor's format, and not a record."""
+        return self.format == "harbor"
 
     @property
     def is_remote(self) -> bool:
@@ -128,7 +133,7 @@ class DataSource(Definition):
     @property
     def is_archive(self) -> bool:
         """Whether the download is unpacked. Otherwise a reader gets the file as it is."""
-        is_folder = bool(self.path) or self.format == "harbor"
+        is_folder = bool(self.path) or self.is_task_folders
         return is_folder and public_url(self.url or "").endswith(ARCHIVES)
 
     @property

@@ -9,6 +9,8 @@ import click
 from evalkit.cli import options
 from evalkit.cli.console import Exit, emit_json, emit_table
 
+_FOLDER = "results/runs/arena"
+
 
 def _anchor(given: str) -> tuple[str, float]:
     label, _, rating = given.rpartition("=")
@@ -22,28 +24,21 @@ def _anchor(given: str) -> tuple[str, float]:
 
 @click.command("arena")
 @click.argument("runs", nargs=-1, required=True, type=options.PATH, metavar="RUN RUN...")
-@click.option("-b", "--benchmark", multiple=True, metavar="ID", help="Only this row.")
-@click.option("--anchor", metavar="LABEL=RATING", help="[default: the first run at 1000]")
-@click.option(
-    "-o",
-    "--output",
-    type=options.PATH,
-    default="results/runs/arena",
-    metavar="DIR",
-    help="Where matches are kept, and reused from.  [default: results/runs/arena]",
-)
+@options.values("-b --benchmark", "ID", "Take only this row.")
+@options.value("--anchor", "LABEL=RATING", "Fix one run's rating.", "the first run at 1000")
+@options.value("-o --output", "DIR", "Keep the matches here, to reuse them.", _FOLDER)
 @options.judge
-@options.setting("-n", "--concurrency", type=options.POSITIVE, metavar="N", help="[default: 8]")
-@click.option("--json", "as_json", is_flag=True, help="Print the ratings as JSON.")
+@options.value("-n --concurrency", "N", "Judge N matches at once.", "8")
+@options.as_json
 @options.config
 def command(
-    runs: tuple[Path, ...], anchor: str | None, output: Path, as_json: bool, **given: Any
+    runs: tuple[Path, ...], anchor: str | None, output: str | None, as_json: bool, **given: Any
 ) -> int:
     """Rate runs by blind pairwise judging of their deliverables."""
     from evalkit.arena.standings import hold_arena
+    from evalkit.catalog.options import RunOptions
     from evalkit.cli.signals import Interruption, run_interruptibly
     from evalkit.report.ratings import ratings_table
-    from evalkit.runner.options import RunOptions
     from evalkit.scoring.summary import FORMAT
     from evalkit.store.folder import RunFolder
 
@@ -51,7 +46,7 @@ def command(
         folders = list(map(RunFolder, runs))
         labels = [folder.manifest.label for folder in folders]
         fixed = _anchor(anchor) if anchor else (labels[0], 1000.0)
-        standings = await hold_arena(folders, output, fixed, RunOptions(**given))
+        standings = await hold_arena(folders, Path(output or _FOLDER), fixed, RunOptions.of(given))
         if as_json:
             emit_json({"format": FORMAT, "benchmarks": standings})
         else:

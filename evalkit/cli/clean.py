@@ -8,7 +8,7 @@ from evalkit.cli.console import emit, say
 @click.command("clean")
 @click.option("--kept", is_flag=True, help="Also remove the sandboxes that --keep-sandbox left.")
 def command(kept: bool) -> None:
-    """Remove the containers and networks of runs that were killed. Live runs are left alone."""
+    """Remove the containers and networks of killed runs."""
     from evalkit.core.text import count
     from evalkit.sandbox.orphans import remove_orphans
 

@@ -12,30 +12,26 @@ from evalkit.cli.console import Exit, emit, emit_json, say, terminal_width
 @options.endpoint
 @options.judge
 @options.sandbox
-@click.option("-o", "--output", type=options.PATH, metavar="DIR", help="Where runs will be kept.")
+@options.value("-o --output", "DIR", "Check this folder, where runs will be kept.")
 @click.option(
-    "--time-limit",
-    type=options.POSITIVE,
-    default=60,
-    metavar="SECONDS",
-    help="For all the checks together.  [default: 60]",
+    "--time-limit", default=60, metavar="SECONDS", show_default=True, help="End all checks by then."
 )
-@click.option("--json", "as_json", is_flag=True, help="Print the checks as JSON.")
+@options.as_json
 @options.config
 def command(time_limit: int, as_json: bool, **given: Any) -> int:
-    """Check that an endpoint, its judges and this machine are fit to measure with.
+    """Check an endpoint, its judges and this machine.
 
     Probes are capped at 4,096 tokens unless --max-tokens says otherwise.
     """
+    from evalkit.catalog.options import RunOptions
     from evalkit.cli.signals import Interruption, run_interruptibly
     from evalkit.diagnosis.examination import examine
     from evalkit.diagnosis.findings import has_fault
     from evalkit.report.findings import findings_as_data, findings_as_text
-    from evalkit.runner.options import RunOptions
 
     async def check(_: Interruption) -> int:
         say(f"Checking, for up to {time_limit} s.")
-        findings = await examine(RunOptions(**given), time_limit)
+        findings = await examine(RunOptions.of(given), time_limit)
         if as_json:
             emit_json(findings_as_data(findings))
         else:

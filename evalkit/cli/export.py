@@ -15,43 +15,34 @@ if TYPE_CHECKING:
 
 @click.command("export")
 @click.argument("run", type=options.PATH)
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["jsonl", "csv", "parquet", "atif", "eval-results"]),
-    default="jsonl",
-)
+@options.form("jsonl", "csv", "parquet", "atif", "eval-results", default="jsonl")
 @click.option(
     "-o",
     "--output",
     type=options.PATH,
-    metavar="PATH",
-    help="A file, or for atif a folder.  [default: standard output]",
+    help="Write to this file, or for atif this folder.  [default: standard output]",
 )
-@click.option(
-    "--dataset",
-    multiple=True,
-    metavar="ID=OWNER/NAME[:TASK]",
-    callback=options.pairs,
-    help="A row's data set on the hub, for eval-results.",
-)
+@options.values("--dataset", "ID=OWNER/NAME[:TASK]", "Name a row's data set, for eval-results.")
 @options.reveal
 def command(
-    run: Path, form: str, output: Path | None, dataset: dict[str, str], reveal: bool
+    run: Path, form: str, output: Path | None, dataset: tuple[str, ...], reveal: bool
 ) -> None:
-    """Write a run's trials, its trajectories, or its scores for the Hugging Face hub."""
+    """Write out a run's trials, trajectories or scores."""
     from evalkit.report.exports import hub, trials
     from evalkit.store.disk import replacing, writing
     from evalkit.store.folder import RunFolder, chosen_rows
 
     def write_text(file: IO[str]) -> None:
         if form == "eval-results":
-            file.write(hub.eval_results(folder, dataset))
+            file.write(hub.eval_results(folder, names))
         else:
             (trials.write_csv if form == "csv" else trials.write_jsonl)(rows, file)
 
+    names = dict(pair.partition("=")[::2] for pair in dataset)
+    if not all([*names, *names.values()]):
+        raise click.BadParameter("write it as ID=OWNER/NAME[:TASK]", param_hint="'--dataset'")
     folder = RunFolder(run)
-    chosen_rows([folder], list(dataset))
+    chosen_rows([folder], list(names))
     rows = trials.trial_rows(folder, reveal)
     if output is None:
         if form in ("parquet", "atif"):

@@ -2,12 +2,13 @@
 
 import click
 
+from evalkit.cli import options
 from evalkit.cli.console import emit, emit_json
 
 
 @click.command("list")
-@click.option("-s", "--suite", multiple=True, metavar="NAME|PATH", help="Only this suite.")
-@click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
+@options.values("-s --suite", "NAME|PATH", "List only this suite.")
+@options.as_json
 def command(suite: tuple[str, ...], as_json: bool) -> None:
     """List every row: what it needs, and how it runs."""
     from evalkit.catalog.suites import bundled_rows, select_rows

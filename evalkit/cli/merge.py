@@ -11,12 +11,17 @@ from evalkit.cli.console import Exit, emit_json, emit_table, say
 @click.command("merge")
 @click.argument("runs", nargs=-1, required=True, type=options.PATH, metavar="RUN...")
 @click.option(
-    "-o", "--output", type=options.PATH, required=True, metavar="DIR", help="A new folder."
+    "-o",
+    "--output",
+    type=options.PATH,
+    required=True,
+    metavar="DIR",
+    help="Write to this new folder.",
 )
 @options.allow_skips
-@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
+@options.as_json
 def command(runs: tuple[Path, ...], output: Path, allow_skips: bool, as_json: bool) -> int:
-    """Join the shards of a run, or runs of different rows, into one run folder."""
+    """Join shards, or runs of different rows, into one run."""
     from evalkit.cli.running import exit_status
     from evalkit.report.table import table_of
     from evalkit.scoring.summary import summarize

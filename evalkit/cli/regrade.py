@@ -13,21 +13,25 @@ from evalkit.cli.console import Exit, emit, emit_json, say
 @click.argument("run", type=options.PATH)
 @options.rows
 @options.judge
-@click.option("--again", is_flag=True, help="Ask even the same judges once more.")
-@click.option("-s", "--suite", multiple=True, metavar="PATH", help="If the rows' files have moved.")
+@options.flag("--again", "Ask the judges again, even if they are the same.")
+@options.values("-s --suite", "PATH", "Find the rows' files here, if they have moved.")
 @options.data
-@options.setting("-n", "--concurrency", type=options.POSITIVE, metavar="N", help="[default: 32]")
-@options.setting("--retries", type=options.NOT_NEGATIVE, metavar="N", help="[default: 8]")
+@options.allow_env
+@options.value("-n --concurrency", "N", "Grade N attempts at once.", "32")
+@options.value("--retries", "N", "Retry a failed call N times.", "8")
 @options.budgets
 @options.sandbox
-@click.option("--json", "as_json", is_flag=True, help="Print the agreement as JSON.")
+@options.as_json
 @options.config
 def command(run: Path, again: bool, as_json: bool, **given: Any) -> int:
-    """Grade a run's stored attempts with another judge or a corrected grader."""
+    """Grade a run's stored attempts again.
+
+    Use it for another judge or a corrected grader.
+    """
+    from evalkit.catalog.options import RunOptions
     from evalkit.cli.signals import Interruption, run_interruptibly
+    from evalkit.execution.regrade import regrade
     from evalkit.report.agreement import agreement_as_text
-    from evalkit.runner.options import RunOptions
-    from evalkit.runner.regrade import regrade
     from evalkit.scoring.agreement import agreement_of
     from evalkit.scoring.summary import FORMAT
     from evalkit.store.manifest import read_manifest
@@ -35,9 +39,8 @@ def command(run: Path, again: bool, as_json: bool, **given: Any) -> int:
 
     async def grade(_: Interruption) -> int:
         with open_for_writing(run, read_manifest(run)) as folder:
-            rows = [
-                agreement_of(folder, it) for it in await regrade(folder, RunOptions(**given), again)
-            ]
+            records = await regrade(folder, RunOptions.of(given), again)
+            rows = [agreement_of(folder, record) for record in records]
         if as_json:
             emit_json({"format": FORMAT, "benchmarks": rows})
         else:

@@ -1,128 +1,172 @@
-"""Sees a run through: its plan, its progress, interruptions, its table and its exit status."""
+"""What `evalkit run` shows: the plan, the progress, the table, and what to type next."""
 
 import asyncio
+import shlex
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+import textwrap
+from collections.abc import Iterator, Sequence
 
-from evalkit.catalog.published import Published, read_all_published
-from evalkit.cli.confirmation import confirm, is_large, say_plan
-from evalkit.cli.console import Exit, emit, emit_json, emit_table, say
-from evalkit.cli.ending import ending, is_resumable, resume_command
-from evalkit.cli.signals import Interruption, run_interruptibly
+import click
+
+from evalkit.api import drive, preview
+from evalkit.catalog.options import RunOptions
+from evalkit.catalog.published import read_all_published
+from evalkit.cli.console import Exit, emit, emit_json, emit_table, say, terminal_width
+from evalkit.cli.signals import Interruption
 from evalkit.core.errors import StopRun
-from evalkit.core.text import count
+from evalkit.core.text import count, one_line
+from evalkit.endpoint.address import without_keys
+from evalkit.execution.run import Run
+from evalkit.planning.plan import Plan
 from evalkit.report.details import details_of
-from evalkit.report.estimate import estimate_as_text, sizes_as_lines
-from evalkit.report.live import show_progress
-from evalkit.report.plan import plan_as_data, plan_as_text
+from evalkit.report.live import showing_progress
+from evalkit.report.plan import dry_run_as_text, plan_as_data, plan_in_brief
 from evalkit.report.table import build_table
-from evalkit.runner.estimate import estimate
-from evalkit.runner.options import RunOptions
-from evalkit.runner.plan import Plan, make_plan
-from evalkit.runner.run import Run, open_run
 from evalkit.scoring.measurement import Measurement
 from evalkit.scoring.summary import RunSummary
 
-
-@dataclass(frozen=True)
-class Output:
-    as_json: bool
-    published: Sequence[str]
-    allow_skips: bool
-    is_confirmed: bool
-
-    @cached_property
-    def cited(self) -> list[Published]:
-        return [] if self.as_json else read_all_published(self.published)
+_MANY_TRIALS, _MANY_AGENT_TRIALS = 2000, 100
+_COLUMNS_OF_A_LOG = 160
 
 
-def run_to_the_end(options: RunOptions, output: Output, is_dry: bool) -> int:
-    async def plan_and_run(interruption: Interruption) -> int:
-        _ = output.cited  # A fault in these files must show before the run, not after it.
-        asks = not output.is_confirmed and sys.stdin.isatty() and sys.stderr.isatty()
-        async with make_plan(options, may_download=not (is_dry or asks)) as plan:
-            if is_dry:
-                return _show_plan(plan, output)
-            is_shown = asks and is_large(plan)
-            if is_shown and not confirm(plan):
-                return Exit.INTERRUPTED
-            if not plan.downloads:
-                return await _run(plan, output, interruption, is_shown)
-        async with make_plan(options) as plan:
-            return await _run(plan, output, interruption, is_shown=False)
+class RunCommand:
+    def __init__(
+        self,
+        options: RunOptions,
+        as_json: bool,
+        published: Sequence[str],
+        allow_skips: bool,
+        is_confirmed: bool,
+    ) -> None:
+        self._options, self._as_json, self._allow_skips = options, as_json, allow_skips
+        self._asks = not is_confirmed and sys.stdin.isatty() and sys.stderr.isatty()
+        # Read now, since a fault in these files must show before the run.
+        self._published, self._cited = published, [] if as_json else read_all_published(published)
+        self._shown: Plan | None = None
 
-    return run_interruptibly(plan_and_run)
+    async def dry_run(self, _: Interruption) -> int:
+        plan = await preview(self._options)
+        if self._as_json:
+            emit_json(plan_as_data(plan))
+        else:
+            emit(dry_run_as_text(plan))
+        return Exit.UNMET_NEEDS if plan.has_gaps and not self._may_skip(plan) else Exit.OK
 
+    async def run(self, interruption: Interruption) -> int:
+        async def follow(run: Run) -> int:
+            interruption.is_at_once = False
+            status = await self._execute(run)
+            return interruption.status or status
 
-def _show_plan(plan: Plan, output: Output) -> Exit:
-    expected = estimate(plan)
-    if output.as_json:
-        emit_json(plan_as_data(plan) | {"estimate": expected})
-    else:
-        sizes = sizes_as_lines(expected, plan)
-        emit("\n".join([plan_as_text(plan), *sizes, estimate_as_text(expected, plan), ""]))
-    return Exit.UNMET_NEEDS if plan.has_gaps and not _may_skip(plan, output) else Exit.OK
+        return await drive(self._options, follow, self._confirm if self._asks else None)
 
+    def _may_skip(self, plan: Plan) -> bool:
+        return self._allow_skips and not plan.has_bad_data
 
-def _may_skip(plan: Plan, output: Output) -> bool:
-    return output.allow_skips and not plan.has_faults
+    def _show(self, plan: Plan) -> None:
+        if plan is not self._shown:
+            self._shown = plan
+            say(plan_in_brief(plan, terminal_width(2) or _COLUMNS_OF_A_LOG))
 
+    def _confirm(self, plan: Plan) -> None:
+        if _is_large(plan) and not plan.is_resumed:
+            self._show(plan)
+            say("This is a large plan. `--quick` gives a first look; `--yes` skips this question.")
+            click.confirm("Start it?", err=True, abort=True)
 
-async def _run(plan: Plan, output: Output, interruption: Interruption, is_shown: bool) -> int:
-    interruption.is_at_once = False
-    with open_run(plan) as run:
-        if not is_shown:
-            say_plan(plan)
-        return await _execute(run, plan, output, interruption)
+    async def _execute(self, run: Run) -> Exit:
+        self._show(run.plan)
+        say(f"Run folder: {run.folder.path}")
+        if run.reused.total():
+            say(f"Reused {count(run.reused.total(), 'trial')} from it.")
+        elif not self._options.output:
+            say(f"To resume: {_resume_command(self._options, str(run.folder.path))}")
+        stopped = ""
+        try:
+            async with showing_progress(run.progress.rows, run.executor.transfers):
+                await run.execute()
+        except StopRun as error:
+            stopped = f"Stopped: {error}"
+        except asyncio.CancelledError:
+            stopped = "Interrupted. Finished work is kept."
+        summary = run.summary()
+        if self._as_json:
+            emit_json(summary)
+        elif not stopped or any(row.graded for row in summary.benchmarks):
+            self._show_table(run, summary)
+        cited = {row.id for it in self._cited for section in it.sections for row in section.rows}
+        is_on_card = any(row.id in cited and not row.stand_in for row in summary.benchmarks)
+        say(f"\n{_ending(summary, self._options, stopped, is_on_card)}")
+        return Exit.INCOMPLETE if stopped else exit_status(summary, self._may_skip(run.plan))
 
-
-async def _execute(run: Run, plan: Plan, output: Output, interruption: Interruption) -> int:
-    say(f"Run folder: {run.folder.path}")
-    if reused := run.reused.total():
-        say(f"Reused {count(reused, 'trial')} from it.")
-    elif not plan.options.output:
-        say(f"To resume: {resume_command(plan.options, str(run.folder.path))}")
-    stopped = ""
-    display = asyncio.create_task(show_progress(run.progress.rows, run.progress.transfers))
-    try:
-        await run.execute()
-    except StopRun as error:
-        stopped = f"Stopped: {error}"
-    except asyncio.CancelledError:
-        stopped = "Interrupted. Finished work is kept."
-    finally:
-        display.cancel()
-        await asyncio.wait([display])
-    summary = run.summary()
-    _show_results(run, summary, output, is_stopped=bool(stopped))
-    cited = {row.id for it in output.cited for section in it.sections for row in section.rows}
-    is_on_card = any(row.id in cited and not row.stand_in for row in summary.benchmarks)
-    say(f"\n{ending(summary, plan.options, stopped, is_on_card)}")
-    return interruption.status or (
-        Exit.INCOMPLETE if stopped else exit_status(summary, _may_skip(plan, output))
-    )
-
-
-def _show_results(run: Run, summary: RunSummary, output: Output, is_stopped: bool) -> None:
-    if output.as_json:
-        return emit_json(summary)
-    if is_stopped and not any(row.graded for row in summary.benchmarks):
-        return None
-    pairs = zip(run.records, summary.benchmarks, strict=True)
-    measurements = [Measurement(run.folder, record, row) for record, row in pairs]
-    table = build_table(measurements, output.cited)
-    if not output.published and all(len(row.cells) == 1 for row in table.rows):
-        table = build_table(measurements, [])
-    if details := details_of(summary):
-        say(f"\n{details}\n")
-    return emit_table(table)
+    def _show_table(self, run: Run, summary: RunSummary) -> None:
+        pairs = zip(run.records, summary.benchmarks, strict=True)
+        measurements = [Measurement(run.folder, record, row) for record, row in pairs]
+        table = build_table(measurements, self._cited)
+        if not self._published and all(len(row.cells) == 1 for row in table.rows):
+            table = build_table(measurements, [])
+        if details := details_of(summary):
+            say(f"\n{details}\n")
+        emit_table(table)
 
 
 def exit_status(summary: RunSummary, allow_skips: bool) -> Exit:
     if summary.complete:
         return Exit.OK
-    if is_resumable(summary):
+    if _is_resumable(summary):
         return Exit.INCOMPLETE
     return Exit.OK if allow_skips else Exit.UNMET_NEEDS
+
+
+def _is_large(plan: Plan) -> bool:
+    paid = [row for row in plan.rows if row.model]
+    by_agents = sum(row.trials for row in paid if row.harness.needs_sandbox(None))
+    return sum(row.trials for row in paid) >= _MANY_TRIALS or by_agents >= _MANY_AGENT_TRIALS
+
+
+def _ending(summary: RunSummary, options: RunOptions, stopped: str, is_on_card: bool) -> str:
+    """What is missing, and the command to type next. `stopped` says why the run ended early."""
+    missing, folder = list(_missing(summary)), shlex.quote(summary.run)
+    lines = ["Missing:", *missing] if missing else []
+    command = _resume_command(options, summary.run)
+    if stopped or _is_resumable(summary):
+        lines += [stopped or "Some trials have no grade.", f"To resume: {command}"]
+    elif options.quick and "--quick" in sys.argv:
+        longer = _resume_command(options, summary.run, without="--quick")
+        lines.append(f"Next, without --quick, and reusing these trials: {longer}")
+    elif missing:
+        lines.append(f"Once that is supplied, this adds them: {command}")
+    elif options.shard:
+        lines.append(f"Next, once every shard is done: evalkit merge {folder} OTHER... -o RUN")
+    else:
+        lines.append(f"Next: evalkit {'compare published' if is_on_card else 'view'} {folder}")
+    return "\n".join(lines)
+
+
+def _is_resumable(summary: RunSummary) -> bool:
+    """Whether running the same command again could fill a gap."""
+    return any(row.errors or row.not_run > row.unmet for row in summary.benchmarks)
+
+
+def _resume_command(options: RunOptions, folder: str, without: str | None = None) -> str:
+    """The command as it was given, with its folder and without keys or `--redo`."""
+    words, given = ["evalkit"], iter(sys.argv[1:])
+    for word in given:
+        if word == "--redo":
+            next(given)
+        elif not word.startswith("--redo=") and word != without:
+            words.append(without_keys(word))
+    return shlex.join(words if options.output else [*words, "-o", folder])
+
+
+def _missing(summary: RunSummary) -> Iterator[str]:
+    wrapper = textwrap.TextWrapper(
+        terminal_width(2) or sys.maxsize,
+        subsequent_indent="    ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    for row in summary.benchmarks:
+        if row.status != "complete" and row.reason and not row.unpublished:
+            line = f"  {row.id}: {one_line(row.reason, 2000)}"
+            yield wrapper.fill(line)

@@ -11,10 +11,10 @@ from evalkit.cli.console import emit, printable
 @click.command("show")
 @click.argument("run", type=options.PATH)
 @click.argument("task")
-@click.option("--repeat", type=options.NOT_NEGATIVE, metavar="N", help="Only this one, from 0.")
+@click.option("--repeat", type=click.IntRange(min=0), help="Show only this repeat, counted from 0.")
 @options.reveal
 def command(run: Path, task: str, repeat: int | None, reveal: bool) -> None:
-    """Print the transcripts of a task, given as TASK or ROW/TASK."""
+    """Print the transcripts of a TASK or ROW/TASK."""
     from evalkit.core.errors import UsageError, suggest
     from evalkit.report.trials import as_text, shown_trials
     from evalkit.store.folder import RunFolder

@@ -10,23 +10,20 @@ from evalkit.cli.console import emit, emit_table
 
 @click.command("table")
 @click.argument("runs", nargs=-1, type=options.PATH, metavar="[RUN]...")
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["markdown", "html", "csv", "json"]),
-    help="[default: drawn to fit on a terminal, else markdown]",
+@options.form(
+    "markdown", "html", "csv", "json", help="By default it fits the terminal, or else is markdown."
 )
 @options.published
 @click.option(
     "--update",
     type=options.PATH,
     metavar="FILE",
-    help="Put it between the lines <!-- evalkit:start --> and <!-- evalkit:end --> of this file.",
+    help="Write it into this file, between <!-- evalkit:start --> and <!-- evalkit:end -->.",
 )
 def command(
     runs: tuple[Path, ...], form: str | None, published: tuple[str, ...], update: Path | None
 ) -> None:
-    """Print the card's table, with a column for each label among the runs."""
+    """Print the card's table, with a column for each label."""
     from evalkit.catalog.published import read_all_published
     from evalkit.report.formats import FORMATS
     from evalkit.report.markers import update_between_markers

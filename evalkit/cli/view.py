@@ -12,13 +12,15 @@ from evalkit.cli.console import emit, say
 @click.command("view")
 @click.argument("runs", nargs=-1, required=True, type=options.PATH, metavar="RUN...")
 @click.option("-o", "--output", type=options.PATH, metavar="DIR", help="Write it as static files.")
-@click.option("--port", type=click.IntRange(0, 65535), default=0, help="[default: a free one]")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=0, help="By default, a free one is used."
+)
 @options.published
 @options.reveal
 def command(
     runs: tuple[Path, ...], output: Path | None, port: int, published: tuple[str, ...], reveal: bool
 ) -> None:
-    """Look at runs in a browser: scores, history, trials and transcripts."""
+    """Look at runs' scores and transcripts in a browser."""
     import os
     import webbrowser
 

@@ -11,7 +11,7 @@ from evalkit.core.errors import UsageError, suggest
 from evalkit.core.plugins import Metric
 from evalkit.core.text import count
 from evalkit.scoring.measurement import Measurement
-from evalkit.scoring.metrics import stored_metric
+from evalkit.scoring.metrics import NEEDS_MATCHES, is_rated, stored_metric
 from evalkit.scoring.summary import SCALE, score_if, task_values
 from evalkit.store.folder import RunFolder
 
@@ -70,8 +70,8 @@ def _why_not(measured: Measurement, cell: CitedScore | None) -> str:
         return "its tasks are unpublished"
     if record.stand_in:
         return f"this score is from {record.stand_in}"
-    if unscored := next(filter(None, (stored_metric(it).unscored for it in record.metrics)), ""):
-        return unscored
+    if is_rated(record):
+        return NEEDS_MATCHES
     if ("*" in cell.score) != record.text_only:
         return "only one of the two scores is on the text-only subset"
     if len(cell.numbers) != len(record.metrics):

@@ -1,8 +1,11 @@
 """Compares a run with a baseline, task by task."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 from statistics import fmean
 
+from evalkit.catalog.published import CARD, read_published
+from evalkit.comparison.cited import compare_with_cited
 from evalkit.comparison.paired import Weighted, contributions, paired_interval
 from evalkit.comparison.symptoms import symptoms
 from evalkit.comparison.verdicts import Comparison, RowVerdict, Terms, Verdict, critical_value
@@ -12,21 +15,42 @@ from evalkit.core.text import count
 from evalkit.scoring.measurement import Measurement
 from evalkit.scoring.metrics import stored_metric
 from evalkit.scoring.summary import SCALE, task_values
-from evalkit.store.differences import differences
-from evalkit.store.folder import RunFolder
+from evalkit.store.fingerprints import (
+    attempt_changes,
+    differences,
+    grade_changes,
+    tolerated_changes,
+)
+from evalkit.store.folder import RunFolder, chosen_rows
 from evalkit.store.manifest import RowRecord
-from evalkit.store.revisions import revised
 
 # What is being compared, and not how.
 _DEPLOYMENT = ("label", "model", "omit", "extra_body", "context_window")
 
 
-def compare_runs(
-    baseline: RunFolder,
-    candidate: RunFolder,
-    rows: Collection[str],
+def compare_with(
+    baseline: str,
+    candidate: Path,
     terms: Terms,
-    allow_differences: bool,
+    included: Sequence[str],
+    excluded: Sequence[str],
+    published: str | None,
+    column: str | None,
+) -> Comparison:
+    """Judge a run against the baseline, which is a run's folder or the word `published`."""
+    is_cited = baseline == "published"
+    if (published or column) and not is_cited:
+        raise UsageError("--published and --column go with `compare published RUN`.")
+    runs = [RunFolder(path) for path in ([candidate] if is_cited else [Path(baseline), candidate])]
+    chosen_rows(runs, list(filter(None, terms.margins)))
+    rows = chosen_rows(runs, included, excluded)
+    if is_cited:
+        return compare_with_cited(runs[0], read_published(published or CARD), column, rows, terms)
+    return _compare_runs(runs[0], runs[1], rows, terms)
+
+
+def _compare_runs(
+    baseline: RunFolder, candidate: RunFolder, rows: Collection[str], terms: Terms
 ) -> Comparison:
     before, after = (
         {it.record.id: it for it in Measurement.all_of(run) if it.record.id in rows}
@@ -34,7 +58,8 @@ def compare_runs(
     )
     shared = [id for id in before if id in after and _is_scored(before[id])]
     changes = {id: list(_changes(before[id].record, after[id].record)) for id in shared}
-    if not allow_differences and (found := [f"{id}: {c}" for id in shared for c in changes[id]]):
+    found = [f"{id}: {change}" for id in shared for change in changes[id]]
+    if found and not terms.allows_differences:
         raise UsageError(
             "These runs did not measure the same thing."
             + "".join(f"\n  {change}" for change in found)
@@ -45,7 +70,7 @@ def compare_runs(
         record = known.record
         row = RowVerdict(id=id, name=record.name, lower_is_better=record.lower_is_better)
         if id in shared:
-            _, notes = revised(_protocol(before[id].record), _protocol(after[id].record))
+            notes = tolerated_changes(before[id].record, after[id].record)
             row.deviations = [*changes[id], *map(str, notes)]
             row.warnings = symptoms(before[id], after[id])
             _judge(row, before[id], after[id], terms, critical_value(len(shared)))
@@ -68,7 +93,9 @@ def _is_scored(measurement: Measurement) -> bool:
 def _changes(before: RowRecord, after: RowRecord) -> Iterator[str]:
     if not after.tasks:
         return
-    yield from differences(revised(_protocol(before), _protocol(after))[0], _protocol(after))
+    yield from attempt_changes(before, after, ignored=_DEPLOYMENT)
+    yield from grade_changes(before, after)
+    yield from differences(_scoring(before), _scoring(after))
     shared = before.tasks.keys() & after.tasks.keys()
     if edited := sorted(id for id in shared if before.tasks[id].digest != after.tasks[id].digest):
         yield f"data: the content of {count(len(edited), 'task')} differs, such as {edited[0]}"
@@ -76,10 +103,8 @@ def _changes(before: RowRecord, after: RowRecord) -> Iterator[str]:
         yield "data: they share no task"
 
 
-def _protocol(row: RowRecord) -> dict[str, object]:
+def _scoring(row: RowRecord) -> dict[str, object]:
     return {
-        **{name: it for name, it in row.attempt_fingerprint.items() if name not in _DEPLOYMENT},
-        **row.grade_fingerprint,
         "judges of tasks": row.task_judges,
         "metric": row.metrics[0],
         "lower_is_better": row.lower_is_better,

@@ -1,9 +1,9 @@
 """Signs that a deployment has changed, whatever its score did."""
 
+from evalkit.core.messages import MODEL_ROLE
 from evalkit.scoring.measurement import Measurement
 from evalkit.scoring.summary import RowSummary
-from evalkit.store.differences import differences
-from evalkit.store.transcripts import MODEL_ROLE
+from evalkit.store.fingerprints import differences
 
 _RATES = {
     "truncated": "truncated replies",
@@ -13,7 +13,6 @@ _RATES = {
     "overflow": "context overflows",
 }
 _RATE_FACTOR, _RATE_POINTS, _AMOUNT_FACTOR = 1.5, 0.02, 1.3
-_IMPOSED = ("temperature", "top_p", "max_tokens", "context_window", "extra_body", "resources")
 
 
 def symptoms(before: Measurement, after: Measurement) -> list[str]:
@@ -31,7 +30,7 @@ def symptoms(before: Measurement, after: Measurement) -> list[str]:
         if max(was, now) > min(was, now) * _AMOUNT_FACTOR > 0:
             found.append(f"{words} {'rose' if now > was else 'fell'} from {was:,.0f} to {now:,.0f}")
     if new.graded:
-        found += differences(_imposed(old), _imposed(new))
+        found += differences(_imposed(before), _imposed(after))
     return found
 
 
@@ -40,6 +39,7 @@ def _tokens_a_trial(row: RowSummary) -> float:
     return (usage.get("completion_tokens") or 0) / row.graded if row.graded else 0
 
 
-def _imposed(row: RowSummary) -> dict[str, object]:
-    """By the endpoint or the host, which no fingerprint shows."""
-    return {it.setting: it.actual for it in row.deviations if it.setting in _IMPOSED}
+def _imposed(row: Measurement) -> dict[str, object]:
+    """What the endpoint or the host has imposed, which no fingerprint shows."""
+    deviations = row.record.deviations
+    return {it.setting: it.actual for it in deviations if it.kind in ("endpoint", "host")}

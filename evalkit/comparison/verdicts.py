@@ -1,12 +1,15 @@
 """What a comparison finds, and the terms on which it judges."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from statistics import NormalDist
+from typing import Self
 
 from msgspec import Struct
 
+from evalkit.core.errors import UsageError
 from evalkit.scoring.summary import FORMAT, Range
 
 _FALSE_ALARMS = 0.05
@@ -28,9 +31,24 @@ class Terms:
     margins: Mapping[str, float] = field(default_factory=dict)
     """In points, by row. That of the blank name is for every other."""
     min_coverage: float = 0.95
+    allows_differences: bool = False
+
+    @classmethod
+    def of(cls, margins: Sequence[object], min_coverage: object, allows_differences: bool) -> Self:
+        """Validate the options. Each margin is a number, or ID=NUMBER."""
+        pairs = (str(margin).rpartition("=") for margin in margins)
+        by_row = {row: _percent("--margin", points) for row, _, points in pairs}
+        return cls(by_row, _percent("--min-coverage", min_coverage) / 100, allows_differences)
 
     def margin(self, row: str) -> float | None:
         return self.margins.get(row, self.margins.get(""))
+
+
+def _percent(flag: str, given: object) -> float:
+    with suppress(ValueError):
+        if 0 <= float(str(given)) <= 100:
+            return float(str(given))
+    raise UsageError(f"Invalid value for '{flag}': it should be from 0 to 100, not '{given}'.")
 
 
 def critical_value(rows: int) -> float:

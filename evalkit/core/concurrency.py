@@ -68,3 +68,20 @@ class Limit:
             if not (turn := self._waiting.popleft()).cancelled():
                 self.held += 1
                 turn.set_result(None)
+
+
+class Slot:
+    """One claim on a `Limit`, which is safe to take twice and to give back twice."""
+
+    def __init__(self, limit: Limit) -> None:
+        self._limit, self._is_held = limit, False
+
+    async def take(self) -> None:
+        if not self._is_held:
+            await self._limit.acquire()
+            self._is_held = True
+
+    def release(self) -> None:
+        if self._is_held:
+            self._is_held = False
+            self._limit.release()

@@ -1,4 +1,4 @@
-"""What the runner lends to harnesses, tools and graders for the length of one trial."""
+"""What evalkit lends to harnesses, tools and graders for the length of one trial."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from evalkit.core.environment import Environment
-from evalkit.core.incidents import Incident
 from evalkit.core.messages import Completion, Message, ToolSpec
-from evalkit.core.results import Deviation
+from evalkit.core.results import Deviation, Incident
 from evalkit.core.sandbox import Sandbox
 
 
@@ -34,12 +33,12 @@ class Model(Protocol):
         """`options` are further request fields, such as `tool_choice`.
 
         Raises `ContextOverflow`, `ContentFiltered`, `StopRun`, or a `TrialError` once retries are
-        spent. Let them pass: the runner knows what each means for the trial.
+        spent. Let them pass: evalkit knows what each means for the trial.
         """
 
 
 class Web(Protocol):
-    """Reached from the host. Both methods leave out addresses that hold a `blocked` entry."""
+    """Search and pages, reached from the host. They omit addresses with a `blocked` entry."""
 
     async def search(self, query: str, blocked: Sequence[str]) -> list[tuple[str, str, str]]:
         """Each result's title, address and excerpt."""
@@ -62,6 +61,8 @@ SomeWorker = TypeVar("SomeWorker", bound=Worker)
 
 
 class Context(Protocol):
+    """One trial's way to the model, its judges, sandboxes, the web and the run folder."""
+
     @property
     def repeat(self) -> int:
         """Which of the task's trials this is, from 0."""
@@ -94,7 +95,8 @@ class Context(Protocol):
     def record(self, *messages: Message) -> None:
         """Add to the transcript. Messages that pass through `model` are added by themselves."""
 
-    def transcript(self) -> list[Message]: ...
+    def transcript(self) -> list[Message]:
+        """The conversation of the model under test, so far."""
 
     def note_incident(self, kind: Incident) -> None:
         """Mark this trial's grade as one that the infrastructure may have moved."""

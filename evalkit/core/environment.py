@@ -14,13 +14,15 @@ def is_pinned(image: str) -> bool:
 
 @dataclass(frozen=True)
 class Network:
+    """What a sandbox may reach: nothing, the listed hosts, or anything."""
+
     mode: Literal["none", "allowlist", "public"] = "none"
     hosts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Resources:
-    """Zero means that the task does not say."""
+    """The hardware of a sandbox or a machine. Zero means that it is not stated."""
 
     cpus: float = 0
     memory_mb: int = 0
@@ -62,7 +64,7 @@ class Mount:
 
 @dataclass(frozen=True)
 class Environment:
-    """With neither `image` nor `build`, the backend's default system is used."""
+    """What a task asks of its sandbox. Without `image` or `build`, it gets a default system."""
 
     image: str | None = None
     build: Path | None = None

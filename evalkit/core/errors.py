@@ -7,8 +7,15 @@ from evalkit.core.secrets import redact
 
 
 class EvalkitError(Exception):
-    def __init__(self, message: str) -> None:
+    """The base of every error that evalkit raises."""
+
+    def __init__(self, message: str, *, confidential: str = "") -> None:
+        """`confidential` ends the message with words that may quote a task. `str` omits them."""
         super().__init__(redact(message))
+        self.confidential = redact(confidential)
+
+    def text(self, *, reveal: bool = True) -> str:
+        return f"{self}{self.confidential}" if reveal else str(self)
 
 
 class UsageError(EvalkitError):
@@ -46,6 +53,8 @@ class JudgeError(TrialError):
 
 
 class GraderError(TrialError):
+    """A grader could not give a grade."""
+
     source = "grader"
 
 
@@ -54,6 +63,8 @@ class SearchError(TrialError):
 
 
 class SandboxError(TrialError):
+    """The sandbox's backend failed. The trial is tried again."""
+
     source = "sandbox"
 
 
@@ -62,6 +73,8 @@ class UnknownUser(SandboxError):
 
 
 class SetupError(SandboxError):
+    """A sandbox could not be made ready for the agent."""
+
     source = "set-up"
 
 

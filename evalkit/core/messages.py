@@ -8,14 +8,20 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 _Number = TypeVar("_Number", int, float)
+MODEL_ROLE = "model"
+"""The name of the model under test among those who answer calls. The others are judges."""
 
 
 class Image(Struct, frozen=True):
+    """A picture in a message."""
+
     media_type: str
     data: bytes
 
 
 class ToolCall(Struct, frozen=True):
+    """The model's request to call a function."""
+
     id: str
     name: str
     arguments: str
@@ -26,6 +32,8 @@ Content = str | tuple[str | Image, ...]
 
 
 class Message(Struct, frozen=True, omit_defaults=True):
+    """One turn of a conversation."""
+
     role: Literal["system", "user", "assistant", "tool"]
     content: Content = ""
     reasoning: str = ""
@@ -48,6 +56,8 @@ class Message(Struct, frozen=True, omit_defaults=True):
 
 
 class ToolSpec(Struct, frozen=True):
+    """A function as the model is told of it. `parameters` is a JSON Schema."""
+
     name: str
     description: str
     parameters: Mapping[str, Any]
@@ -98,6 +108,8 @@ FinishReason = Literal["stop", "tool_calls", "length", "content_filter"]
 
 
 class Completion(Struct, frozen=True):
+    """The reply to one call, with why it ended and what it consumed."""
+
     message: Message
     finish_reason: FinishReason
     usage: Usage

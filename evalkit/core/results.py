@@ -8,14 +8,32 @@ Stop = Literal[
     "done", "gave_up", "truncated", "step_limit", "timed_out", "overflow", "filtered", "wrecked"
 ]
 Flag = Literal["no_answer", "timed_out", "wrecked", "disqualified", "fallback"]
+Incident = Literal["starved", "doubtful_setup"]
+"""Something that happened to a trial, is not the model's doing, and may have moved its grade."""
+DeviationKind = Literal[
+    "declared",  # It follows from the definition, the data or an option.
+    "judge",  # Another judge than the row's gave the grades.
+    "endpoint",  # The model is called with other settings than the row's.
+    "host",  # The machine gave tasks other hardware than they declare.
+    "trial",  # It holds for some of the trials only.
+    "plugin",  # Some trials are from another version of a plug-in.
+    "earlier_harness",  # Some attempts are from a definition that has since been corrected.
+    "earlier_grader",  # Some grades are.
+]
 
 
-class Deviation(Struct, frozen=True):
+class Deviation(Struct, frozen=True, omit_defaults=True):
     """A departure from a row's own protocol. It becomes a footnote."""
 
     setting: str
     expected: str | int | float | None
     actual: str | int | float | None
+    kind: DeviationKind = "declared"
+    """What evalkit goes by. The other fields are only shown."""
+
+    def without_kind(self) -> "Deviation":
+        """The form that summaries and plans print."""
+        return Deviation(self.setting, self.expected, self.actual)
 
     def __str__(self) -> str:
         expected, actual = (
@@ -26,6 +44,8 @@ class Deviation(Struct, frozen=True):
 
 
 class Attempt(Struct, frozen=True, omit_defaults=True):
+    """What the model made of a task."""
+
     reply: str = ""
     """The final message, without its reasoning."""
     stop: Stop = "done"
@@ -34,6 +54,8 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
 
 
 class Grade(Struct, frozen=True, omit_defaults=True):
+    """How good an attempt is, and why."""
+
     value: float
     """From 0 to 1."""
     reason: str = ""

@@ -18,6 +18,8 @@ STDOUT, STDERR = 1, 2
 
 @dataclass(frozen=True)
 class CommandResult:
+    """How a command ended, and what it printed."""
+
     exit_code: int | None
     """`None` if the command ran out of time."""
     output: str
@@ -35,6 +37,8 @@ class CommandResult:
 
 
 class Process(Protocol):
+    """A program that is running in a sandbox."""
+
     async def write(self, data: bytes) -> None: ...
 
     def close_input(self) -> None: ...
@@ -49,7 +53,7 @@ class Process(Protocol):
 
 
 class Shell(Protocol):
-    """Keeps its directory and variables from one command to the next."""
+    """A shell that keeps its directory and variables from one command to the next."""
 
     async def run(
         self, command: str, timeout_sec: float | None, output_limit: int = OUTPUT_LIMIT
@@ -60,6 +64,8 @@ class Shell(Protocol):
 
 
 class Sandbox(Protocol):
+    """An isolated place in which commands run."""
+
     environment: Environment
     workdir: str
 

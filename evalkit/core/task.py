@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any, Literal
 
 from evalkit.core.environment import MAIN_SERVICE, Environment, HealthCheck, Network
@@ -80,13 +79,15 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Task:
+    """One question or problem of a benchmark."""
+
     id: str
     digest: str
     messages: Callable[[], list[Message]]
     """Builds the opening messages. Images are read only now."""
     target: Any = None
-    fields: Mapping[str, Any] = field(default_factory=lambda: MappingProxyType({}))
-    """The data row, which templates see."""
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    """The record of the data, which templates see."""
     group: str = ""
     weight: float = 1
     """Its share of the score, beside the other tasks'."""

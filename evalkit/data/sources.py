@@ -89,7 +89,7 @@ def _unpacked(source: DataSource, work: Path) -> Path:
 
 
 def _is_folder(source: DataSource) -> bool:
-    return source.is_archive or source.format == "harbor"
+    return source.is_archive or source.is_task_folders
 
 
 def _entry(source: DataSource) -> Path:

@@ -53,6 +53,9 @@ class _LazyFields(Mapping[str, Any]):
         value = self._values[name]
         return value.spool.read(value.offset, value.length) if isinstance(value, _Stored) else value
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)  # Another process cannot read the spool.
+
     def __contains__(self, name: object) -> bool:
         return name in self._values
 

@@ -1,7 +1,7 @@
 """A benchmark's tasks, checked before any model is called."""
 
 from collections import ChainMap
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -10,9 +10,11 @@ from typing import Any
 
 from evalkit.catalog.benchmark import Benchmark
 from evalkit.core.digest import digest_folder, digest_value, rank, sha256_file
-from evalkit.core.errors import UsageError, suggest
+from evalkit.core.environment import Environment
+from evalkit.core.errors import UnmetNeed, UsageError, suggest
 from evalkit.core.images import image_path, image_values, load_image
 from evalkit.core.messages import Image, Message
+from evalkit.core.results import Deviation
 from evalkit.core.task import Phase, Task
 from evalkit.core.templates import field_names, render, render_text
 from evalkit.data import harbor
@@ -22,7 +24,7 @@ from evalkit.data.rows import Row, read_rows
 
 
 def load_tasks(benchmark: Benchmark, path: Path, allowed_variables: Collection[str]) -> list[Task]:
-    if benchmark.file.data.format == "harbor":
+    if benchmark.file.data.is_task_folders:
         tasks = [
             benchmark.reader.finish(_with_system(task, benchmark), path)
             for task in harbor.load_tasks(path, allowed_variables)
@@ -32,6 +34,21 @@ def load_tasks(benchmark: Benchmark, path: Path, allowed_variables: Collection[s
     if not tasks:
         raise UsageError(f"{path} holds no tasks for {benchmark.id}.")
     return tasks
+
+
+def check_task(benchmark: Benchmark, task: Task) -> None:
+    """Raise `UnmetNeed` if a task cannot run under this row's harness and grader."""
+    if task.unmet:
+        raise UnmetNeed(task.unmet)
+    benchmark.harness.plugin.check(task)
+    if benchmark.file.data.is_task_folders:  # Records are checked as they are read.
+        for part in task.parts:
+            benchmark.grader.check(part)
+
+
+def format_deviations(benchmark: Benchmark, environments: Iterable[Environment]) -> list[Deviation]:
+    """Where tasks in these environments run otherwise than under their format's own harness."""
+    return harbor.deviations(environments) if benchmark.file.data.is_task_folders else []
 
 
 def _with_system(task: Task, benchmark: Benchmark) -> Task:

@@ -1,7 +1,6 @@
 """What one plain question shows: the model, its stream, its usage and the settings it takes."""
 
 import asyncio
-import re
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +10,7 @@ from evalkit.core.text import count
 from evalkit.diagnosis.findings import Finding, fault, ok, warning
 from evalkit.diagnosis.probe import RETRIES, Probe, finding_of
 from evalkit.endpoint.client import Client, RejectedSetting
+from evalkit.endpoint.failures import Kind
 from evalkit.endpoint.settings import CARD_SAMPLING
 
 Listing = dict[str, dict[str, Any]]
@@ -19,7 +19,6 @@ Listing = dict[str, dict[str, Any]]
 EFFORT = "reasoning_effort"
 _QUESTION = "What is 17 times 23? Reply with the number alone."
 _LISTING_SEC = 10
-_BROKEN_STREAM = re.compile(r"stream ended|connection broke|not a chunk")
 _STREAM_FIX = (
     "Have every proxy pass event streams through (nginx: `proxy_buffering off` and a long "
     "`proxy_read_timeout`), and look for a crash in the server's log."
@@ -44,7 +43,7 @@ async def first_reply(probe: Probe) -> tuple[Completion, dict[str, str]]:
         try:
             return await probe.complete([Message("user", _QUESTION)]), rejected
         except RejectedSetting as refusal:
-            rejected[refusal.setting] = probe.failures[-1]
+            rejected[refusal.setting] = probe.failures[-1].message
             old = probe.client
             await old.close()
             omit = (*old.settings.omit, refusal.setting)
@@ -65,7 +64,7 @@ def check_model(probe: Probe, listing: Listing) -> Finding:
 def explain_no_reply(probe: Probe, listing: Listing, error: Exception) -> Finding:
     if listing and probe.name not in listing:
         return finding_of(error, _name_fix(probe, listing))
-    if _BROKEN_STREAM.search(str(error)):
+    if probe.failures and probe.failures[-1].kind is Kind.BROKEN_STREAM:
         return finding_of(error, _STREAM_FIX)
     return finding_of(error, "Check --base-url, --model and --api-key-env, then the server's log.")
 
@@ -79,7 +78,8 @@ def _name_fix(probe: Probe, listing: Listing) -> str:
 def check_streaming(probe: Probe) -> Finding:
     if not probe.client.writer.dialect.streams:
         return fault("replies come whole, so a long one is a long silence", _STREAM_FIX)
-    if broken := [failure for failure in probe.failures if _BROKEN_STREAM.search(failure)]:
+    broken = [failure.message for failure in probe.failures if failure.kind is Kind.BROKEN_STREAM]
+    if broken:
         return warning(f"{count(len(broken), 'stream')} broke: {broken[0]}", _STREAM_FIX)
     return ok("replies are streamed, and end properly")
 
@@ -121,7 +121,7 @@ def check_sampling(probe: Probe, rejected: dict[str, str]) -> Finding:
             f"Give another value, or set `omit: [{', '.join(others)}]` in evalkit.yaml.",
         )
     card = {name: CARD_SAMPLING[name] for name in ("temperature", "top_p")}
-    deviations = probe.client.writer.deviations(card, probe.sampling)
+    deviations = probe.role.deviations(probe.client.writer.limits)
     if departures := [each for each in deviations if each.setting in card]:
         return warning(
             "; ".join(f"{d.setting} is {d.actual}, not {d.expected}" for d in departures),

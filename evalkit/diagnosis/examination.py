@@ -1,9 +1,12 @@
 """Runs every check against one deadline, side by side where they do not depend on each other."""
 
 import asyncio
-from dataclasses import replace
+from math import inf
 
 from evalkit.catalog.config import Config, read_config
+from evalkit.catalog.options import RUNS_FOLDER, RunOptions
+from evalkit.catalog.roles import Roles
+from evalkit.core.errors import UsageError
 from evalkit.diagnosis import basics, images, reasoning
 from evalkit.diagnosis.findings import Findings, Verdict, skipped
 from evalkit.diagnosis.host import check_host
@@ -11,10 +14,8 @@ from evalkit.diagnosis.judges import check_judge
 from evalkit.diagnosis.probe import CALL_FAILURES, RETRIES, Probe, concluded
 from evalkit.diagnosis.tools import check_tools
 from evalkit.diagnosis.window import check_window
+from evalkit.endpoint.model import Clients, Role
 from evalkit.endpoint.settings import CARD_SAMPLING
-from evalkit.runner.hosting import sandbox_settings
-from evalkit.runner.options import RUNS_FOLDER, RunOptions
-from evalkit.runner.roles import Role, Roles
 
 _CAP = 4096
 _NEED_A_REPLY = (
@@ -33,23 +34,25 @@ _NEED_A_REPLY = (
 
 
 async def examine(options: RunOptions, time_limit_sec: float) -> Findings:
-    """Raises `UsageError` before any call is made."""
+    """Check the model, the judges and the host. Bad usage is raised before any call is made."""
+    if not (isinstance(time_limit_sec, int | float) and 1 <= time_limit_sec < inf):
+        raise UsageError(f"--time-limit must be 1 second or more, not {time_limit_sec!r}.")
     config = read_config(options.config)
-    roles = Roles(replace(options, retries=RETRIES), config)
+    roles, clients = Roles(options, config), Clients(RETRIES)
     model = roles.model(CARD_SAMPLING)
     judges = _judges(roles, options, config)
     deadline = asyncio.get_running_loop().time() + time_limit_sec
     cap = options.max_tokens or min(_CAP, model.sampling["max_tokens"])
-    probe = Probe(model.client, model.sampling, deadline).capped(cap)
+    probe = Probe(model, clients.of(model), deadline).capped(cap)
     try:
         of_model, of_judges, of_host = await asyncio.gather(
             _examine_model(probe),
-            _examine_judges(judges, deadline),
-            check_host(sandbox_settings(options, config), options.output or RUNS_FOLDER, deadline),
+            _examine_judges(judges, clients, deadline),
+            check_host(options.sandbox_settings(config), options.output or RUNS_FOLDER, deadline),
         )
     finally:
         await probe.client.close()
-        await roles.close()
+        await clients.close()
     return of_model | of_judges | of_host
 
 
@@ -58,10 +61,10 @@ def _judges(roles: Roles, options: RunOptions, config: Config) -> dict[str, Role
     return {judge.name: judge for name in names for judge in roles.judges(name)}
 
 
-async def _examine_judges(judges: dict[str, Role], deadline: float) -> Findings:
+async def _examine_judges(judges: dict[str, Role], clients: Clients, deadline: float) -> Findings:
     if not judges:
         return {"judge": skipped("none is named, by --judge-model or `judges` in evalkit.yaml")}
-    probes = (Probe(judge.client, judge.sampling, deadline) for judge in judges.values())
+    probes = (Probe(judge, clients.of(judge), deadline) for judge in judges.values())
     return dict(zip(judges, await asyncio.gather(*map(check_judge, probes)), strict=True))
 
 

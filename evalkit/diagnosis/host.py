@@ -13,7 +13,7 @@ from evalkit.core.paths import cache_dir
 from evalkit.core.text import one_line
 from evalkit.diagnosis.findings import Finding, Findings, fault, ok, warning
 from evalkit.diagnosis.probe import concluded
-from evalkit.sandbox.choice import choose_backend
+from evalkit.sandbox.backend import choose_backend
 from evalkit.sandbox.docker.engine import connect
 from evalkit.sandbox.settings import SandboxSettings
 
@@ -32,7 +32,8 @@ _DISK_FIX = (
 async def check_host(settings: SandboxSettings, runs: Path, deadline: float) -> Findings:
     sandbox = await concluded(_check_sandbox(settings, deadline), _SANDBOX_FIX)
     own = {"runs": runs, "the cache": cache_dir()}
-    images = {} if settings.backend == "bubblewrap" else await asyncio.to_thread(_docker_folder)
+    uses_docker = settings.backend_name in (None, "docker")
+    images = await asyncio.to_thread(_docker_folder) if uses_docker else {}
     return {"sandbox": sandbox, "disk": check_disks(own, images)}
 
 

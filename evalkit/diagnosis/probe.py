@@ -1,43 +1,32 @@
 """Calls to an endpoint on behalf of checks, and what a failed call means for them."""
 
 import asyncio
-import re
 from collections.abc import Awaitable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any
 
-from evalkit.core.clock import AgentClock
 from evalkit.core.errors import ContentFiltered, EndpointError, EvalkitError
 from evalkit.core.messages import Completion, Message, ToolSpec
 from evalkit.diagnosis.findings import OUT_OF_TIME, Finding, cut_short, fault, unknown
 from evalkit.endpoint.client import Client
-from evalkit.endpoint.request import Request
-from evalkit.endpoint.settings import CARD_CONTEXT_WINDOW
+from evalkit.endpoint.failures import Failure, Kind
+from evalkit.endpoint.model import ModelAdapter, Role
+from evalkit.endpoint.replicas import Route
 
 RETRIES = 2
 # A sound model that samples at temperature 1 can slip once, so one miss is no fault.
 CHANCES = 2
 CALL_FAILURES = (EvalkitError, TimeoutError)
-_BUSY = re.compile(r"HTTP (408|429|503|529)\b|was silent for")
+_BUSY_STATUSES = (408, 429, 503, 529)
 
 
-@dataclass
-class Probe:
+class Probe(ModelAdapter):
     """A `Model` whose calls raise `TimeoutError` at the deadline."""
 
-    client: Client
-    sampling: Mapping[str, Any]
-    deadline: float
-    failures: list[str] = field(default_factory=list)
-    """What went wrong in each request that failed, even if a later try succeeded."""
-
-    @property
-    def name(self) -> str:
-        return self.client.model
-
-    @property
-    def context_window(self) -> int:
-        return self.client.writer.window or CARD_CONTEXT_WINDOW
+    def __init__(self, role: Role, client: Client, deadline: float) -> None:
+        super().__init__(role, client)
+        self.deadline = deadline
+        self.failures: list[Failure] = []
 
     async def complete(
         self,
@@ -45,23 +34,32 @@ class Probe:
         tools: Sequence[ToolSpec] = (),
         options: Mapping[str, Any] | None = None,
     ) -> Completion:
-        request = Request(messages, tools, self.sampling, options or {})
+        self.route = Route()  # So that the checks meet every replica.
         async with asyncio.timeout_at(self.deadline):
-            return await self.client.complete(request, AgentClock(), self.failures.append)
+            return await super().complete(messages, tools, options)
+
+    def on_failure(self, failure: Failure) -> None:
+        self.failures.append(failure)
 
     def capped(self, tokens: int) -> "Probe":
-        return Probe(self.client, {**self.sampling, "max_tokens": tokens}, self.deadline)
+        role = replace(self.role, sampling={**self.sampling, "max_tokens": tokens})
+        return Probe(role, self.client, self.deadline)
 
 
 def finding_of(error: Exception, fix: str) -> Finding:
-    """`fix` is for when the server is to blame."""
+    """What a failed call shows. `fix` is for when the server is to blame."""
     if isinstance(error, TimeoutError):
         return OUT_OF_TIME
     if isinstance(error, ContentFiltered):
         return unknown(f"the provider filtered the probe: {error}")
-    if isinstance(error, EndpointError) and _BUSY.search(str(error)):
+    cause = error.__cause__ if isinstance(error, EndpointError) else None
+    if isinstance(cause, Failure) and _is_busy(cause):
         return cut_short(str(error), "Try again when the server is ready and less busy.")
-    return fault(str(error), fix)
+    return fault(error.text() if isinstance(error, EvalkitError) else str(error), fix)
+
+
+def _is_busy(failure: Failure) -> bool:
+    return failure.status in _BUSY_STATUSES or (failure.kind is Kind.SILENT and not failure.status)
 
 
 async def concluded(check: Awaitable[Finding], fix: str) -> Finding:

@@ -8,7 +8,6 @@ from evalkit.core.errors import EvalkitError
 from evalkit.core.messages import Message
 from evalkit.diagnosis.findings import OUT_OF_TIME, Finding, fault, ok, unknown
 from evalkit.diagnosis.probe import Probe
-from evalkit.endpoint.failures import stated_output_limit, stated_window
 from evalkit.endpoint.settings import CARD_CONTEXT_WINDOW
 
 _LISTED_AS = ("max_model_len", "context_length", "context_window", "max_context_length")
@@ -37,11 +36,11 @@ async def check_window(probe: Probe, listed: Mapping[str, Any]) -> Finding:
     except TimeoutError:
         is_late = True
     for refusal in greedy.failures:
-        if size := stated_window(refusal):
-            return _compared(size, "a refusal")
+        if refusal.stated_window:
+            return _compared(refusal.stated_window, "a refusal")
         # A limit on output says only that the window is no smaller.
-        if (size := stated_output_limit(refusal)) and size >= CARD_CONTEXT_WINDOW:
-            return _compared(size, "a refusal")
+        if refusal.stated_output_limit and refusal.stated_output_limit >= CARD_CONTEXT_WINDOW:
+            return _compared(refusal.stated_output_limit, "a refusal")
     if is_late:
         return OUT_OF_TIME
     if configured:

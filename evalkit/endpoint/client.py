@@ -25,7 +25,7 @@ from evalkit.endpoint.address import Address
 from evalkit.endpoint.failures import Failure, Kind
 from evalkit.endpoint.images import ImageLimits
 from evalkit.endpoint.replicas import Replica
-from evalkit.endpoint.request import Request, RequestWriter
+from evalkit.endpoint.request import Limits, Request, RequestWriter
 from evalkit.endpoint.settings import EndpointSettings
 from evalkit.endpoint.stream import BrokenStream
 
@@ -42,12 +42,11 @@ class Unreachable(EndpointError):
 
 
 class RejectedSetting(StopRun):
-    def __init__(self, setting: str, message: str) -> None:
+    """The server refuses a setting that every request has."""
+
+    def __init__(self, message: str, setting: str = "") -> None:
         super().__init__(message)
         self.setting = setting
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return RejectedSetting, (self.setting, str(self))
 
 
 class Observer(Protocol):
@@ -90,9 +89,11 @@ class Client:
         self,
         request: Request,
         clock: AgentClock,
-        on_failure: Callable[[str], None],
+        on_failure: Callable[[Failure], None],
         before_try: Callable[[], None] = lambda: None,
+        on_limits: Callable[[Limits], None] = lambda _: None,
     ) -> Completion:
+        """Make one call, with its retries. `on_limits` hears what the server imposed on it."""
         request.messages = await self._images.applied(request.messages)
         failed = adapted = 0
         while True:
@@ -100,16 +101,19 @@ class Client:
             started, replica = time.monotonic(), request.route.through(self.replicas)
             try:
                 before_try()
-                return await self._try(body := self.writer.body(request), replica)
+                body = self.writer.body(request)
+                on_limits(self.writer.limits)
+                return await self._try(body, replica)
             except Failure as raised:
                 failure = raised
             finally:
                 self.calls.release()
-            on_failure(failure.message)
+            on_failure(failure)
             self._has_answered |= failure.kind is not Kind.UNREACHABLE
             if adapted < _MOST_ADAPTATIONS and self.writer.adapt(request, body, failure):
                 adapted += 1
                 continue
+            on_limits(self.writer.limits)
             self._raise_if_final(failure, body, replica.address)
             if self.observer and failure.kind in (Kind.BUSY, Kind.SILENT):
                 self.observer.overloaded(started)
@@ -145,7 +149,7 @@ class Client:
             reply = await transport.send(body)
             message, finish_reason = reply.finish()
         except BrokenStream as broken:
-            raise Failure(Kind.TRANSIENT, str(broken)) from None
+            raise Failure(Kind.BROKEN_STREAM, str(broken)) from None
         finally:
             replica.in_flight -= 1
         self._has_answered = True
@@ -184,7 +188,9 @@ class Client:
         if failed > max(retries, PATIENT_RETRIES - 1) and failure.kind is Kind.UNREACHABLE:
             raise Unreachable(f"{self.address} has gone ({failure.message}). Bring it back up.")
         if failed > retries:
-            raise EndpointError(f"{failure.message} (after {count(failed, 'request')})")
+            raise EndpointError(
+                f"{failure.message} (after {count(failed, 'request')})"
+            ) from failure
         if wait >= _NOTICEABLE_WAIT_SEC and time.monotonic() >= self._next_notice:
             self._next_notice = time.monotonic() + _NOTICES_EVERY_SEC
             _log.warning(f"{self.model}: {failure.message}. Trying again in {wait:,.0f} s.")
@@ -212,8 +218,8 @@ class Client:
             case Kind.BAD_REQUEST:
                 if setting := self.writer.rejected_setting(sent, failure):
                     raise RejectedSetting(
-                        setting,
                         f"{address} rejected the setting {setting} {said}. Give it another "
                         f"value, or add `omit: [{setting}]` to the endpoint in evalkit.yaml.",
+                        setting,
                     )
                 raise RequestRefused(failure.message)

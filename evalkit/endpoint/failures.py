@@ -15,6 +15,7 @@ from evalkit.core.text import one_line
 class Kind(Enum):
     UNREACHABLE = auto()
     TRANSIENT = auto()
+    BROKEN_STREAM = auto()
     DOWN = auto()
     """A proxy says that the server behind it is."""
     SILENT = auto()
@@ -33,6 +34,9 @@ class Failure(Exception):
     kind: Kind
     message: str
     retry_after: float | None = None
+    status: int | None = None
+    stated_window: int | None = None
+    stated_output_limit: int | None = None
 
 
 _BY_STATUS = {408: Kind.SILENT, 502: Kind.DOWN, 503: Kind.DOWN, 504: Kind.SILENT}
@@ -64,22 +68,27 @@ def classify(status: int | None, body: bytes, headers: Mapping[str, str]) -> Fai
     text, labels, code = _read_body(body)
     text = _THOUSANDS_SEPARATOR.sub("", text)
     message = f"HTTP {status}: {text}" if status else f"error in the stream: {text}"
-    status = status or code or 500
-    evidence = f"{labels} {text}"
-    if status == 402 or _QUOTA.search(evidence):
-        return Failure(Kind.QUOTA, message)
-    if status == 401 or (status == 403 and not _FILTERED.search(evidence)):
-        return Failure(Kind.KEY, message)
-    if status in (404, 405) or 300 <= status < 400:
-        return Failure(Kind.NOT_FOUND, message)
-    if status != 429 and _FILTERED.search(evidence):
-        return Failure(Kind.FILTERED, message)
-    if status in (408, 409, 425, 429) or status >= 500:
+    kind, wait = _kind_of(status or code or 500, f"{labels} {text}"), None
+    if kind in (Kind.BUSY, Kind.TRANSIENT, *_BY_STATUS.values()):
         wait = _retry_after(headers, text)
-        busy = status in (429, 529) or wait is not None
-        otherwise = _BY_STATUS.get(status, Kind.TRANSIENT)
-        return Failure(Kind.BUSY if busy else otherwise, message, wait)
-    return Failure(Kind.OVERFLOW if _OVERFLOW.search(evidence) else Kind.BAD_REQUEST, message)
+    window, output_limit = _number(_WINDOW, message), _number(_OUTPUT_LIMIT, message)
+    return Failure(kind if wait is None else Kind.BUSY, message, wait, status, window, output_limit)
+
+
+def _kind_of(status: int, evidence: str) -> Kind:
+    if status == 402 or _QUOTA.search(evidence):
+        return Kind.QUOTA
+    if status == 401 or (status == 403 and not _FILTERED.search(evidence)):
+        return Kind.KEY
+    if status in (404, 405) or 300 <= status < 400:
+        return Kind.NOT_FOUND
+    if status != 429 and _FILTERED.search(evidence):
+        return Kind.FILTERED
+    if status in (429, 529):
+        return Kind.BUSY
+    if status in (408, 409, 425) or status >= 500:
+        return _BY_STATUS.get(status, Kind.TRANSIENT)
+    return Kind.OVERFLOW if _OVERFLOW.search(evidence) else Kind.BAD_REQUEST
 
 
 def _read_body(body: bytes) -> tuple[str, str, int | None]:
@@ -120,19 +129,14 @@ def fixed_sampling_value(message: str) -> tuple[str, float] | None:
     return (found[1].lower(), float(found[2])) if found else None
 
 
-def stated_window(message: str) -> int | None:
-    found = _WINDOW.search(message)
+def _number(pattern: re.Pattern[str], message: str) -> int | None:
+    found = pattern.search(message)
     return int(found[1]) if found else None
 
 
-def stated_output_limit(message: str) -> int | None:
-    found = _OUTPUT_LIMIT.search(message)
-    return int(found[1]) if found else None
-
-
-def cap_that_fits(message: str, cap: int, estimated_prompt: int) -> int | None:
-    """After an overflow, a smaller output cap to try; None if the prompt alone is too long."""
-    window = stated_window(message)
+def cap_that_fits(overflow: Failure, cap: int, estimated_prompt: int) -> int | None:
+    """A smaller output cap to try; None if the prompt alone is too long."""
+    window, message = overflow.stated_window, overflow.message
     if window and (found := _PROMPT_SIZE.search(message)):
         room = window - int(next(filter(None, found.groups())))
     elif window and (found := _REQUESTED.search(message)) and int(found[1]) > cap:

@@ -1,20 +1,16 @@
 """Builds request bodies for one endpoint, and adapts them to what its refusals reveal."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from evalkit.core.messages import Image, Message, ToolSpec
-from evalkit.core.results import Deviation
-from evalkit.core.secrets import redact
 from evalkit.endpoint import failures, wire
 from evalkit.endpoint.failures import Failure, Kind
 from evalkit.endpoint.replicas import Route
-from evalkit.endpoint.settings import CARD_CONTEXT_WINDOW, EndpointSettings
+from evalkit.endpoint.settings import EndpointSettings
 
-SERVER_DEFAULT = "the server's default"
 _MOONSHOT_SAMPLING = {"temperature": 1.0, "top_p": 0.95}
 _CAP_FIELD = "max_completion_tokens"
 _CONTENT_FIELDS = ("model", "messages", "stream", "tools")
@@ -31,22 +27,34 @@ class Request:
     """An output cap that the server's last refusal showed would fit."""
 
 
+@dataclass(frozen=True)
+class Limits:
+    """What a server imposes, whatever a request asks for."""
+
+    fixed: Mapping[str, float]
+    """The sampling settings for which it allows one value only."""
+    context_window: int | None
+    max_tokens: int | None = None
+
+    @classmethod
+    def before_any_call(cls, settings: EndpointSettings, is_moonshot: bool) -> "Limits":
+        return cls(_MOONSHOT_SAMPLING if is_moonshot else {}, settings.context_window)
+
+
 class RequestWriter:
     def __init__(self, model: str, settings: EndpointSettings, is_moonshot: bool) -> None:
         self.model = model
         self.dialect = wire.Dialect(
             moves_tool_images=settings.tool_images == "user", needs_simple_schemas=is_moonshot
         )
-        self.window = settings.context_window
+        self.limits = Limits.before_any_call(settings, is_moonshot)
         self._settings = settings
-        self._output_limit: int | None = None
-        self._fixed = dict(_MOONSHOT_SAMPLING) if is_moonshot else {}
         # `omit: [max_completion_tokens]` is for older servers, which know only `max_tokens`.
         self._cap_field = "max_tokens" if _CAP_FIELD in settings.omit else _CAP_FIELD
 
     def body(self, request: Request) -> dict[str, Any]:
         wanted = {**request.options, **request.sampling}
-        sampling = {name: value for name, value in wanted.items() if name not in self._fixed}
+        sampling = {name: value for name, value in wanted.items() if name not in self.limits.fixed}
         if (cap := sampling.pop("max_tokens", None)) and "max_tokens" not in self._settings.omit:
             sampling[self._cap_field] = request.fitted_cap or self._within_limits(cap, request)
         body = {
@@ -62,45 +70,29 @@ class RequestWriter:
         return {name: value for name, value in body.items() if name not in self._settings.omit}
 
     def _within_limits(self, cap: int, request: Request) -> int:
-        cap = min(cap, self._output_limit or cap)
-        if self.window is None:
+        cap, window = min(cap, self.limits.max_tokens or cap), self.limits.context_window
+        if window is None:
             return cap
         # The estimate errs high, so it alone never decides that a prompt is too long.
-        return min(cap, max(self.window - wire.estimate_tokens(request.messages), self.window // 8))
-
-    def deviations(self, expected: Mapping[str, Any], chosen: Mapping[str, Any]) -> list[Deviation]:
-        """How what the server will really use differs from a row's protocol."""
-        omitted = dict.fromkeys(self._settings.omit, SERVER_DEFAULT)
-        actual = {**chosen, **omitted, **self._fixed}
-        if self._output_limit:
-            actual["max_tokens"] = min(chosen["max_tokens"], self._output_limit)
-        found = [
-            Deviation(name, value, actual[name])
-            for name, value in expected.items()
-            if actual[name] != value
-        ]
-        if extra := self._settings.extra_body:
-            # It can override any setting, under names that differ from server to server.
-            found.append(Deviation("extra_body", None, redact(json.dumps(extra))))
-        if self.window and self.window < CARD_CONTEXT_WINDOW:
-            found.append(Deviation("context_window", CARD_CONTEXT_WINDOW, self.window))
-        return found
+        return min(cap, max(window - wire.estimate_tokens(request.messages), window // 8))
 
     def adapt(self, request: Request, sent: dict[str, Any], failure: Failure) -> bool:
         """Learn from a refusal. True if the request would now be different, and worth sending."""
         cap = sent.get(self._cap_field)
-        if cap and (limit := failures.stated_output_limit(failure.message)):
-            self._output_limit, request.fitted_cap = limit, None
+        if cap and failure.stated_output_limit:
+            self.limits = replace(self.limits, max_tokens=failure.stated_output_limit)
+            request.fitted_cap = None
         elif cap and failure.kind is Kind.OVERFLOW:
-            self.window = failures.stated_window(failure.message) or self.window
+            window = failure.stated_window or self.limits.context_window
+            self.limits = replace(self.limits, context_window=window)
             estimate = wire.estimate_tokens(request.messages)
-            request.fitted_cap = failures.cap_that_fits(failure.message, cap, estimate)
+            request.fitted_cap = failures.cap_that_fits(failure, cap, estimate)
             if request.fitted_cap is None:
                 return False
         elif failure.kind is not Kind.BAD_REQUEST:
             return False
         elif fixed := failures.fixed_sampling_value(failure.message):
-            self._fixed[fixed[0]] = fixed[1]
+            self.limits = replace(self.limits, fixed={**self.limits.fixed, fixed[0]: fixed[1]})
         elif self.rejected_setting(sent, failure):
             return False
         elif _has_malformed_call(request.messages) and not self.dialect.needs_json_arguments:

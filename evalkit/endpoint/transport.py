@@ -75,7 +75,7 @@ class Transport:
         except ErrorFrame as frame:
             raise classify(None, frame.body, {}) from None
         except BrokenStream as broken:
-            raise Failure(Kind.TRANSIENT, str(broken)) from None
+            raise Failure(Kind.BROKEN_STREAM, str(broken)) from None
         except _NETWORK_ERRORS as error:
             # A connection lost after the finish reason costs only the usage report.
             if reply.finish_reason is None:
@@ -104,7 +104,7 @@ class Transport:
             return Failure(Kind.UNREACHABLE, f"cannot connect: {detail}")
         if any(isinstance(cause, asyncio.TimeoutError) for cause in causes):
             return Failure(Kind.SILENT, f"the server was silent for {self._silence_sec:g} s")
-        return Failure(Kind.TRANSIENT, f"the connection broke: {detail}")
+        return Failure(Kind.BROKEN_STREAM, f"the connection broke: {detail}")
 
 
 class _Beginning(httpx2.AsyncByteStream):

@@ -1,6 +1,7 @@
 """A judge model compares the reply with the target."""
 
 import re
+from collections.abc import Sequence
 
 from evalkit.core.context import Context
 from evalkit.core.errors import UsageError
@@ -44,6 +45,9 @@ class Judge(Judged):
     """The judge sees only the reply's last box."""
     confidence: bool = False
     """Keep the confidence that the reply states, for the calibration error."""
+
+    def figures(self) -> Sequence[str]:
+        return ["calibration"] if self.confidence else []
 
     def check(self, task: Task) -> None:
         if task.target is None and not self.prompt:

@@ -50,8 +50,8 @@ async def ask(
         if completion.finish_reason == "stop" and (verdict := read(reply)) is not None:
             return verdict
     raise JudgeError(
-        f"{judge.name} gave no readable verdict in {TRIES} tries; "
-        f"the last was {one_line(reply, 120)!r}"
+        f"{judge.name} gave no readable verdict in {TRIES} tries",
+        confidential=f"; the last was {one_line(reply, 120)!r}",
     )
 
 

@@ -1,6 +1,7 @@
 """A comparison for the terminal, as markdown, as JSON and as JUnit XML."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 from xml.etree import ElementTree
 
 import msgspec
@@ -37,10 +38,13 @@ def as_markdown(comparison: Comparison) -> str:
     return "\n".join([*lines, ""])
 
 
-def as_json(comparison: Comparison) -> str:
+def as_data(comparison: Comparison) -> dict[str, Any]:
     outcome = "regression" if comparison.failed else "undecided" if comparison.undecided else "pass"
-    document = msgspec.to_builtins(comparison) | {"outcome": outcome}
-    return msgspec.json.format(msgspec.json.encode(document)).decode() + "\n"
+    return msgspec.json.decode(msgspec.json.encode(comparison), type=dict) | {"outcome": outcome}
+
+
+def as_json(comparison: Comparison) -> str:
+    return msgspec.json.format(msgspec.json.encode(as_data(comparison))).decode() + "\n"
 
 
 def as_junit(comparison: Comparison) -> str:

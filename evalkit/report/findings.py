@@ -20,7 +20,7 @@ def findings_as_data(findings: Findings) -> dict[str, Any]:
     checks = [
         {
             "id": name,
-            "verdict": finding.verdict,
+            "verdict": finding.verdict.value,
             "detail": _plain(finding.detail),
             "fix": finding.fix and _plain(finding.fix),
         }

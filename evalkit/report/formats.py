@@ -89,7 +89,7 @@ def legend(table: Table) -> list[str]:
         "Higher is better unless a row says otherwise.": True,
         f"{DASH} stands for no score, which is not zero.": any(DASH in text for text in texts),
         "* marks a score on the text-only subset.": any("*" in text for text in texts),
-        "Elo is a rating, not a percentage.": any("Elo" in row.name for row in table.rows),
+        "Elo is a rating, not a percentage.": any(row.is_rating for row in table.rows),
     }
     return [line for line, applies in lines.items() if applies]
 

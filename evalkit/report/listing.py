@@ -5,12 +5,11 @@ from typing import Any
 
 from evalkit.catalog.benchmark import Benchmark, Choices, RowFile
 from evalkit.core.text import one_line
-from evalkit.harness.external import Runner
-from evalkit.runner.registry import registry
+from evalkit.harness.external.harness import Runner
 
 
 def describe_row(file: RowFile) -> dict[str, Any]:
-    benchmark = file.load(registry(), Choices())
+    benchmark = file.load(Choices())
     return {
         "id": benchmark.id,
         "name": benchmark.file.name,
@@ -39,7 +38,7 @@ def needs_of(benchmark: Benchmark) -> list[str]:
     derived = {
         "own tasks": bool(file.data.unpublished),
         "data access": bool(file.data.access),
-        "sandbox": benchmark.harness.plugin.needs_sandbox(None) or file.data.format == "harbor",
+        "sandbox": benchmark.harness.plugin.needs_sandbox(None) or file.data.is_task_folders,
         "judge": bool(benchmark.judge_names),
         "search": any(tool.needs_search for tool in benchmark.tools),
         "official runner": isinstance(benchmark.harness.plugin, Runner),

@@ -3,13 +3,14 @@
 import asyncio
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from evalkit.core.text import count, one_line
+from evalkit.execution.progress import RowProgress
 from evalkit.report.table import DASH, format_score
-from evalkit.runner.progress import RowProgress
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -24,8 +25,18 @@ _Rows = Callable[[], Sequence[RowProgress]]
 _Transfers = Callable[[], Sequence[str]]
 
 
-async def show_progress(rows: _Rows, transfers: _Transfers) -> None:
-    """Show the rows, and the pulls and builds below them, until it is cancelled."""
+@asynccontextmanager
+async def showing_progress(rows: _Rows, transfers: _Transfers) -> AsyncIterator[None]:
+    """Show the rows, and the pulls and builds below them, for the length of the block."""
+    display = asyncio.create_task(_show(rows, transfers))
+    try:
+        yield
+    finally:
+        display.cancel()
+        await asyncio.wait([display])
+
+
+async def _show(rows: _Rows, transfers: _Transfers) -> None:
     if not sys.stderr.isatty():
         await _print_lines(rows, transfers)
         return

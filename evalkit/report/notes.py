@@ -1,6 +1,5 @@
 """What a reader must know about a measured score, in words."""
 
-from evalkit.core.incidents import EXPLANATIONS
 from evalkit.core.text import count
 from evalkit.scoring.summary import RowSummary
 
@@ -14,6 +13,11 @@ _LIMITS_REACHED = {
     "disqualified": "disqualified by a judge for breaking the rules",
     "fallback": "given the makers' fallback score, as nothing could be measured",
 }
+_INCIDENTS = {
+    "starved": "ran out of time while the host withheld the declared CPUs (run less beside it)",
+    "doubtful_setup": "had tests whose own set-up may have failed (read what they printed)",
+}
+"""What happened to such trials, with the likely fix."""
 
 
 def remarks_on(row: RowSummary) -> list[str]:
@@ -47,7 +51,7 @@ def remarks_on(row: RowSummary) -> list[str]:
 
 def _on_incidents(row: RowSummary) -> list[str]:
     remarks = [
-        f"{count(trials, 'trial')} {EXPLANATIONS.get(kind, f'had the incident {kind}')}."
+        f"{count(trials, 'trial')} {_INCIDENTS.get(kind, f'had the incident {kind}')}."
         for kind, trials in row.incidents.items()
     ]
     if row.incident_bounds:

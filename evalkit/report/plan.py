@@ -1,6 +1,8 @@
 """A plan, as it is shown before a run."""
 
 from collections import Counter
+from collections.abc import Collection, Mapping
+from datetime import timedelta
 from textwrap import shorten
 from typing import Any
 
@@ -9,12 +11,8 @@ import msgspec
 from evalkit.core.results import Deviation
 from evalkit.core.text import count, one_line
 from evalkit.data.pins import digest_of_tasks
-from evalkit.report.estimate import duration, sizes_as_lines
-from evalkit.runner.deviations import deviations_of
-from evalkit.runner.estimate import estimate
-from evalkit.runner.plan import Plan
-from evalkit.runner.row import PlannedRow
-from evalkit.runner.sizing import Size, size_of
+from evalkit.planning.plan import Plan, PlannedRow, RowEstimate, Size
+from evalkit.planning.record import deviations_of
 from evalkit.scoring.summary import FORMAT
 
 _FEWEST_COLUMNS = 30
@@ -23,10 +21,11 @@ _FEWEST_COLUMNS = 30
 def plan_as_data(plan: Plan) -> dict[str, Any]:
     return {
         "format": FORMAT,
-        "model": plan.model and plan.model.client.model,
+        "model": plan.model and plan.model.model,
         "label": plan.label,
-        "sandbox": plan.backend and plan.backend.name,
-        "benchmarks": [_row_as_data(row, size_of(plan, row)) for row in plan.rows],
+        "sandbox": plan.sandbox,
+        "benchmarks": [_row_as_data(row, plan.sizes[row.id]) for row in plan.rows],
+        "estimate": msgspec.to_builtins(plan.estimate),
     }
 
 
@@ -39,14 +38,14 @@ def _row_as_data(row: PlannedRow, size: Size) -> dict[str, Any]:
         "planned": _tasks(row) * row.repeats,
         "harness": row.benchmark.harness.name,
         "judges": _judges(row),
-        "downloads": row.downloads,
+        "downloads": list(row.downloads),
         "images": size.images,
         "images_gb": size.images_gb,
         "at_once": size.at_once,
         "longest_seconds": size.longest_seconds,
         "data_digest": _data_digest(row),
         "hardware": _hardware(row),
-        "deviations": msgspec.to_builtins(_deviations(row)),
+        "deviations": msgspec.to_builtins([it.without_kind() for it in _deviations(row)]),
         "missing": _missing(row),
     }
 
@@ -63,20 +62,20 @@ def plan_in_brief(plan: Plan, columns: int) -> str:
     for row in plan.rows:
         room = max(columns - width - 4, _FEWEST_COLUMNS)
         lines.append(f"  {row.id:{width}}  {shorten(_row_in_brief(row), room, placeholder='...')}")
-    lines += sizes_as_lines(estimate(plan, may_search=False), plan)
+    lines += _sizes_as_lines(plan)
     if any(_missing(row) or _deviations(row) or row.downloads for row in plan.rows):
         lines.append("With --dry-run, the same command gives the details.")
     return "\n".join(lines)
 
 
 def plan_as_text(plan: Plan) -> str:
-    """With all that each row needs, lacks and does otherwise."""
+    """The plan, with all that each row needs, lacks and does otherwise."""
     lines = [_heading(plan)]
     width = max(len(row.id) for row in plan.rows)
     for row in plan.rows:
-        first, *rest = _row_as_lines(row, size_of(plan, row))
+        first, *rest = _row_as_lines(row, plan.sizes[row.id])
         lines += [f"  {row.id:{width}}  {first}", *(f"  {'':{width}}  {line}" for line in rest)]
-    if plan.downloads:
+    if plan.has_downloads:
         lines.append(
             "A run fetches what it lacks; `evalkit fetch` with the same rows does so ahead."
         )
@@ -85,9 +84,8 @@ def plan_as_text(plan: Plan) -> str:
 
 def _heading(plan: Plan) -> str:
     trials = sum(row.trials for row in plan.rows)
-    client = plan.model and plan.model.client
-    where = f" of {client.model} at {client.address}" if client else ""
-    sandboxes = f", sandboxes by {plan.backend.name}" if plan.backend else ""
+    where = f" of {plan.model.model} at {plan.model.address}" if plan.model else ""
+    sandboxes = f", sandboxes by {plan.sandbox}" if plan.sandbox else ""
     shard = " in shard {}/{}".format(*plan.options.shard) if plan.options.shard else ""
     return f"Plan: {count(trials, 'trial')}{shard}{where}{sandboxes}"
 
@@ -121,7 +119,7 @@ def _row_as_lines(row: PlannedRow, size: Size) -> list[str]:
     if size.images_gb:
         facts.append(f"about {size.images_gb:,.0f} GB of images")
     if size.longest_seconds:
-        facts.append(f"up to {duration(size.longest_seconds)}")
+        facts.append(f"up to {_duration(size.longest_seconds)}")
     hardware = _hardware(row)
     return [
         ", ".join(facts),
@@ -154,7 +152,7 @@ def _hardware(row: PlannedRow) -> list[str]:
 
 
 def _judges(row: PlannedRow) -> list[str]:
-    return [judge.client.model for panel in row.all_judges.values() for judge in panel]
+    return [judge.model for panel in row.all_judges.values() for judge in panel]
 
 
 def _deviations(row: PlannedRow) -> list[Deviation]:
@@ -174,3 +172,78 @@ def _missing(row: PlannedRow) -> list[str]:
         return [row.reason]
     needs = Counter(row.unmet.values()).most_common()
     return [f"{count(tasks, 'task')}: {need}" for need, tasks in needs]
+
+
+def dry_run_as_text(plan: Plan) -> str:
+    return "\n".join([plan_as_text(plan), *_sizes_as_lines(plan), _estimate_as_text(plan), ""])
+
+
+def _estimate_as_text(plan: Plan) -> str:
+    estimate = plan.estimate
+    if not (estimate and estimate.rows):
+        return "For the cost and the likely time, name an earlier run with --estimate-from."
+    ids, known = [row.id for row in plan.rows if row.trials], estimate.rows
+    lines = dict.fromkeys(ids, "unknown")
+    lines |= {
+        id: f"{_figures([it])}, {round(it.at_once, 1):g} at a time" for id, it in known.items()
+    }
+    if len(ids) > 1:
+        lines["in all" if len(known) == len(ids) else "at least"] = _figures(known.values())
+    width = max(map(len, lines))
+    title = (
+        f"Estimate from {estimate.source}, with at most {estimate.concurrency} trials at a time:"
+    )
+    return "\n".join([title, *(f"  {name:{width}}  {line}" for name, line in lines.items())])
+
+
+def _sizes_as_lines(plan: Plan) -> list[str]:
+    """A line each on the disk and the time that the plan takes, where anything is known."""
+    sizes = {row.id: plan.sizes[row.id] for row in plan.rows if row.trials and not row.finished}
+    return list(filter(None, [_disk(sizes, plan), _time(sizes, plan)]))
+
+
+def _disk(sizes: Mapping[str, Size], plan: Plan) -> str:
+    gigabytes = sum(size.images_gb or 0 for size in sizes.values())
+    unsized = sum(size.images for size in sizes.values() if size.images_gb is None)
+    parts = [f"about {gigabytes:,.0f} GB of images"] if gigabytes else []
+    if unsized:
+        parts.append(f"{count(unsized, 'image')} of unknown size")
+    if not parts:
+        return ""
+    free_mb = plan.capacity.storage_mb
+    free = f"; {free_mb * 2**20 / 1e9:,.0f} GB free" if free_mb else ""
+    held = "all kept" if plan.keeps_images else "held a few at a time"
+    return f"Disk: {' and '.join(parts)}, {held}{free}"
+
+
+def _time(sizes: Mapping[str, Size], plan: Plan) -> str:
+    measured = {id: it.seconds for id, it in plan.estimate.rows.items()} if plan.estimate else {}
+    rest = {id: size for id, size in sizes.items() if id not in measured}
+    limited = [size for size in rest.values() if size.longest_seconds]
+    parts = []
+    if seconds := sum(measured.values()):
+        parts.append(f"about {_duration(seconds)}")
+    if limited:
+        fewest, most = (round(pick(it.at_once for it in limited)) for pick in (min, max))
+        at_once = f"{fewest} to {most}" if fewest < most else str(most)
+        seconds = sum(size.longest_seconds or 0 for size in limited)
+        parts.append(f"up to {_duration(seconds)} at the agents' time limits, {at_once} at a time")
+    if parts and (unknown := sum(size.longest_seconds is None for size in rest.values())):
+        parts.append(f"{count(unknown, 'row')} of unknown length")
+    return f"Time: {', plus '.join(parts)}" if parts else ""
+
+
+def _duration(seconds: float) -> str:
+    """In the largest unit of which there are two."""
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def _figures(rows: Collection[RowEstimate]) -> str:
+    costs = [row.cost for row in rows]
+    cost = "unknown" if None in costs else f"{sum(filter(None, costs)):,.2f}"
+    time = timedelta(seconds=round(sum(row.seconds for row in rows)))
+    trials, tokens = sum(row.trials for row in rows), sum(row.tokens for row in rows)
+    return f"{count(trials, 'trial')}, {tokens:,} tokens, cost {cost}, time {time}"

@@ -14,6 +14,7 @@ def ratings_table(standings: Sequence[Standing], labels: Sequence[str]) -> Table
             it.section,
             False,
             {n: _cell(it, label) for n, label in enumerate(labels)},
+            is_rating=True,
         )
         for it in standings
     ]

@@ -10,6 +10,7 @@ from evalkit.catalog.published import CitedRow, Published
 from evalkit.core.errors import UsageError
 from evalkit.report.notes import remarks_on
 from evalkit.scoring.measurement import Measurement
+from evalkit.scoring.metrics import is_rated
 from evalkit.scoring.summary import Range
 from evalkit.store.folder import read_runs
 from evalkit.store.manifest import RowRecord
@@ -47,6 +48,7 @@ class Row:
     lower_is_better: bool
     cells: dict[int, Cell] = field(default_factory=dict)
     """By the column's position."""
+    is_rating: bool = False
 
     @property
     def label(self) -> str:
@@ -108,6 +110,7 @@ def _add_cited(published: Published, columns: list[Column], rows: list[Row]) -> 
     for section in published.sections:
         for cited in section.rows:
             row = _find_or_add(rows, cited, section.title)
+            row.is_rating |= cited.unit == "elo"
             for model, given in cited.scores.items():
                 row.cells[positions[model]] = Cell(
                     given.score or DASH, given.numbers, source=given.source
@@ -132,6 +135,7 @@ def _add_measured(measurements: Sequence[Measurement], index: int, rows: list[Ro
         star = "*" if chosen.record.text_only else ""
         text = DASH if is_absent else " / ".join(map(format_score, scores)) + star
         row = _find_or_add(rows, chosen.record, chosen.record.section)
+        row.is_rating |= is_rated(chosen.record)
         row.cells[index] = Cell(text, scores, summary.ci95, summary.status, " ".join(remarks))
 
 
@@ -155,7 +159,7 @@ def _find_or_add(rows: list[Row], given: CitedRow | RowRecord, section: str) -> 
 
 def _effort(measurements: Sequence[Measurement]) -> str:
     efforts = {each.record.attempt_fingerprint.get("reasoning_effort") for each in measurements}
-    deviations = (found for each in measurements for found in each.record.deviations)
+    deviations = (it for m in measurements for it in m.record.deviations if it.kind == "endpoint")
     efforts |= {found.actual for found in deviations if found.setting == "reasoning_effort"}
     return str(efforts.pop() or "") if len(efforts) == 1 else ""
 

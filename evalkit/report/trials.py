@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from evalkit.core.messages import MODEL_ROLE
 from evalkit.core.results import Grade
 from evalkit.core.text import one_line
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import RowRecord
-from evalkit.store.transcripts import MODEL_ROLE, Entry
+from evalkit.store.transcripts import Entry
 from evalkit.store.trials import Trial, TrialKey
 
 _WITHHELD = "Its makers ask to keep this benchmark's text private. --reveal shows it."

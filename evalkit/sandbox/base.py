@@ -3,19 +3,24 @@
 import asyncio
 import itertools
 import shlex
+import socket
+import tarfile
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import IO
+from pathlib import Path, PurePosixPath
+from types import SimpleNamespace
+from typing import IO, ClassVar, cast
 
-from evalkit.core.archives import pack_folders
-from evalkit.core.environment import MAIN_SERVICE, Environment, Network
+from evalkit.core.archives import pack_folders, sanitize
+from evalkit.core.environment import MAIN_SERVICE, Environment, HealthCheck, Network
 from evalkit.core.errors import EvalkitError, SandboxError, SandboxWrecked, SetupError, UnmetNeed
-from evalkit.core.sandbox import OUTPUT_LIMIT, CommandResult, Process, Sandbox
+from evalkit.core.sandbox import OUTPUT_LIMIT, STDOUT, CommandResult, Process, Sandbox
 from evalkit.core.text import one_line
 from evalkit.sandbox.allowlist.proxy import AllowListProxy
+from evalkit.sandbox.health import wait_until_healthy
 from evalkit.sandbox.outbound import install_bundle, proxy_variables
 from evalkit.sandbox.processes import IDLE_TAG, LIST_PROCESSES
 from evalkit.sandbox.session import Session
@@ -28,14 +33,30 @@ ROOT = "0"
 KEEP_ALIVE = "trap '' TERM INT HUP; while :; do sleep 86400; done"
 _LOG_FOLDERS = "/logs/agent /logs/verifier /logs/artifacts"
 _ADMIN_SEC = 300
+_ABSENT = 3
+_PACK = (
+    f'[ -e "$1/$2" ] || [ -L "$1/$2" ] || exit {_ABSENT}\n'
+    'cd "$1" && exec tar -cf - -- "$2" 2>/dev/null'
+)
 
 
 class BaseSandbox(Sandbox, ABC):
+    """A whole `Sandbox`, built on one method that a backend writes: `start_process`.
+
+    The backend calls `set_up` before it hands one out, and `release` before it removes it.
+    """
+
+    _tar_variables: ClassVar[Mapping[str, str]] = {}
+
     def __init__(
-        self, environment: Environment, workdir: str, memory_mb: int, settings: SandboxSettings
+        self,
+        environment: Environment,
+        settings: SandboxSettings,
+        workdir: str | None = None,
+        memory_mb: int = 0,
     ) -> None:
         self.environment = environment
-        self.workdir = workdir
+        self.workdir = workdir or environment.workdir or DEFAULT_WORKDIR
         self.memory_mb = memory_mb
         self.neighbours: Sequence[str] = ()
         """The names of the task's other services, which are reached without a proxy."""
@@ -51,26 +72,68 @@ class BaseSandbox(Sandbox, ABC):
         self._admin = KeptShell(AdminKeeper(self), partial(self._start_session, ROOT, {}))
 
     @abstractmethod
-    async def _start_process(
+    async def start_process(
         self, argv: Sequence[str], user: str | None, variables: Mapping[str, str], folder: str
-    ) -> Process: ...
+    ) -> Process:
+        """Start a program inside, in that folder. A user of `None` is the default; "0" is root."""
 
-    @abstractmethod
-    async def _unpack(self, archive: IO[bytes], folder: str) -> None: ...
+    async def unpack(self, archive: IO[bytes], folder: str) -> None:
+        """Unpack a tar archive into a folder that exists. By default the sandbox's `tar` does."""
+        argv = ["tar", "--no-same-owner", "-xpf", "-", "-C", folder]
+        tar = await self.start_process(argv, ROOT, self._tar_variables, "/")
 
-    @abstractmethod
-    async def _pack(self, path: str, archive: Path, exclude: Sequence[str]) -> bool: ...
+        async def feed() -> None:
+            while piece := archive.read(1 << 20):
+                await tar.write(piece)
+            tar.close_input()
 
-    @abstractmethod
-    async def _route(self, network: Network) -> None:
+        _, (status, printed) = await asyncio.gather(feed(), finish(tar))
+        if status:
+            raise await self.blame(f"cannot copy files to {folder}: {one_line(printed)}")
+
+    async def pack(self, path: str, archive: Path, exclude: Sequence[str]) -> bool:
+        """Do `download` for an absolute path. By default the sandbox's `tar` does."""
+        place, loop = PurePosixPath(path), asyncio.get_running_loop()
+        argv = ["/bin/sh", "-c", _PACK, "sh", str(place.parent), place.name or "."]
+        with closing(await self.start_process(argv, ROOT, self._tar_variables, "/")) as tar:
+
+            def read(_size: int) -> bytes:
+                while piece := asyncio.run_coroutine_threadsafe(tar.read(), loop).result():
+                    if piece[0] == STDOUT:
+                        return piece[1]
+                return b""
+
+            source = cast(IO[bytes], SimpleNamespace(read=read))
+            with suppress(tarfile.TarError):
+                await asyncio.to_thread(sanitize, source, archive, self._download_limit, exclude)
+                return True
+            if (await finish(tar))[0] == _ABSENT:
+                return False
+        raise await self.blame(f"cannot copy {path} out of the sandbox")
+
+    async def route(self, network: Network) -> None:
         """Give the sandbox a route out if the policy is public, and none otherwise."""
+        if (network.mode == "public") != (self.environment.network.mode == "public"):
+            raise SandboxError("this backend cannot change the network of a running sandbox")
 
-    @abstractmethod
-    async def _outside_cause(self, symptom: str) -> str | None:
+    async def outside_cause(self, symptom: str) -> str | None:
         """The reason for a failure, if it is not something done inside the sandbox."""
+        return None
 
-    async def furnish(self, bundle: bytes = b"") -> None:
-        """Make the folders that every task expects, and copy its files and certificates in."""
+    async def listen(self) -> socket.socket:
+        raise UnmetNeed("it needs a sandbox backend that can listen inside a sandbox")
+
+    async def connect(self, host: str, port: int) -> socket.socket:
+        raise UnmetNeed("it needs a sandbox backend that can connect from inside a sandbox")
+
+    async def stop(self) -> None:
+        raise UnmetNeed("it needs a sandbox backend that can stop a sandbox's processes")
+
+    async def set_up(self, bundle: bytes = b"", own_check: HealthCheck | None = None) -> None:
+        """Make the usual folders, copy files and certificates in, and wait for health checks.
+
+        What runs or breaks afterwards is the doing of the work inside.
+        """
         await self._proxy.enforce(self.environment.network)
         workdir = shlex.quote(self.workdir)
         result = await self.administer(
@@ -81,10 +144,14 @@ class BaseSandbox(Sandbox, ABC):
             raise SetupError(f"cannot make the sandbox's folders: {one_line(result.output)}")
         if self.environment.files:
             with await asyncio.to_thread(pack_folders, self.environment.files) as archive:
-                await self._unpack(archive, self.workdir)
+                await self.unpack(archive, self.workdir)
         await install_bundle(self, bundle)
         if self.environment.user_namespaces:
             await self._check_user_namespaces()
+        for check in filter(None, (own_check, self.environment.healthcheck)):
+            await wait_until_healthy(self, check)
+        self._first_processes = await self._processes()
+        self.has_worked = False
 
     async def _check_user_namespaces(self) -> None:
         """The kernel may forbid them, whatever the backend allows."""
@@ -97,11 +164,6 @@ class BaseSandbox(Sandbox, ABC):
                 "kernel.apparmor_restrict_unprivileged_userns"
             )
 
-    async def hand_over(self) -> None:
-        """Set-up ends here: what runs or breaks from now on is the doing of the work inside."""
-        self._first_processes = await self._processes()
-        self.has_worked = False
-
     async def spawn(
         self,
         argv: Sequence[str],
@@ -110,7 +172,7 @@ class BaseSandbox(Sandbox, ABC):
         variables: Mapping[str, str] | None = None,
     ) -> Process:
         self._refuse_if_stopped()
-        process = await self._start_process(argv, user, self._proxied(variables), self.workdir)
+        process = await self.start_process(argv, user, self._proxied(variables), self.workdir)
         self.has_worked = True
         return process
 
@@ -156,19 +218,19 @@ class BaseSandbox(Sandbox, ABC):
         made = await self.administer(f"mkdir -p {shlex.quote(folder)}")
         if not made.ok:
             raise await self.blame(f"cannot make {folder}: {one_line(made.output)}")
-        await self._unpack(archive, folder)
+        await self.unpack(archive, folder)
 
     async def download(self, path: str, archive: Path, exclude: Sequence[str] = ()) -> bool:
         found = False
         try:
-            found = await self._pack(self._absolute(path), archive, exclude)
+            found = await self.pack(self._absolute(path), archive, exclude)
         finally:
             if not found:
                 archive.unlink(missing_ok=True)
         return found
 
     async def set_network(self, network: Network) -> None:
-        await self._route(network)
+        await self.route(network)
         await self._proxy.enforce(network)
 
     def service(self, name: str) -> Sandbox:
@@ -185,7 +247,7 @@ class BaseSandbox(Sandbox, ABC):
 
     async def blame(self, symptom: str) -> EvalkitError:
         """The error to raise. Only `SandboxWrecked` leads to a score, so it comes last."""
-        if cause := await self._outside_cause(symptom):
+        if cause := await self.outside_cause(symptom):
             return SandboxError(cause)
         return SandboxWrecked(symptom) if self.has_worked else SetupError(symptom)
 
@@ -224,11 +286,20 @@ class BaseSandbox(Sandbox, ABC):
         nonce, argv = Session.launcher()
         # From the root folder, since the agent may have removed the working directory.
         session = Session(
-            nonce, await self._start_process(argv, user, self._proxied(variables), "/")
+            nonce, await self.start_process(argv, user, self._proxied(variables), "/")
         )
         self._sessions.add(session)
         session.reading.add_done_callback(lambda _: self._sessions.discard(session))
         return session
+
+
+async def finish(process: Process) -> tuple[int, str]:
+    """Wait for the end of a short program: its status, and the start of what it printed."""
+    printed = b""
+    with closing(process):
+        while piece := await process.read():
+            printed = (printed + piece[1])[:OUTPUT_LIMIT]
+        return await process.exit_code(), printed.decode(errors="replace")
 
 
 def _apart(command: str) -> str:

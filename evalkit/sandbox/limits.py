@@ -1,14 +1,22 @@
 """What any backend can give a task, and the limits of a task that states none."""
 
 import math
+import os
+from dataclasses import replace
 
 from evalkit.core.environment import Environment, Resources
 from evalkit.core.errors import UnmetNeed
 from evalkit.core.text import count
-from evalkit.sandbox.settings import SandboxSettings
 
 MOST_PROCESSES = 4096
+ROOT_NAMES = (None, "0", "root", "0:0", "root:root")
 _DEFAULT_MEMORY_SHARE = 0.75
+
+
+def capacity_of_this_machine() -> Resources:
+    memory_mb = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") >> 20
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return Resources(cpus=cpus or 1, memory_mb=memory_mb, storage_mb=memory_mb)
 
 
 def memory_limit_mb(environment: Environment, capacity: Resources) -> int:
@@ -34,11 +42,16 @@ def how_many_fit(wanted: Resources, capacity: Resources) -> float:
     return max(min((most // each for each, most in pairs if each), default=math.inf), 1)
 
 
-def permissions_lacked(environment: Environment, settings: SandboxSettings) -> list[str]:
-    """What Docker would deny it. Its tests would fail, but only after the agent's work."""
-    if environment.user_namespaces and not settings.user_namespaces:
-        return ["user namespaces (allow them with `sandbox.user_namespaces: true` in evalkit.yaml)"]
-    return []
+def fitted(environment: Environment, capacity: Resources, *, fits_all: bool) -> Environment:
+    """Lower caps to the host's size, and with `fits_all` also what a task says that it needs.
+
+    GPUs are not fitted: a task that needs one cannot be solved without it.
+    """
+    wanted = environment.resources
+    if not (fits_all or wanted.are_caps):
+        return environment
+    cpus, memory_mb = min(wanted.cpus, capacity.cpus), min(wanted.memory_mb, capacity.memory_mb)
+    return replace(environment, resources=replace(wanted, cpus=cpus, memory_mb=memory_mb))
 
 
 def check_needs(environment: Environment, capacity: Resources, *backend_lacks: str) -> None:

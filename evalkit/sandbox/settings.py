@@ -1,16 +1,18 @@
 """The `sandbox:` section of evalkit.yaml."""
 
 from ipaddress import IPv4Network
-from typing import Literal
+from typing import Any
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from evalkit.core.definition import Definition, RelativePath
+from evalkit.core.definition import Definition, Plugin, RelativePath
 
 
 class SandboxSettings(Definition):
-    backend: Literal["docker", "bubblewrap"] | None = None
-    """By default Docker where an engine answers, else bubblewrap."""
+    """The settings that every sandbox backend is given."""
+
+    backend: Any = None
+    """A name, or options with the name under `type`. By default Docker, or else bubblewrap."""
     concurrency: PositiveInt | None = None
     """The most that are open at once. By default `-n`, or 32."""
     keep: bool = False
@@ -42,3 +44,7 @@ class SandboxSettings(Definition):
     """Lift Docker's security profiles from the sandboxes whose tests run `unshare --user`."""
     subnets: IPv4Network = IPv4Network("10.213.0.0/16")
     """The addresses for the networks of compose tasks."""
+
+    @property
+    def backend_name(self) -> str | None:
+        return self.backend.type if isinstance(self.backend, Plugin) else self.backend or None

@@ -2,25 +2,21 @@
 
 from collections.abc import Sequence
 from math import comb, fsum
+from statistics import fmean
 from typing import Any, ClassVar, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, ValidationError, model_validator
 
+from evalkit.catalog.registry import METRICS
 from evalkit.core.errors import UsageError
 from evalkit.core.plugins import Metric
+from evalkit.store.manifest import RowRecord
 
-
-def _mean(values: Sequence[float]) -> float:
-    return fsum(values) / len(values)
+NEEDS_MATCHES = "A rating needs matches: give two or more runs to `evalkit arena`"
 
 
 class Mean(Metric):
-    @property
-    def name(self) -> str:
-        return "mean"
-
-    def of_task(self, grades: Sequence[float]) -> float:
-        return _mean(grades)
+    """The mean of the grades."""
 
 
 class AverageAtK(Mean):
@@ -63,33 +59,15 @@ class BestAtK(PassAtK):
         return fsum(ways) / comb(len(grades), self.k)
 
 
-class ClaimRate(Mean):
-    """Over all claims together, so a reply counts for as much as it claims."""
-
-    pooled_by: ClassVar[str | None] = "claims"
-
-    @property
-    def name(self) -> str:
-        return "claim-rate"
-
-
-class Elo(Mean):
-    unscored: ClassVar[str] = "A rating needs matches: give two or more runs to `evalkit arena`"
-
-    @property
-    def name(self) -> str:
-        return "elo"
+class Elo(Metric):
+    is_rating: ClassVar[bool] = True
 
 
 class AllPass(Metric):
     """The share of trials with full marks."""
 
-    @property
-    def name(self) -> str:
-        return "all-pass"
-
     def of_task(self, grades: Sequence[float]) -> float:
-        return _mean([grade == 1 for grade in grades])
+        return fmean([grade == 1 for grade in grades])
 
 
 class Threshold(Metric):
@@ -110,25 +88,25 @@ class Threshold(Metric):
 
     def of_task(self, grades: Sequence[float]) -> float:
         if self.at_least:
-            return _mean([grade >= self.at_least for grade in grades])
-        return _mean([grade > (self.above or 0) for grade in grades])
-
-
-METRICS: dict[str, type[Metric]] = {
-    "mean": Mean,
-    "avg@k": AverageAtK,
-    "pass@k": PassAtK,
-    "best@k": BestAtK,
-    "claim-rate": ClaimRate,
-    "elo": Elo,
-    "all-pass": AllPass,
-    "threshold": Threshold,
-}
+            return fmean([grade >= self.at_least for grade in grades])
+        return fmean([grade > (self.above or 0) for grade in grades])
 
 
 def stored_metric(spec: dict[str, Any]) -> Metric:
-    if spec.get("type") not in METRICS:
+    """The metric that a run folder names."""
+    name = str(spec.get("type"))
+    if name not in METRICS:
         raise UsageError(
-            f"The run uses the metric '{spec.get('type')}'. Upgrade evalkit to read it."
+            f"The run uses the metric '{name}'. Install the package that offers it, or upgrade "
+            "evalkit."
         )
-    return METRICS[spec["type"]].model_validate(spec)
+    try:
+        return METRICS[name].model_validate(spec)
+    except ValidationError as error:
+        problem = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise UsageError(f"The run's metric '{name}' does not load here: {problem}") from None
+
+
+def is_rated(row: RowRecord) -> bool:
+    """Whether the row's score comes from `evalkit arena`."""
+    return any(stored_metric(spec).is_rating for spec in row.metrics)

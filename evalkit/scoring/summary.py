@@ -9,17 +9,15 @@ from typing import Literal
 
 from msgspec import Struct
 
-from evalkit.core.messages import Usage
-from evalkit.core.plugins import Metric
+from evalkit.core.messages import MODEL_ROLE, Usage
+from evalkit.core.plugins import Figure, Metric
 from evalkit.core.results import Deviation, Grade
 from evalkit.core.text import count
-from evalkit.scoring.calibration import calibration_error
 from evalkit.scoring.intervals import interval
-from evalkit.scoring.metrics import stored_metric
+from evalkit.scoring.metrics import NEEDS_MATCHES, stored_metric
 from evalkit.scoring.tally import Tally, tally_row
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import RowRecord
-from evalkit.store.transcripts import MODEL_ROLE
 
 FORMAT = 1
 SCALE = 100
@@ -138,7 +136,7 @@ def summarize_row(run: RunFolder, row: RowRecord) -> RowSummary:
         fallback=tally.outcomes["fallback"],
         incidents=dict(tally.incidents),
         incident_bounds=_incident_bounds(metrics[0], row, tally) if scores[0].ci95 else None,
-        deviations=[*row.deviations, *_departures_of_plan(row, tally)],
+        deviations=[*(it.without_kind() for it in row.deviations), *_departures(row, tally)],
         usage={role: _in_full(usage) for role, usage in tally.usage.items()},
         cost=sum(tally.usage.values(), Usage()).cost,
         tokens_per_second=model.completion_tokens / model.seconds if is_metered else None,
@@ -146,11 +144,8 @@ def summarize_row(run: RunFolder, row: RowRecord) -> RowSummary:
 
 
 def score_metric(metric: Metric, row: RowRecord, tally: Tally) -> MetricScore:
-    plans = row.tasks
-    if (
-        metric.unscored
-        or min((p.repeats for p in plans.values()), default=0) < metric.fewest_repeats
-    ):
+    fewest = min((plan.repeats for plan in row.tasks.values()), default=0)
+    if metric.is_rating or fewest < metric.fewest_repeats:
         return MetricScore(metric.name, None, None, None)
     scored = task_values(metric, row, tally.grades)
     bounds = None
@@ -209,15 +204,13 @@ def _mean_extra(tally: Tally, key: str) -> float | None:
 
 
 def _figures(row: RowRecord, tally: Tally) -> dict[str, float]:
-    scores = [score_metric(stored_metric(spec), row, tally) for spec in row.beside]
-    figures = {each.name: each.score for each in scores if each.score is not None}
-    grades = chain.from_iterable(tally.grades.values())
-    stated = [(it.extras["confidence"], it.value) for it in grades if "confidence" in it.extras]
-    if (error := calibration_error(stated)) is not None:
-        figures["calibration error"] = SCALE * error
-    if (claims := _mean_extra(tally, "claims")) is not None:
-        figures["claims a reply"] = claims
-    return figures
+    figures = {}
+    for metric in map(stored_metric, row.beside):
+        if isinstance(metric, Figure):
+            figures[metric.name] = metric.of_grades([*chain.from_iterable(tally.grades.values())])
+        else:
+            figures[metric.name] = score_metric(metric, row, tally).score
+    return {name: figure for name, figure in figures.items() if figure is not None}
 
 
 def _reason(row: RowRecord, tally: Tally, metrics: Sequence[Metric]) -> str:
@@ -234,7 +227,7 @@ def _reason(row: RowRecord, tally: Tally, metrics: Sequence[Metric]) -> str:
         for metric in metrics
         if metric.fewest_repeats > fewest
     ]
-    gaps += [metric.unscored for metric in metrics if metric.unscored and tally.graded]
+    gaps += [NEEDS_MATCHES for metric in metrics if metric.is_rating and tally.graded]
     return "; ".join(gaps)
 
 
@@ -248,7 +241,7 @@ def _most_common_needs(unmet: Counter[str], shown: int = 3) -> list[str]:
     return said
 
 
-def _departures_of_plan(row: RowRecord, tally: Tally) -> list[Deviation]:
+def _departures(row: RowRecord, tally: Tally) -> list[Deviation]:
     found = []
     if 0 < len(row.tasks) < row.available_tasks:
         found.append(Deviation("tasks", row.available_tasks, len(row.tasks)))

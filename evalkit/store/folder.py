@@ -65,6 +65,10 @@ class RunFolder:
                 key = TrialKey(row.id, task, plan.digest, repeat)
                 yield key, self.trials.get(key)
 
+    def attempted_rows(self) -> set[str]:
+        """The ids of the rows of which it holds an attempt."""
+        return {key.row for key, trial in self.trials.items() if trial.attempt_offset is not None}
+
     def attempt(self, trial: Trial) -> Attempt | None:
         if trial.attempt_offset is None:
             return None

@@ -1,19 +1,22 @@
 """`manifest.json`: what a run set out to measure, and with which settings."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from evalkit.core.digest import digest_value
 from evalkit.core.errors import UsageError
-from evalkit.core.results import Deviation
+from evalkit.core.results import Deviation, DeviationKind
 from evalkit.core.secrets import redact_bytes
 from evalkit.store.disk import write_atomically
 
 FORMAT = 1
+_MINOR = 1
 FILE_NAME = "manifest.json"
 
 
@@ -67,10 +70,13 @@ class RowRecord(Struct, kw_only=True):
     """Why the row as a whole could not run."""
     unpublished: bool = False
     deviations: list[Deviation] = []
-    learned: list[str] = []
-    """The settings of the deviations that trials have shown, which a new plan cannot find."""
     attempt_fingerprint: dict[str, Any] = {}
     grade_fingerprint: dict[str, Any] = {}
+    attempt_options: dict[str, Any] = {}
+    grade_options: dict[str, Any] = {}
+    """The options of its plug-ins by their dotted names, with the defaults that were in force."""
+    plugins: dict[str, str] = {}
+    """The version of each installed package whose plug-ins it uses."""
     regrades: list[dict[str, Any]] = []
     """The grade fingerprints that `regrade` has replaced, oldest first."""
     task_judges: dict[str, Any] = {}
@@ -78,6 +84,12 @@ class RowRecord(Struct, kw_only=True):
     unmet: dict[str, str] = {}
     """The planned tasks that could not run, with the reason."""
     tasks: dict[str, PlannedTask] = {}
+
+    def add_deviations(self, found: Sequence[Deviation]) -> None:
+        """Each replaces an earlier one of its kind and setting, except where both stay true."""
+        replaced = {(it.kind, it.setting) for it in found if it.kind not in ("host", "plugin")}
+        kept = [it for it in self.deviations if (it.kind, it.setting) not in replaced]
+        self.deviations = list(dict.fromkeys([*kept, *found]))
 
     @property
     def digests(self) -> Digests:
@@ -96,6 +108,8 @@ class RowRecord(Struct, kw_only=True):
 
 class Manifest(Struct, kw_only=True):
     format: int = FORMAT
+    minor: int = 0
+    """Counts the additions to the format, which earlier versions of evalkit ignore."""
     label: str
     model: str | None
     host: str | None = None
@@ -125,7 +139,7 @@ def read_manifest(folder: Path) -> Manifest:
             raise UsageError(
                 f"{folder} has format {found}, and this evalkit reads up to {FORMAT}. Upgrade it."
             )
-        return msgspec.json.decode(content, type=Manifest)
+        return _migrated(msgspec.json.decode(content, type=Manifest))
     except (FileNotFoundError, NotADirectoryError):
         raise UsageError(f"{folder} is not a run folder: it has no {FILE_NAME}.") from None
     except OSError as error:
@@ -137,6 +151,27 @@ def read_manifest(folder: Path) -> Manifest:
         ) from None
 
 
+def _migrated(manifest: Manifest) -> Manifest:
+    """Give a manifest of minor 0 its deviations' kinds, and name the figures that it implied."""
+    if manifest.minor:
+        return manifest
+    kinds: dict[str, DeviationKind] = {
+        **dict.fromkeys(("reasoning_effort", "temperature", "top_p", "max_tokens"), "endpoint"),
+        **dict.fromkeys(("context_window", "extra_body"), "endpoint"),
+        **dict.fromkeys(("resources", "gpu"), "host"),
+        **dict.fromkeys(("time limit", "allow-lists", "agent's tools"), "trial"),
+        "judge": "judge",
+    }
+    for row in manifest.rows:
+        row.deviations = [replace(it, kind=kinds.get(it.setting, it.kind)) for it in row.deviations]
+        grader = row.grade_fingerprint.get("grader", {})
+        if grader.get("type") == "judge" and grader.get("confidence"):
+            row.beside = [*row.beside, {"type": "calibration"}]
+        elif grader.get("type") == "claims":
+            row.beside = [*row.beside, {"type": "claim-count"}]
+    return manifest
+
+
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    text = msgspec.json.format(msgspec.json.encode(manifest), indent=1)
+    text = msgspec.json.format(msgspec.json.encode(replace(manifest, minor=_MINOR)), indent=1)
     write_atomically(folder / FILE_NAME, redact_bytes(text) + b"\n")

@@ -10,11 +10,10 @@ from msgspec.structs import replace
 
 from evalkit.core.errors import UsageError
 from evalkit.store import transcripts
-from evalkit.store.differences import differences
 from evalkit.store.disk import read_lines_at, writing
+from evalkit.store.fingerprints import attempt_changes, carry_on, differences, grade_changes
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import Manifest, RowRecord
-from evalkit.store.revisions import continue_earlier_definition
 from evalkit.store.transcripts import Entry, ImageReference
 from evalkit.store.trials import FullRecord, Trial, TrialKey
 from evalkit.store.writer import RunWriter, open_for_writing
@@ -53,8 +52,8 @@ def _joined_manifest(runs: Sequence[RunFolder]) -> Manifest:
             source, known = rows.get(row.id, (run, row))
             if known.tasks and row.tasks:
                 known, row = replace(known), replace(row)
-                continue_earlier_definition(row, known)
-                continue_earlier_definition(known, row)
+                carry_on(row, known)
+                carry_on(known, row)
                 _refuse(source, run, _conflicts(known, row, is_split=bool(run.manifest.shards)))
                 rows[row.id] = source, _joined_row(known, row)
             else:
@@ -77,20 +76,18 @@ def _of_run(manifest: Manifest) -> dict[str, Any]:
 
 def _conflicts(known: RowRecord, row: RowRecord, is_split: bool) -> Iterator[str]:
     def settings(it: RowRecord) -> dict[str, Any]:
-        return (
-            it.attempt_fingerprint
-            | it.grade_fingerprint
-            | {
-                "metrics": it.metrics,
-                "lower_is_better": it.lower_is_better,
-                "ungraded": it.ungraded,
-                "regrades": it.regrades,
-                "tasks in the data": it.available_tasks,
-                "judges of tasks": {name: it.task_judges[name] for name in judges},
-            }
-        )
+        return {
+            "metrics": it.metrics,
+            "lower_is_better": it.lower_is_better,
+            "ungraded": it.ungraded,
+            "regrades": it.regrades,
+            "tasks in the data": it.available_tasks,
+            "judges of tasks": {name: it.task_judges[name] for name in judges},
+        }
 
     judges = known.task_judges.keys() & row.task_judges.keys()
+    for change in (*attempt_changes(known, row), *grade_changes(known, row)):
+        yield f"{row.id}.{change}"
     yield from differences(settings(known), settings(row), row.id)
     if any(it.digest != row.tasks.get(id, it).digest for id, it in known.tasks.items()):
         yield f"{row.id}: the content of its tasks"
@@ -113,7 +110,8 @@ def _joined_row(known: RowRecord, row: RowRecord) -> RowRecord:
         unmet=known.unmet | row.unmet,
         task_judges=known.task_judges | row.task_judges,
         deviations=list(dict.fromkeys([*known.deviations, *row.deviations])),
-        learned=sorted({*known.learned, *row.learned}),
+        attempt_options=row.attempt_options | known.attempt_options,
+        grade_options=row.grade_options | known.grade_options,
     )
 
 

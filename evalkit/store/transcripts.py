@@ -5,11 +5,10 @@ from typing import Literal
 import msgspec
 from msgspec import Struct, field
 
-from evalkit.core.messages import Image, Message, ToolCall, Usage
+from evalkit.core.messages import MODEL_ROLE, Image, Message, ToolCall, Usage
 from evalkit.store.files import Files
 
 FILE_NAME = "transcripts.jsonl"
-MODEL_ROLE = "model"
 
 
 class ImageReference(Struct, frozen=True):

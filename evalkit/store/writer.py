@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from evalkit.core.errors import GraderError, StopRun, UsageError
-from evalkit.core.messages import Message, Usage, total_of
+from evalkit.core.messages import MODEL_ROLE, Message, Usage, total_of
 from evalkit.core.results import Attempt, Grade
 from evalkit.core.secrets import redact_bytes
 from evalkit.core.text import well_formed
@@ -21,7 +21,7 @@ from evalkit.store import transcripts, trials
 from evalkit.store.disk import LineLog, locked
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import Manifest, write_manifest
-from evalkit.store.transcripts import MODEL_ROLE, Entry
+from evalkit.store.transcripts import Entry
 from evalkit.store.trials import Failure, FullRecord, Kind, Trial, TrialKey
 
 _LOCK = ".lock"

@@ -195,6 +195,7 @@ sections:
           GLM-5.3: {score: 62.2, source: Artificial Analysis}
       - id: gdpval
         name: GDPval-AA v2.1 (Elo-score)
+        unit: elo
         scores:
           Kimi K3.1 Pro: {score: 1846, source: Artificial Analysis}
           Claude Fable 5.1: {score: 1754, source: Artificial Analysis}
@@ -204,6 +205,7 @@ sections:
           GLM-5.3: {score: 1650, source: Artificial Analysis}
       - id: aa-briefcase
         name: AA-Briefcase v1.1 (Elo-score)
+        unit: elo
         scores:
           Kimi K3.1 Pro: {score: 1678, source: Artificial Analysis}
           Claude Fable 5.1: {score: 1672, source: Artificial Analysis}
@@ -278,6 +280,7 @@ sections:
           GLM-5.3: 18.6
       - id: deck-arena
         name: DECK-Arena (Internal, Elo-score)
+        unit: elo
         scores:
           Kimi K3.1 Pro: 1456
           GPT-6 Astra: 1423
@@ -286,6 +289,7 @@ sections:
           GLM-5.3: 1119
       - id: design-bench
         name: Design Bench (Internal, Elo-score)
+        unit: elo
         scores:
           Kimi K3.1 Pro: 957
           GPT-6 Astra: 1076

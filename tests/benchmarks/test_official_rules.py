@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from evalkit.benchmarks.hle import calibration_error
 from evalkit.benchmarks.officeqa.grader import final_answer, matches
 from evalkit.graders.verdicts import READERS
-from evalkit.scoring.calibration import calibration_error
 from tests.support.cli import shared
 
 

@@ -5,7 +5,6 @@ from evalkit.catalog.config import read_config
 from evalkit.catalog.document import read_document
 from evalkit.catalog.suites import find_suite, select_rows
 from evalkit.core.errors import UsageError
-from evalkit.runner.registry import registry
 
 ROW = """\
 name: Sums
@@ -21,7 +20,7 @@ COMMIT = "a" * 40
 def load(tmp_path):
     def load(text, encoding="utf-8", **choices):
         (tmp_path / "sums.yaml").write_bytes(text.encode(encoding))
-        return find_suite(str(tmp_path / "sums.yaml"))[0].load(registry(), Choices(**choices))
+        return find_suite(str(tmp_path / "sums.yaml"))[0].load(Choices(**choices))
 
     return load
 
@@ -104,7 +103,7 @@ def test_a_row_outranks_its_parent_which_outranks_the_suite(tmp_path):
     (tmp_path / "a.yaml").write_text("extends: common/base.yaml\ntimeout: 9")
     (tmp_path / "b.yaml").write_text(ROW)
     (tmp_path / "suite.yaml").write_text("title: Mine\nrows: [b, a]\ndefaults: {repeats: 2}")
-    b, a = (row.load(registry(), Choices()) for row in find_suite(str(tmp_path)))
+    b, a = (row.load(Choices()) for row in find_suite(str(tmp_path)))
     assert (b.file.repeats, a.file.repeats, a.file.timeout, a.section) == (2, 3, 9, "Mine")
     assert a.data_folder == tmp_path / "common"
 

@@ -6,7 +6,6 @@ from evalkit.core.errors import UnmetNeed, UsageError
 from evalkit.core.messages import Image
 from evalkit.data.sources import locate
 from evalkit.data.tasks import load_tasks
-from evalkit.runner.registry import registry
 
 HEADER = "id,question,answer\n"
 
@@ -19,7 +18,7 @@ def load(tmp_path):
             f"name: Quiz\ndata: {{{data}}}\ngrader: numeric\n"
             'prompt: "Q: {{ question }}"\ntarget: "{{ answer }}"\n' + more
         )
-        row = find_suite(str(tmp_path / "quiz.yaml"))[0].load(registry(), Choices())
+        row = find_suite(str(tmp_path / "quiz.yaml"))[0].load(Choices())
         return load_tasks(row, locate(row.file.data, row.data_folder, None), ())
 
     return load

@@ -14,7 +14,6 @@ from evalkit.core.task import Task
 from evalkit.data.tasks import load_tasks
 from evalkit.graders.answers import Choice, Exact, Numeric
 from evalkit.harness.single_turn import attempt_from
-from evalkit.runner.registry import registry
 from tests.support.cli import shared
 
 CHOICE = Choice(options="{{ options }}")
@@ -150,7 +149,7 @@ def test_any_reply_is_graded_and_matches_one_letter_at_most(reply):
 
 @pytest.mark.parametrize(("model", "total"), [("6b_finetuning", 286), ("175b_verification", 742)])
 def test_published_gsm8k_solutions_grade_as_their_labels(model, total):
-    row = select_rows([], ["gsm8k"], [])[0].load(registry(), Choices())
+    row = select_rows([], ["gsm8k"], [])[0].load(Choices())
     tasks = load_tasks(row, shared("data/gsm8k/test.jsonl"), ())
     with shared("data/gsm8k/replies.jsonl").open() as lines:
         replies = [json.loads(line)[model] for line in lines]

@@ -12,7 +12,7 @@ from evalkit.core.messages import Image
 from evalkit.core.task import Phase
 from evalkit.harness.tools.mcp import connection
 from evalkit.harness.tools.mcp.functions import open_functions
-from evalkit.sandbox.choice import choose_backend
+from evalkit.sandbox.backend import choose_backend
 from evalkit.sandbox.settings import SandboxSettings
 
 pytestmark = pytest.mark.anyio

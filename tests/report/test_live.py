@@ -1,5 +1,5 @@
+from evalkit.execution.progress import RowProgress
 from evalkit.report.live import fitted
-from evalkit.runner.progress import RowProgress
 
 
 def row(name, done, errors=0):

@@ -5,7 +5,7 @@ import pytest
 
 from evalkit.core.environment import Environment
 from evalkit.core.errors import UnmetNeed
-from evalkit.sandbox.choice import choose_backend
+from evalkit.sandbox.backend import choose_backend
 from evalkit.sandbox.settings import SandboxSettings
 
 

@@ -8,8 +8,8 @@ import pytest
 from evalkit.core.archives import read_files
 from evalkit.core.environment import Environment, Network, Resources
 from evalkit.core.errors import UnmetNeed
+from evalkit.sandbox.backend import choose_backend
 from evalkit.sandbox.bubblewrap import kept_folder
-from evalkit.sandbox.choice import choose_backend
 from evalkit.sandbox.settings import SandboxSettings
 
 pytestmark = pytest.mark.anyio

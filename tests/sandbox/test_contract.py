@@ -22,7 +22,7 @@ pytestmark = pytest.mark.anyio
 RUN_THAT_WAITS = """
 import asyncio, json, sys
 from evalkit.core.environment import Environment
-from evalkit.sandbox.choice import choose_backend
+from evalkit.sandbox.backend import choose_backend
 from evalkit.sandbox.settings import SandboxSettings
 
 async def main():

@@ -9,7 +9,7 @@ import pytest
 
 from evalkit.core.concurrency import Limit
 from evalkit.core.messages import Usage
-from evalkit.runner.pace import Pace
+from evalkit.execution.pace import Pace
 from tests.support.cli import number_in, right
 from tests.support.server import Call, Refusal, Reply
 

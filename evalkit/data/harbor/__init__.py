@@ -1,5 +1,6 @@
 """Task folders in Harbor's format."""
 
+from evalkit.data.harbor.environments import deviations
 from evalkit.data.harbor.folders import load_tasks
 
-__all__ = ["load_tasks"]
+__all__ = ["deviations", "load_tasks"]

@@ -1,5 +1,6 @@
 """The sandboxes that a task folder describes."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from evalkit.core.environment import (
@@ -10,9 +11,11 @@ from evalkit.core.environment import (
     Resources,
     is_pinned,
 )
+from evalkit.core.results import Deviation
 from evalkit.data.harbor.compose import ComposeFile
 from evalkit.data.harbor.config import EnvironmentTable, HealthCheckTable, McpTable
 from evalkit.data.harbor.variables import HostVariables
+from evalkit.sandbox.limits import network_modes
 
 _DOCKERFILE, COMPOSE_FILE = "Dockerfile", "docker-compose.yaml"
 
@@ -73,3 +76,11 @@ def _mcp_server(table: McpTable, host: HostVariables) -> McpServer:
         command=(table.command, *table.args) if table.command else (),
         headers=host.expand(table.headers, embedded=True),
     )
+
+
+def deviations(environments: Iterable[Environment]) -> list[Deviation]:
+    """Where the network of these environments is not what it would be in Harbor."""
+    if not any(it.names_image and "allowlist" in network_modes(it) for it in environments):
+        return []
+    actual = "for those that obey HTTPS_PROXY"
+    return [Deviation("allow-lists", "for every program", actual, "trial")]

@@ -19,6 +19,11 @@ class Shortest:
     source: DataSource
     number: int
 
+    @classmethod
+    def of(cls, source: DataSource, number: int) -> "Shortest | None":
+        """`None` for data whose tasks do not say how long they take."""
+        return cls(source, number) if source.is_task_folders and not source.hub else None
+
     def among(self, data: Path) -> list[str]:
         folders = folders_by_id(data)
         return sorted(folders, key=lambda id: (*_cost(folders[id]), rank(0, id)))[: self.number]

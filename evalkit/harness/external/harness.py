@@ -14,7 +14,6 @@ from pydantic import Field, PositiveInt
 from evalkit.catalog.config import InstalledRunner
 from evalkit.core.context import Context
 from evalkit.core.definition import RelativeFile
-from evalkit.core.digest import sha256_file
 from evalkit.core.errors import EndpointError, JudgeError, RequestRefused, SetupError, TrialError
 from evalkit.core.plugins import Harness
 from evalkit.core.processes import plain_variables, run_on_host
@@ -34,6 +33,7 @@ _LOG_LIMIT = 4 << 20
 
 class Runner(Harness):
     replies_when_cut: ClassVar[bool] = False
+    runs_on_workers: ClassVar[bool] = False
 
     source: str
     """Where its makers say how to install it."""
@@ -57,10 +57,6 @@ class Runner(Harness):
     """Without it, the runner writes a reply for the row's grader."""
     installed: InstalledRunner | None = Field(default=None, exclude=True)
     """From evalkit.yaml."""
-
-    def fingerprint(self) -> dict[str, Any]:
-        script = {"script": sha256_file(self.script)} if self.script else {}
-        return super().fingerprint() | script
 
     def judge_names(self) -> Sequence[str]:
         return list(self.judges.values())
@@ -165,6 +161,7 @@ class Imported(Harness):
     """Reads the output folder of a run that was made elsewhere."""
 
     calls_model: ClassVar[bool] = False
+    runs_on_workers: ClassVar[bool] = False
 
     folder: Path
     results: ResultFormat

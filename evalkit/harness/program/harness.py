@@ -15,11 +15,10 @@ from evalkit.core.archives import pack_files
 from evalkit.core.concurrency import shielded
 from evalkit.core.context import Context
 from evalkit.core.definition import RelativeFile
-from evalkit.core.digest import sha256_file
 from evalkit.core.environment import Mount
 from evalkit.core.errors import EvalkitError, SetupError, UnmetNeed, suggest
 from evalkit.core.plugins import Harness
-from evalkit.core.results import Attempt
+from evalkit.core.results import Attempt, Deviation
 from evalkit.core.sandbox import Sandbox
 from evalkit.core.task import Task
 from evalkit.core.templates import Template, field_names, render_command, render_text
@@ -75,10 +74,6 @@ class Program(Harness):
     def _output_file(self) -> str:
         return shlex.quote(f"{HOME}/{self.output}")
 
-    def fingerprint(self) -> dict[str, Any]:
-        script = {"script": sha256_file(self.script)} if self.script else {}
-        return super().fingerprint() | script
-
     def needs_sandbox(self, task: Task | None) -> bool:
         return True
 
@@ -86,6 +81,18 @@ class Program(Harness):
         for server in task.environment.mcp_servers if task.environment else ():
             if server.transport not in self.mcp:
                 raise UnmetNeed(f"the agent program takes no {server.transport} MCP server")
+
+    def deviations(self, tasks: Sequence[Task]) -> Sequence[Deviation]:
+        networks = (
+            part.agent.network or task.environment.network
+            for task in tasks
+            if task.environment
+            for part in task.parts
+        )
+        if not (self.lacks_online and any(network.mode == "public" for network in networks)):
+            return ()
+        actual = f"all but {' and '.join(self.lacks_online)}"
+        return [Deviation("agent's tools", "all", actual, "trial")]
 
     def downloads(self) -> Sequence[str]:
         return () if self.install.folder.is_dir() else self.install.all[:1]

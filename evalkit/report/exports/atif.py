@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from evalkit.core.digest import digest_value
-from evalkit.core.messages import ToolCall, Usage
+from evalkit.core.messages import MODEL_ROLE, ToolCall, Usage
 from evalkit.endpoint.wire import as_json_object
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import RowRecord
-from evalkit.store.transcripts import MODEL_ROLE, Entry, ImageReference
+from evalkit.store.transcripts import Entry, ImageReference
 from evalkit.store.trials import Trial, TrialKey
 
 _SOURCES = {"system": "system", "user": "user", "assistant": "agent", "tool": "system"}

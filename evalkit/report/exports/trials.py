@@ -7,10 +7,9 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from evalkit.core.messages import Usage
+from evalkit.core.messages import MODEL_ROLE, Usage
 from evalkit.report.escaping import spreadsheet
 from evalkit.store.folder import RunFolder
-from evalkit.store.transcripts import MODEL_ROLE
 
 Rows = Iterable[dict[str, Any]]
 COLUMNS = {

@@ -1,7 +1,6 @@
 """The bubblewrap backend."""
 
 import logging
-import os
 import secrets
 import shutil
 import subprocess
@@ -9,14 +8,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from evalkit.core.concurrency import shielded
-from evalkit.core.environment import Environment, Resources
+from evalkit.core.environment import Environment
 from evalkit.core.errors import EvalkitError, SandboxError, SetupError, UnmetNeed
 from evalkit.core.sandbox import Sandbox
 from evalkit.sandbox import limits, outbound
 from evalkit.sandbox.backend import Backend, KeepLog
 from evalkit.sandbox.bubblewrap import kept_folder, layout
-from evalkit.sandbox.bubblewrap.sandbox import ROOT_NAMES, BubblewrapSandbox
-from evalkit.sandbox.health import wait_until_healthy
+from evalkit.sandbox.bubblewrap.sandbox import BubblewrapSandbox
 from evalkit.sandbox.owner import this_process
 from evalkit.sandbox.settings import SandboxSettings
 
@@ -24,14 +22,8 @@ _log = logging.getLogger("evalkit")
 
 
 class BubblewrapBackend(Backend):
-    name = "bubblewrap"
-
     def __init__(self, settings: SandboxSettings, program: str) -> None:
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        self.capacity = Resources(
-            cpus=len(os.sched_getaffinity(0)), memory_mb=memory >> 20, storage_mb=memory >> 20
-        )
-        self._settings = settings
+        super().__init__(settings)
         self._program = program
         usage = subprocess.run([program, "--help"], capture_output=True, check=False).stdout
         self._bounds_disk = b"--size" in usage
@@ -54,23 +46,6 @@ class BubblewrapBackend(Backend):
                 "which most containers and some AppArmor policies forbid."
             ) from None
 
-    def check(self, environment: Environment) -> None:
-        lacks = []
-        if environment.image:
-            lacks.append(f"Docker for its image {environment.image}")
-        elif environment.build:
-            lacks.append("Docker to build its Dockerfile")
-        elif environment.compose:
-            lacks.append("Docker for its compose services")
-        elif limits.network_modes(environment) > {"public"}:
-            lacks.append("Docker to change its network between phases")
-        elif others := [user for user in environment.users if user not in ROOT_NAMES]:
-            lacks.append(f"Docker to run as the user '{others[0]}'")
-        limits.check_needs(environment, self.capacity, *lacks)
-
-    async def prepare(self, environment: Environment, keep_log: KeepLog) -> None:
-        self.check(environment)
-
     @asynccontextmanager
     async def open(self, environment: Environment, keep_log: KeepLog) -> AsyncIterator[Sandbox]:
         self.check(environment)
@@ -78,29 +53,23 @@ class BubblewrapBackend(Backend):
             try:
                 yield sandbox
             finally:
-                if self._settings.keep:
+                if self.settings.keep:
                     await shielded(_keep_files(sandbox))
-
-    async def close(self) -> None:
-        pass
 
     @asynccontextmanager
     async def _open(self, environment: Environment) -> AsyncIterator[Sandbox]:
-        bundle = outbound.bundle_for(self._settings, environment)
-        variables = outbound.sandbox_variables(self._settings, environment, bundle)
+        bundle = outbound.bundle_for(self.settings, environment)
+        variables = outbound.sandbox_variables(self.settings, environment, bundle)
         memory_mb = limits.memory_limit_mb(environment, self.capacity)
         disk_mb = max(memory_mb, min(environment.resources.storage_mb, self.capacity.storage_mb))
         arguments = layout.arguments(environment, disk_mb if self._bounds_disk else None)
-        sandbox = BubblewrapSandbox(environment, memory_mb, variables, self._settings)
+        sandbox = BubblewrapSandbox(environment, memory_mb, variables, self.settings)
         try:
             try:
                 await shielded(sandbox.start(self._program, arguments))
             except OSError as error:
                 raise SetupError(f"bubblewrap did not start: {error}") from error
-            await sandbox.furnish(bundle)
-            if environment.healthcheck:
-                await wait_until_healthy(sandbox, environment.healthcheck)
-            await sandbox.hand_over()
+            await sandbox.set_up(bundle)
             yield sandbox
         finally:
             await shielded(sandbox.remove())

@@ -6,32 +6,24 @@ import os
 import signal
 import socket
 import subprocess
-import tarfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
-from typing import IO
+from pathlib import Path
 
-from evalkit.core.archives import sanitize
-from evalkit.core.environment import Environment, Network
+from evalkit.core.environment import Environment
 from evalkit.core.errors import SandboxError, SetupError, UnmetNeed
 from evalkit.core.text import one_line
 from evalkit.sandbox import helper, limits
-from evalkit.sandbox.base import DEFAULT_WORKDIR, ROOT, BaseSandbox
+from evalkit.sandbox.base import ROOT, BaseSandbox, finish
 from evalkit.sandbox.bubblewrap import layout
-from evalkit.sandbox.bubblewrap.process import PipedProcess
+from evalkit.sandbox.pipes import PipedProcess
 from evalkit.sandbox.settings import SandboxSettings
 from evalkit.sandbox.sockets import receive_socket
 
-ROOT_NAMES = (None, ROOT, "root", "0:0", "root:root")
-_ABSENT = 3
-_PACK = (
-    f'[ -e "$1/$2" ] || [ -L "$1/$2" ] || exit {_ABSENT}\n'
-    'cd "$1" && exec tar -cf - -- "$2" 2>/dev/null'
-)
-
 
 class BubblewrapSandbox(BaseSandbox):
+    _tar_variables = layout.VARIABLES
+
     def __init__(
         self,
         environment: Environment,
@@ -39,7 +31,7 @@ class BubblewrapSandbox(BaseSandbox):
         variables: Mapping[str, str],
         settings: SandboxSettings,
     ) -> None:
-        super().__init__(environment, environment.workdir or DEFAULT_WORKDIR, memory_mb, settings)
+        super().__init__(environment, settings, memory_mb=memory_mb)
         self._variables = {**layout.VARIABLES, **variables, **environment.variables}
         self._bwrap: asyncio.subprocess.Process | None = None
         self._first_pid = 0
@@ -89,12 +81,8 @@ class BubblewrapSandbox(BaseSandbox):
     async def stop(self) -> None:
         await self.release()
         # The signal goes to all in the sandbox but the sender and the first, which holds the files.
-        killer = await self._start_process(["/bin/sh", "-c", "kill -s KILL -- -1"], ROOT, {}, "/")
-        await killer.finish()
-
-    async def _route(self, network: Network) -> None:
-        if (network.mode == "public") != (self.environment.network.mode == "public"):
-            raise SandboxError("bubblewrap cannot change the network of a running sandbox")
+        argv = ["/bin/sh", "-c", "kill -s KILL -- -1"]
+        await finish(await self.start_process(argv, ROOT, {}, "/"))
 
     async def listen(self) -> socket.socket:
         return await self._make_socket()
@@ -107,17 +95,23 @@ class BubblewrapSandbox(BaseSandbox):
 
         async def run_helper(channel: Path) -> str:
             argv = helper.command_line("socket", ",".join(map(str, joined)), channel, *address)
-            return (await (await self._start_child(argv, {}, joined)).finish())[1]
+            return (await finish(await self._start_child(argv, {}, joined)))[1]
 
         self._refuse_if_stopped()
         return await receive_socket(run_helper)
 
-    async def _start_process(
+    async def start_process(
         self, argv: Sequence[str], user: str | None, variables: Mapping[str, str], folder: str
     ) -> PipedProcess:
-        if user not in ROOT_NAMES:
+        if user not in limits.ROOT_NAMES:
             raise UnmetNeed(f"it needs Docker, to run as the user '{user}'")
-        return await self._start_child(*self._entry(argv, variables, folder))
+        if not (joined := list(self._namespaces.values())):
+            raise SandboxError("the sandbox has been removed")
+        bounds = (self.memory_mb << 20, limits.MOST_PROCESSES)
+        line = helper.command_line("run", ",".join(map(str, joined)), *bounds, folder, *argv)
+        merged = {**self._variables, **variables}
+        prefixed = {helper.VARIABLE_PREFIX + name: value for name, value in merged.items()}
+        return await self._start_child(line, prefixed, joined)
 
     async def _start_child(
         self, argv: Sequence[str], variables: Mapping[str, str], descriptors: Sequence[int]
@@ -126,55 +120,7 @@ class BubblewrapSandbox(BaseSandbox):
         self._children = [child for child in self._children if not child.is_spent] + [process]
         return process
 
-    def _entry(
-        self, argv: Sequence[str], variables: Mapping[str, str], folder: str
-    ) -> tuple[list[str], dict[str, str], list[int]]:
-        """The command line, variables and descriptors that run a program inside."""
-        if not (joined := list(self._namespaces.values())):
-            raise SandboxError("the sandbox has been removed")
-        bounds = (self.memory_mb << 20, limits.MOST_PROCESSES)
-        line = helper.command_line("run", ",".join(map(str, joined)), *bounds, folder, *argv)
-        merged = {**self._variables, **variables}
-        return line, {helper.VARIABLE_PREFIX + name: merged[name] for name in merged}, joined
-
-    async def _unpack(self, archive: IO[bytes], folder: str) -> None:
-        argv = ["tar", "--no-same-owner", "-xpf", "-", "-C", folder]
-        tar = await self._start_process(argv, ROOT, layout.VARIABLES, "/")
-
-        async def feed() -> None:
-            while piece := archive.read(1 << 20):
-                await tar.write(piece)
-            tar.close_input()
-
-        _, (status, printed) = await asyncio.gather(feed(), tar.finish())
-        if status:
-            raise await self.blame(f"cannot copy files to {folder}: {one_line(printed)}")
-
-    async def _pack(self, path: str, archive: Path, exclude: Sequence[str]) -> bool:
-        place = PurePosixPath(path)
-        argv = ["/bin/sh", "-c", _PACK, "sh", str(place.parent), place.name or "."]
-        line, variables, joined = self._entry(argv, layout.VARIABLES, "/")
-
-        def copy() -> int:
-            # Only pipes: the helper hands its three streams over to the sandbox's user.
-            pipe = subprocess.PIPE
-            with subprocess.Popen(
-                line, stdin=pipe, stdout=pipe, stderr=pipe, env=variables, pass_fds=joined
-            ) as tar:
-                assert tar.stdout
-                try:
-                    sanitize(tar.stdout, archive, self._download_limit, exclude)
-                except tarfile.TarError:
-                    tar.stdout.close()
-                    return tar.wait() or 1
-                return 0
-
-        status = await asyncio.to_thread(copy)
-        if status not in (0, _ABSENT):
-            raise await self.blame(f"cannot copy {path} out of the sandbox")
-        return status == 0
-
-    async def _outside_cause(self, symptom: str) -> str | None:
+    async def outside_cause(self, symptom: str) -> str | None:
         # Nothing inside can signal the first process of its namespace.
         if self._bwrap:
             with suppress(TimeoutError):

@@ -24,7 +24,6 @@ from evalkit.sandbox.docker.engine import Engine, EngineRefusal, connect
 from evalkit.sandbox.docker.gpus import Gpus
 from evalkit.sandbox.docker.images import Build, Images, Source
 from evalkit.sandbox.docker.network import Networks
-from evalkit.sandbox.health import wait_until_healthy
 from evalkit.sandbox.orphans import remove_from_engine
 from evalkit.sandbox.settings import SandboxSettings
 
@@ -34,9 +33,8 @@ _REBUILT = Deviation("prebuilt images", "the makers' own", "some built from thei
 
 
 class DockerBackend(Backend):
-    name = "docker"
-
     def __init__(self, settings: SandboxSettings, engine: Engine, gpus: Gpus) -> None:
+        super().__init__(settings)
         self.capacity = Resources(
             cpus=engine.info["NCPU"],
             memory_mb=engine.info["MemTotal"] >> 20,
@@ -44,7 +42,6 @@ class DockerBackend(Backend):
             gpus=len(gpus.names),
             gpu_types=tuple(gpus.names.values()),
         )
-        self._settings = settings
         self._engine = engine
         self._gpus = gpus
         self._images = Images(engine, settings)
@@ -60,10 +57,16 @@ class DockerBackend(Backend):
                 _log.info("Removed %s of runs that were killed.", count(len(removed), "leftover"))
         return cls(settings, engine, await asyncio.to_thread(Gpus.of_host))
 
+    @classmethod
+    def lacks(cls, environment: Environment, settings: SandboxSettings) -> list[str]:
+        """What Docker would deny it. Its tests would fail, but only after the agent's work."""
+        if environment.user_namespaces and not settings.user_namespaces:
+            allowing = "allow them with `sandbox.user_namespaces: true` in evalkit.yaml"
+            return [f"user namespaces ({allowing})"]
+        return []
+
     def check(self, environment: Environment) -> None:
-        limits.check_needs(
-            environment, self.capacity, *limits.permissions_lacked(environment, self._settings)
-        )
+        super().check(environment)
         self._sources(environment)
 
     def hold_images(self, environments: Sequence[Environment]) -> AbstractAsyncContextManager[None]:
@@ -134,15 +137,12 @@ class DockerBackend(Backend):
             self.capacity,
             engine=self._engine,
             networks=self._networks,
-            settings=self._settings,
+            settings=self.settings,
         )
-        bundle = outbound.bundle_for(self._settings, environment)
+        bundle = outbound.bundle_for(self.settings, environment)
         try:
             main = await project.start(images, gpus, bundle, keep_log)
-            await main.furnish()
-            if environment.healthcheck:
-                await wait_until_healthy(main, environment.healthcheck)
-            await main.hand_over()
+            await main.set_up()
             async with self._watching_disk(main, project.name):
                 yield main
         finally:
@@ -159,7 +159,7 @@ class DockerBackend(Backend):
             limits.memory_limit_mb(environment, self.capacity),
             engine=self._engine,
             networks=self._networks,
-            settings=self._settings,
+            settings=self.settings,
         )
         try:
             await self._set_up(container, image, gpus)
@@ -180,15 +180,15 @@ class DockerBackend(Backend):
 
     async def _set_up(self, container: Container, image: dict[str, Any], gpus: list[str]) -> None:
         environment = container.environment
-        bundle = outbound.bundle_for(self._settings, environment)
+        bundle = outbound.bundle_for(self.settings, environment)
         config = specification.container_config(
             environment,
             image,
             network=await self._networks.name(environment.network),
             memory_mb=container.memory_mb,
             gpus=gpus,
-            variables=outbound.sandbox_variables(self._settings, environment, bundle),
-            keep=self._settings.keep,
+            variables=outbound.sandbox_variables(self.settings, environment, bundle),
+            keep=self.settings.keep,
         )
         call, api = self._engine.call, self._engine.api
         try:
@@ -198,11 +198,7 @@ class DockerBackend(Backend):
         except EngineRefusal as refusal:
             raise SetupError(f"the container did not start. {refusal}") from refusal
         try:
-            await container.furnish(bundle)
-            own_check = specification.image_health_check(image["Config"] or {})
-            for check in filter(None, (own_check, environment.healthcheck)):
-                await wait_until_healthy(container, check)
-            await container.hand_over()
+            await container.set_up(bundle, specification.image_health_check(image["Config"] or {}))
         except SandboxError as error:
             state = (await call(api.inspect_container, container.name))["State"]
             if state["Running"]:
@@ -215,7 +211,7 @@ class DockerBackend(Backend):
     async def _remove(self, container: Container) -> None:
         await container.release()
         name = container.name
-        if self._settings.keep:
+        if self.settings.keep:
             _log.warning("Kept a sandbox. Enter it with: docker exec -it %s sh", name)
             return
         try:

@@ -45,7 +45,7 @@ class Container(BaseSandbox):
         networks: Networks,
         settings: SandboxSettings,
     ) -> None:
-        super().__init__(environment, workdir, memory_mb, settings)
+        super().__init__(environment, settings, workdir, memory_mb)
         self.name = name
         self.is_sidecar = False
         self.disk: DiskWatch | None = None
@@ -78,7 +78,7 @@ class Container(BaseSandbox):
             return UnknownUser(symptom)
         return await super().blame(symptom)
 
-    async def _route(self, network: Network) -> None:
+    async def route(self, network: Network) -> None:
         old, new = await self._networks.name(self._network), await self._networks.name(network)
         if old != new:
             await shielded(self._move(old, new))
@@ -97,7 +97,7 @@ class Container(BaseSandbox):
     async def connect(self, host: str, port: int) -> socket.socket:
         return await make_socket(self._engine, self.name, host, port)
 
-    async def _start_process(
+    async def start_process(
         self, argv: Sequence[str], user: str | None, variables: Mapping[str, str], folder: str
     ) -> Process:
         try:
@@ -118,7 +118,7 @@ class Container(BaseSandbox):
         self._streams = [stream for stream in self._streams if not stream.is_closed] + [process]
         return process
 
-    async def _unpack(self, archive: IO[bytes], folder: str) -> None:
+    async def unpack(self, archive: IO[bytes], folder: str) -> None:
         if not self.has_worked and await self._unpack_in_shell(archive, folder):
             return
         # In pieces: asked for its size, a spooled file would move to the disk.
@@ -144,7 +144,7 @@ class Container(BaseSandbox):
         command = f"echo {text} | base64 -d | tar -xzpf - -C {shlex.quote(folder)}"
         return (await self.administer(command)).ok
 
-    async def _pack(self, path: str, archive: Path, exclude: Sequence[str]) -> bool:
+    async def pack(self, path: str, archive: Path, exclude: Sequence[str]) -> bool:
         def copy() -> None:
             # The SDK's `get_archive` gives no way to close the stream part-way.
             url = f"{self._api.base_url}/v{self._api.api_version}/containers/{self.name}/archive"
@@ -177,7 +177,7 @@ class Container(BaseSandbox):
         state = await self._state()
         return bool(state and state["Running"])
 
-    async def _outside_cause(self, symptom: str) -> str | None:
+    async def outside_cause(self, symptom: str) -> str | None:
         if "no space left" in symptom:
             return symptom
         if self.disk and (fault := await self.disk.fault()):

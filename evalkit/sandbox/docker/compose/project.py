@@ -168,7 +168,7 @@ class Service(Container):
         await super().settle()
         if not self.is_sidecar:
             for name in await self.project.idle_sidecars():
-                if cause := await self.project.services[name]._outside_cause(""):
+                if cause := await self.project.services[name].outside_cause(""):
                     raise SandboxError(f"service '{name}': {cause}")
 
     def service(self, name: str) -> Sandbox:
@@ -176,5 +176,5 @@ class Service(Container):
             raise SandboxError(f"the task has no service named '{name}'. {suggest(name, services)}")
         return services[name]
 
-    async def _route(self, network: Network) -> None:
+    async def route(self, network: Network) -> None:
         await shielded(self.project.route(network))

@@ -1,0 +1,124 @@
+"""Carries the events of a try from its worker to the driver, with files in pieces."""
+
+import asyncio
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO
+
+from msgspec import Struct
+
+from evalkit.cluster.packing import Order
+from evalkit.core.errors import EvalkitError
+from evalkit.core.messages import MODEL_ROLE, Message
+from evalkit.core.secrets import redact
+from evalkit.execution.executor import Channel, Event, FileKept, MessageAdded, NoteAdded
+from evalkit.store.disk import writing
+from evalkit.store.files import Files
+
+PIECE = 8 << 20
+_MAX_BATCH = 200
+
+
+class FilePiece(Struct, frozen=True):
+    """A piece of a kept file. An empty one ends it."""
+
+    name: str
+    content: bytes
+
+
+class Ended(Struct, frozen=True):
+    error: EvalkitError | None = None
+
+
+RemoteEvent = Event | FilePiece | Ended
+
+
+class Sender:
+    """The `Channel` of a try on a worker. The driver has taken its slot already."""
+
+    def __init__(self, order: Order, scratch: Path, check_budget: Callable[[], None]) -> None:
+        self._store, self._check_budget = Files(scratch), check_budget
+        self._messages, self._files = list(order.messages), dict(order.files)
+        self._queue: deque[Iterator[RemoteEvent]] = deque()
+        self._has_news = asyncio.Event()
+
+    def send(self, event: RemoteEvent) -> None:
+        events: Iterator[RemoteEvent] = iter([event])
+        match event:
+            case MessageAdded(role, message) if role == MODEL_ROLE:
+                self._messages.append(message)
+            case NoteAdded(role, text):  # The driver may not know this worker's keys.
+                events = iter([NoteAdded(role, redact(text))])
+            case FileKept(name, content):
+                path = self._store.find(self._store.add(content))
+                assert path
+                self._files[name], events = path, _pieces(name, path)
+        self._queue.append(events)
+        self._has_news.set()
+
+    def messages(self) -> list[Message]:
+        return list(self._messages)
+
+    def kept(self, name: str) -> Path | None:
+        return self._files.get(name)
+
+    async def take_slot(self) -> None:
+        pass
+
+    def check_budget(self) -> None:
+        self._check_budget()
+
+    async def batch(self) -> list[RemoteEvent]:
+        """Wait for events, and give them. A file is read only as fast as the driver takes it."""
+        await self._has_news.wait()
+        events: list[RemoteEvent] = []
+        while self._queue and len(events) < _MAX_BATCH:
+            event = next(self._queue[0], None)
+            if event is None:
+                self._queue.popleft()
+                continue
+            events.append(event)
+            if isinstance(event, FilePiece) and event.content:
+                break
+        if not self._queue:
+            self._has_news.clear()
+        return events
+
+
+def _pieces(name: str, path: Path) -> Iterator[FilePiece]:
+    with path.open("rb") as file:
+        while piece := file.read(PIECE):
+            yield FilePiece(name, piece)
+    yield FilePiece(name, b"")
+
+
+class Receiver:
+    """Passes a worker's events on to the run's own channel."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel, self.has_ended = channel, False
+        self._file: IO[bytes] | None = None
+
+    def take(self, event: RemoteEvent) -> None:
+        match event:
+            case FilePiece(name, b""):
+                self._channel.send(FileKept(name, Path(self._file.name) if self._file else b""))
+                self.close()
+            case FilePiece(_, content):
+                with writing(Path(tempfile.gettempdir())):
+                    self._file = self._file or tempfile.NamedTemporaryFile()  # noqa: SIM115
+                    self._file.write(content)
+                    self._file.flush()
+            case Ended(error):
+                self.has_ended = True
+                if error:
+                    raise error
+            case _:
+                self._channel.send(event)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file = None

@@ -1,0 +1,209 @@
+"""The driver's side of a Ray cluster: joins it, and sends each try to a worker."""
+
+import asyncio
+import logging
+import os
+import secrets
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    asynccontextmanager,
+    closing,
+    contextmanager,
+    nullcontext,
+    redirect_stdout,
+    suppress,
+)
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import ray
+
+from evalkit.catalog.config import Config
+from evalkit.catalog.options import RunOptions
+from evalkit.cluster.events import Receiver
+from evalkit.cluster.members import Member, Members
+from evalkit.cluster.packing import Order, pack
+from evalkit.core.concurrency import shielded
+from evalkit.core.environment import Environment, Resources
+from evalkit.core.errors import Postponed, UnmetNeed, UsageError, WorkerLost
+from evalkit.core.plugins import Reader
+from evalkit.core.results import Attempt
+from evalkit.core.text import one_line
+from evalkit.execution.executor import Channel, Job
+from evalkit.execution.local import LocalExecutor
+from evalkit.sandbox.limits import fitted, how_many_fit
+
+
+@asynccontextmanager
+async def connect(options: RunOptions, config: Config) -> AsyncIterator["RayExecutor"]:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    try:
+        _probe(options.ray or "")
+        with _keeping_sigterm():
+            ray.init(options.ray, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise UsageError(
+            f"Cannot join Ray at {options.ray}: {one_line(str(error))}. Give its head's HOST:PORT, "
+            "on a machine that is a node of the cluster."
+        ) from None
+    try:
+        async with LocalExecutor(options, config) as local:
+            executor = RayExecutor(options, config, local)
+            try:
+                with redirect_stdout(sys.stderr):  # Ray prints there when a node dies.
+                    yield executor
+            finally:
+                await shielded(executor.call_all("close"))
+    finally:
+        with _keeping_sigterm():
+            ray.shutdown()
+
+
+@contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """Put our handler back afterwards, since Ray's own prints a stack and exits with 15."""
+    own = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if own is not None:
+            with suppress(ValueError):  # Only the main thread may.
+                signal.signal(signal.SIGTERM, own)
+
+
+def _probe(address: str) -> None:
+    """Fail at once on a wrong address, which Ray itself would keep trying for many minutes."""
+    if address != "auto":
+        host, _, port = address.rpartition(":")
+        if not (host and port.isdigit()) or "/" in host:
+            raise ValueError("that is not `auto` or HOST:PORT")
+        socket.create_connection((host, int(port)), timeout=10).close()
+
+
+class _Offers:
+    """The `SandboxHost` of a plan whose sandboxes are all on workers."""
+
+    def __init__(self, members: Sequence[Member]) -> None:
+        self._members = sorted(members, key=lambda it: -it.offer.capacity.cpus)
+        kinds = sorted({it.offer.backend for it in members} - {""})
+        self.name = f"{' and '.join(kinds) or 'nothing'} on {len(members)} Ray nodes"
+        gpus = tuple(gpu for it in members for gpu in it.offer.capacity.gpu_types)
+        self.capacity = replace(self._members[0].offer.capacity, gpu_types=gpus)
+
+    def check(self, environment: Environment) -> None:
+        lacks = [member.lack([environment]) for member in self._members]
+        if all(lacks):
+            raise UnmetNeed(f"no worker can run it; on the largest, {lacks[0]}")
+
+    def places_for(self, resources: Resources) -> float:
+        able = (it for it in self._members if not it.lack([Environment(resources=resources)]))
+        return sum(how_many_fit(resources, it.offer.capacity) for it in able) or 1
+
+
+class RayExecutor:
+    """Sends tries to workers. Grading without a sandbox stays here, as do harnesses that must."""
+
+    def __init__(self, options: RunOptions, config: Config, local: LocalExecutor) -> None:
+        self._options, self._config, self._local = options, config, local
+        self.clients, self._is_halted = local.clients, False
+        self._members, self._capacity = self._members_for(None), Resources()
+
+    def _members_for(self, has_images: bool | None) -> Members:
+        bundle = self._config.sandbox.ca_bundle
+        return Members(self._options, self._config, bundle and bundle.read_bytes(), has_images)
+
+    async def find_host(self, environments: Sequence[Environment]) -> _Offers:
+        self._members = self._members_for(any(it.names_image for it in environments))
+        await self._members.look()
+        if not self._members.live:
+            raise UsageError("The Ray cluster has no node with CPUs and evalkit installed.")
+        offers = _Offers(self._members.live)
+        self._capacity = offers.capacity
+        return offers
+
+    def hold_images(self, environments: Sequence[Environment]) -> AbstractAsyncContextManager[None]:
+        return nullcontext()  # Each worker holds those of the trials that it is given.
+
+    def transfers(self) -> Sequence[str]:
+        return ()
+
+    async def attempt(self, job: Job, channel: Channel) -> None:
+        row, reader = job.row, job.row.benchmark.reader
+        if not row.harness.runs_on_workers:
+            await self._local.attempt(job, channel)
+            return
+        environments = held = list(row.environments(job.task))
+        if not row.is_graded_live(job.task):
+            # The grader is placed when its turn comes. A trial that holds a slot already must not
+            # wait for room, since those that hold the room may be waiting for a slot.
+            own = filter(None, [row.agent_environment(job.task)])
+            held = [*own, *reader.environments(job.task)]
+        async with self._place(environments, held) as member:
+            await channel.take_slot()
+            if not reader.environments(job.task):  # What it reads is in the driver's cache.
+                task = await reader.prepare(job.task, self._local.context(job, channel))
+                plain = replace(row, benchmark=replace(row.benchmark, reader=Reader()))
+                job = replace(job, row=plain, task=task)
+            await self._carry_out(Order(job), member, channel)
+
+    async def grade(self, job: Job, attempt: Attempt, channel: Channel) -> None:
+        environments = job.row.grader.environments(job.task)
+        if not environments:
+            await self._local.grade(job, attempt, channel)
+            return
+        async with self._place(environments, environments) as member:
+            kept = {name: channel.kept(name) for name in attempt.files}
+            files = {name: path.absolute() for name, path in kept.items() if path}
+            await self._carry_out(Order(job, attempt, channel.messages(), files), member, channel)
+
+    async def call_all(self, method: str, *arguments: object) -> None:
+        calls = (member.call(method, *arguments) for member in self._members.live)
+        await asyncio.gather(*calls, return_exceptions=True)
+
+    def _place(
+        self, environments: Sequence[Environment], held: Sequence[Environment]
+    ) -> AbstractAsyncContextManager[Member]:
+        fit = partial(fitted, capacity=self._capacity, fits_all=self._options.fit_to_host)
+        environments, held = list(map(fit, environments)), list(map(fit, held))
+        needs = Resources(
+            cpus=max((it.resources.cpus for it in held), default=0),
+            memory_mb=max((it.resources.memory_mb for it in held), default=0),
+            gpus=max((it.resources.gpus for it in held), default=0),
+        )
+        return self._members.place(environments, needs)
+
+    async def _carry_out(self, order: Order, member: Member, channel: Channel) -> None:
+        id, (packed, paths) = secrets.token_hex(8), pack(order)
+        own: dict[Path, str] = {}
+        try:
+            for path in set(order.files.values()):
+                own[path] = await member.send(path)
+            names = own | {path: await member.copy_of(path) for path in paths - own.keys()}
+            await shielded(member.call("start", id, packed, names))
+            with closing(Receiver(channel)) as receiver:
+                while not receiver.has_ended:
+                    for event in await member.call("poll", id):
+                        receiver.take(event)
+                    await self._keep_budget(channel)
+        finally:
+            await shielded(_clear(member, id, list(own.values())))
+
+    async def _keep_budget(self, channel: Channel) -> None:
+        try:
+            channel.check_budget()
+        except Postponed as refusal:
+            if not self._is_halted:
+                self._is_halted = True
+                await self.call_all("halt", refusal)
+
+
+async def _clear(member: Member, id: str, copies: Sequence[str]) -> None:
+    with suppress(WorkerLost):
+        await member.call("stop", id)
+        for name in copies:
+            await member.call("forget", name)

@@ -1,0 +1,184 @@
+"""The driver's view of each node, and the reserving of room on them."""
+
+import asyncio
+import logging
+import secrets
+import tarfile
+import tempfile
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayActorError, RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from evalkit.cluster.events import PIECE
+from evalkit.cluster.node import Node, Offer
+from evalkit.core.environment import Environment, Resources
+from evalkit.core.errors import StopRun, UnmetNeed, WorkerLost
+from evalkit.core.text import one_line
+from evalkit.sandbox.backend import BACKENDS
+from evalkit.sandbox.limits import check_needs
+
+_log = logging.getLogger("evalkit")
+_LOOK_EVERY_SEC, _PATIENCE_SEC = 5.0, 120.0
+
+
+@dataclass(eq=False)
+class Member:
+    id: str
+    host: str
+    actor: Any
+    offer: Offer = field(default_factory=Offer)
+    load: int = 0
+    is_lost: bool = False
+    _copies: dict[Path, asyncio.Task[str]] = field(default_factory=dict)
+
+    async def call(self, method: str, *arguments: Any) -> Any:
+        try:
+            return await getattr(self.actor, method).remote(*arguments)
+        except RayActorError:
+            if not self.is_lost:
+                _log.warning(f"The worker on {self.host} is lost. Its trials will run elsewhere.")
+            self.is_lost = True
+            raise WorkerLost(f"the worker on {self.host} was lost") from None
+        except RayError as error:
+            cause = one_line(repr(getattr(error, "cause", error)))
+            raise WorkerLost(f"the worker on {self.host} failed: {cause}") from None
+
+    def lack(self, environments: Sequence[Environment]) -> str:
+        """Why it cannot run them, if it cannot."""
+        try:
+            for environment in environments:
+                if self.offer.lack:
+                    return self.offer.lack
+                lacks = BACKENDS[self.offer.backend].lacks(environment, self.offer.settings)
+                check_needs(environment, self.offer.capacity, *lacks)
+        except UnmetNeed as need:
+            return str(need)
+        return ""
+
+    async def copy_of(self, path: Path) -> str:
+        """The name of the worker's copy. It is sent once, for all the trials that need it."""
+        sending = self._copies.get(path)
+        if sending is None or (sending.done() and sending.exception()):
+            sending = self._copies[path] = asyncio.create_task(self.send(path))
+        return await asyncio.shield(sending)
+
+    async def send(self, path: Path) -> str:
+        name = secrets.token_hex(8)
+        with tempfile.TemporaryFile() as file:
+            with tarfile.open(fileobj=file, mode="w") as archive:
+                await asyncio.to_thread(archive.add, path.resolve(), path.name)
+            file.seek(0)
+            while piece := file.read(PIECE):
+                await self.call("receive", name, piece)
+        await self.call("receive", name, b"")
+        return name
+
+
+class Members:
+    """Every node that has CPUs. One that joins later, or whose process has died, is taken on."""
+
+    def __init__(self, *opening: Any) -> None:
+        self._opening = opening
+        self._members: dict[str, Member] = {}
+        self._looking, self._next_look = asyncio.Lock(), 0.0
+        self._next_notice = 0.0
+
+    @property
+    def live(self) -> list[Member]:
+        return [member for member in self._members.values() if not member.is_lost]
+
+    async def look(self) -> None:
+        async with self._looking:
+            if time.monotonic() < self._next_look:
+                return
+            nodes = await asyncio.to_thread(ray.nodes)
+            alive = {it["NodeID"]: it for it in nodes if it["Alive"] and it["Resources"].get("CPU")}
+            self._members = {it.id: it for it in self.live if it.id in alive}
+            await asyncio.gather(*(self._take_on(alive[id]) for id in alive.keys() - self._members))
+            self._next_look = time.monotonic() + _LOOK_EVERY_SEC
+
+    async def _take_on(self, node: dict[str, Any]) -> None:
+        place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+        kind = ray.remote(Node).options(
+            num_cpus=0, max_concurrency=100_000, scheduling_strategy=place
+        )
+        member = Member(node["NodeID"], node["NodeManagerHostname"], kind.remote())
+        try:
+            found, offer = await member.call("open", *self._opening)
+        except WorkerLost as error:
+            _log.warning(f"Cannot start evalkit on a node: {error}")
+            return
+        if found != version("evalkit"):
+            raise StopRun(f"{member.host} has evalkit {found}. Install {version('evalkit')} there.")
+        given, own = node["Resources"], offer.capacity
+        capacity = replace(
+            own,
+            cpus=min(own.cpus, given["CPU"]),
+            memory_mb=min(own.memory_mb, int(given.get("memory", 0)) >> 20),
+            gpu_types=own.gpu_types[: int(given.get("GPU", 0))],
+        )
+        member.offer, self._members[member.id] = replace(offer, capacity=capacity), member
+
+    @asynccontextmanager
+    async def place(
+        self, environments: Sequence[Environment], needs: Resources
+    ) -> AsyncIterator[Member]:
+        """Reserve room on a node that fits. Ray does it, so that other work is respected."""
+        amounts = {"CPU": needs.cpus, "memory": needs.memory_mb << 20, "GPU": needs.gpus}
+        bundle: dict[str, float] = {name: amount for name, amount in amounts.items() if amount}
+        member, group = None, None
+        try:
+            while member is None:
+                fit = await self._fit_for(environments)
+                if not bundle:
+                    member = min(fit, key=lambda it: it.load)
+                    break
+                ids = f"in({','.join(it.id for it in fit)})"
+                group = ray.util.placement_group(
+                    [bundle], bundle_label_selector=[{"ray.io/node-id": ids}]
+                )
+                if (member := await self._granted(group, fit, environments)) is None:
+                    ray.util.remove_placement_group(group)
+            member.load += 1
+            yield member
+        finally:
+            if member:
+                member.load -= 1
+            if group:
+                ray.util.remove_placement_group(group)
+
+    async def _fit_for(self, environments: Sequence[Environment]) -> list[Member]:
+        given_up = time.monotonic() + _PATIENCE_SEC
+        while time.monotonic() < given_up:
+            await self.look()
+            if fit := [member for member in self.live if not member.lack(environments)]:
+                return fit
+            if time.monotonic() >= self._next_notice:
+                self._next_notice = given_up
+                _log.warning(
+                    f"Waiting up to {_PATIENCE_SEC:g} s for a worker that can run a trial."
+                )
+            await asyncio.sleep(1)
+        if self.live:
+            raise UnmetNeed(f"no worker that is left can run it: {self.live[0].lack(environments)}")
+        raise StopRun("The Ray cluster has no worker left. Start one.")
+
+    async def _granted(
+        self, group: Any, fit: list[Member], environments: Sequence[Environment]
+    ) -> Member | None:
+        """Wait for a reservation. Gives `None` if the nodes that fit have changed meanwhile."""
+        wait = 0.01
+        while fit == await self._fit_for(environments):
+            state = ray.util.placement_group_table(group)
+            if state["state"] == "CREATED":
+                return next(it for it in fit if it.id == state["bundles_to_node_id"][0])
+            await asyncio.sleep(wait := min(2 * wait, 1))
+        return None

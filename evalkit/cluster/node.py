@@ -1,0 +1,153 @@
+"""evalkit's one process on a worker: its sandboxes, its clients and its copies of files."""
+
+import asyncio
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Mapping
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+
+from evalkit.catalog.config import Config
+from evalkit.catalog.options import RunOptions
+from evalkit.cluster.events import Ended, RemoteEvent, Sender
+from evalkit.cluster.packing import Order, unpack
+from evalkit.core.environment import Environment, Resources
+from evalkit.core.errors import EvalkitError, Postponed, StopRun, TrialError, UnmetNeed, UsageError
+from evalkit.core.paths import cache_dir
+from evalkit.execution.local import LocalExecutor
+from evalkit.execution.trial import blaming
+from evalkit.sandbox.owner import has_died, this_process
+from evalkit.sandbox.settings import SandboxSettings
+
+_NO_LIMIT = 1 << 20
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a node's sandboxes can be given, or why it has none."""
+
+    backend: str = ""
+    capacity: Resources = field(default_factory=Resources)
+    lack: str = ""
+    settings: SandboxSettings = field(default_factory=SandboxSettings)
+
+
+@dataclass(frozen=True)
+class _Running:
+    sender: Sender
+    work: asyncio.Task[None]
+    scratch: Path
+
+
+def _remove_orphaned_copies() -> None:
+    """Remove what dead nodes left: Ray kills them, with no clean-up, when their driver dies."""
+    for owner in list(cache_dir().glob("ray-*/owner")):
+        with suppress(OSError):
+            if has_died(owner.read_text()):
+                shutil.rmtree(owner.parent)
+
+
+class Node:
+    """A Ray actor. Every method is a coroutine, so that all run on one event loop."""
+
+    async def open(
+        self, options: RunOptions, config: Config, ca_bundle: bytes | None, has_images: bool | None
+    ) -> tuple[str, Offer]:
+        """Give evalkit's version and the node's offer. `has_images` is `None` without sandboxes."""
+        self._stack, self._running = AsyncExitStack(), dict[str, _Running]()
+        self._refusal: Postponed | None = None
+        cache_dir().mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(prefix="ray-", dir=cache_dir())
+        self._scratch = Path(self._stack.enter_context(scratch))
+        (self._scratch / "owner").write_text(this_process())
+        await asyncio.to_thread(_remove_orphaned_copies)
+        changes: dict[str, object] = {"concurrency": config.sandbox.concurrency or _NO_LIMIT}
+        if ca_bundle:
+            changes["ca_bundle"] = bundle = self._scratch / "ca-bundle.pem"
+            bundle.write_bytes(ca_bundle)
+        settings, offer = options.sandbox_settings(config).model_copy(update=changes), Offer()
+        self._executor = LocalExecutor(options, config.model_copy(update={"sandbox": settings}))
+        await self._stack.enter_async_context(self._executor)
+        try:
+            if has_images is not None:
+                backend = await self._executor.find_host([Environment("any")] * has_images)
+                offer = Offer(backend.name, backend.capacity, settings=settings)
+        except UnmetNeed as need:
+            offer = Offer(lack=str(need))
+        return version("evalkit"), offer
+
+    async def halt(self, refusal: Postponed) -> None:
+        """Start no further call, since the driver's budget is spent."""
+        self._refusal = refusal
+
+    async def receive(self, name: str, piece: bytes) -> None:
+        """Take a piece of a tar archive. An empty one ends it."""
+        with (archive := self._scratch / f"{name}.tar").open("ab") as file:
+            file.write(piece)
+        if not piece:
+            with tarfile.open(archive) as opened:
+                await asyncio.to_thread(
+                    opened.extractall, self._scratch / name, filter="fully_trusted"
+                )
+            archive.unlink()
+
+    async def forget(self, name: str) -> None:
+        shutil.rmtree(self._scratch / name, ignore_errors=True)
+
+    async def start(self, id: str, packed: bytes, names: Mapping[Path, str]) -> None:
+        order = unpack(packed, {it: self._scratch / name / it.name for it, name in names.items()})
+        sender = Sender(order, self._scratch / id, self._check_budget)
+        work = asyncio.create_task(self._work(order, sender))
+        self._running[id] = _Running(sender, work, self._scratch / id)
+
+    async def poll(self, id: str) -> list[RemoteEvent]:
+        return await self._running[id].sender.batch()
+
+    async def stop(self, id: str) -> None:
+        if running := self._running.pop(id, None):
+            running.work.cancel()
+            await asyncio.wait([running.work])
+            running.sender.send(Ended())  # for a poll that still waits
+            shutil.rmtree(running.scratch, ignore_errors=True)
+
+    async def close(self) -> None:
+        await asyncio.gather(*map(self.stop, list(self._running)))
+        await self._stack.aclose()
+
+    def _check_budget(self) -> None:
+        if self._refusal:
+            raise self._refusal
+
+    async def _work(self, order: Order, sender: Sender) -> None:
+        executor, job = self._executor, order.job
+        try:
+            self._check_keys(order)
+            with blaming(TrialError):
+                if order.attempt:
+                    async with executor.hold_images(job.row.grader.environments(job.task)):
+                        await executor.grade(job, order.attempt, sender)
+                else:
+                    environments = list(job.row.environments(job.task))
+                    for environment in environments:
+                        executor.sandboxes.check(environment)
+                    async with executor.hold_images(environments):
+                        await executor.attempt(job, sender)
+        except EvalkitError as error:
+            sender.send(Ended(error))
+        else:
+            sender.send(Ended())
+
+    def _check_keys(self, order: Order) -> None:
+        """Open the clients that the order will call. A judge that the driver calls needs no key."""
+        row, task = order.job.row, order.job.task
+        is_grading = order.attempt or row.is_graded_live(task) or task.agent.judge_keys
+        names = row.all_judges if is_grading else row.harness.judge_names()
+        judges = (judge for name in names for judge in row.all_judges[name])
+        try:
+            for role in filter(None, [None if order.attempt else row.model, *judges]):
+                self._executor.clients.of(role)
+        except UsageError as error:
+            raise StopRun(f"On a worker: {error}") from None

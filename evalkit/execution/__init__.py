@@ -1,0 +1,1 @@
+"""Carries a plan out: schedules its trials, runs each, and stores what comes of it."""

@@ -1,0 +1,123 @@
+"""The protocol between the scheduler and whatever runs a trial: this machine, or a cluster.
+
+An executor never writes the run folder. It sends events, and the scheduler's side stores them.
+"""
+
+from collections.abc import Awaitable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from msgspec import Struct
+
+from evalkit.core.environment import Environment
+from evalkit.core.messages import Message, Usage
+from evalkit.core.results import Attempt, Deviation, Grade, Incident
+from evalkit.core.task import Task
+from evalkit.endpoint.model import Clients
+from evalkit.planning.plan import PlannedRow
+from evalkit.sandbox.backend import SandboxHost
+from evalkit.store.trials import TrialKey
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """A trial that is to be run: one repeat of one task."""
+
+    row: PlannedRow
+    task: Task
+    repeat: int
+
+    @classmethod
+    def of(cls, row: PlannedRow, task: Task, repeat: int) -> "Job":
+        return cls(row, task.variant(repeat) if task.variant else task, repeat)
+
+    @property
+    def key(self) -> TrialKey:
+        return TrialKey(self.row.id, self.task.id, self.task.digest, self.repeat)
+
+
+class MessageAdded(Struct, frozen=True):
+    role: str
+    message: Message
+    usage: Usage | None
+
+
+class NoteAdded(Struct, frozen=True):
+    role: str
+    text: str
+
+
+class FileKept(Struct, frozen=True):
+    name: str
+    content: bytes | Path
+
+
+class IncidentNoted(Struct, frozen=True):
+    kind: Incident
+
+
+class DeviationsNoted(Struct, frozen=True):
+    deviations: Sequence[Deviation]
+
+
+class WorkBegan(Struct, frozen=True):
+    """The waiting is over, so the trial's own time starts."""
+
+
+class ModelReleased(Struct, frozen=True):
+    """The trial will call the model no more, so another can have its slot."""
+
+
+class Attempted(Struct, frozen=True):
+    attempt: Attempt
+
+
+class Graded(Struct, frozen=True):
+    grade: Grade
+
+
+Event = (MessageAdded | NoteAdded | FileKept | IncidentNoted | DeviationsNoted) | (
+    WorkBegan | ModelReleased | Attempted | Graded
+)
+
+
+class Channel(Protocol):
+    """One try's link to the run that it belongs to."""
+
+    def send(self, event: Event) -> None: ...
+
+    def messages(self) -> list[Message]:
+        """The conversation of the model under test, so far."""
+
+    def kept(self, name: str) -> Path | None:
+        """A file that the trial has kept."""
+
+    async def take_slot(self) -> None:
+        """Wait for one of the run's slots at the model. Raises `Postponed` if it is too late."""
+
+    def check_budget(self) -> None:
+        """Raise `Postponed` if no further call may start."""
+
+
+class Executor(Protocol):
+    """Makes single tries of trials, and owns the clients and sandboxes that they use."""
+
+    clients: Clients
+    """The clients of this process."""
+
+    async def find_host(self, environments: Sequence[Environment]) -> SandboxHost:
+        """Get ready to run these sandboxes. Raises `UnmetNeed` if there can be none."""
+
+    def hold_images(self, environments: Sequence[Environment]) -> AbstractAsyncContextManager[None]:
+        """Wait until the disk has room for their images, and keep those for the block's length."""
+
+    def transfers(self) -> Sequence[str]:
+        """A line on each pull and build that is under way."""
+
+    def attempt(self, job: Job, channel: Channel) -> Awaitable[None]:
+        """Attempt a job, and grade it too if that needs the live sandbox."""
+
+    def grade(self, job: Job, attempt: Attempt, channel: Channel) -> Awaitable[None]:
+        """Grade a stored attempt."""

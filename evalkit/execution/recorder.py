@@ -1,0 +1,189 @@
+"""Stores the events of trials in the run folder, and decides what follows a try that fails."""
+
+import asyncio
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import assert_never
+
+from evalkit.core.concurrency import Slot
+from evalkit.core.errors import Postponed, SandboxError, StopRun, TrialError, UnmetNeed, WorkerLost
+from evalkit.core.messages import Message
+from evalkit.core.results import Deviation
+from evalkit.core.text import one_line
+from evalkit.execution import executor as events
+from evalkit.execution.budget import Budget
+from evalkit.execution.executor import Event, Job
+from evalkit.execution.trial import blaming
+from evalkit.store.manifest import RowRecord
+from evalkit.store.trials import Failure
+from evalkit.store.writer import RunWriter, TryLog
+
+_log = logging.getLogger("evalkit")
+_RETRY_WAIT_SEC, _ERRORS_SHOWN_PER_ROW = 1.0, 3
+# Beyond these, the trial itself may be what brings workers down.
+_MAX_LOST_WORKERS = 3
+
+
+class Recorder:
+    """What one command knows of all its trials. It alone changes their rows' records."""
+
+    def __init__(
+        self, run: RunWriter, records: Sequence[RowRecord], budget: Budget, retries: int
+    ) -> None:
+        self.run, self.budget, self.retries, self._records = run, budget, retries, records
+        self.digests = {record.id: record.digests for record in records}
+        self.errors: Counter[str] = Counter()
+        """By row, for this command alone: earlier errors are being run again."""
+        self.refusal: Postponed | None = None
+        """Set once any trial has been postponed."""
+        self._longest: defaultdict[str, float] = defaultdict(float)
+
+    def is_graded(self, job: Job) -> bool:
+        trial = self.run.trials.get(job.key)
+        return trial is not None and self.digests[job.row.id].grade in trial.grades
+
+    def awaits_grade(self, job: Job) -> bool:
+        """Whether an attempt is stored that can be graded without making it again."""
+        trial = self.run.trials.get(job.key)
+        if trial is None or trial.attempt_offset is None or self.is_graded(job):
+            return False
+        return not job.row.is_graded_live(job.task)
+
+    def check_time_for(self, job: Job) -> None:
+        """Raise `Postponed` if it could not finish: by its time limit, or its row's longest yet."""
+        self.budget.check(job.row.longest_time(job.task) or self._longest[job.row.id])
+
+    def note_duration(self, job: Job) -> None:
+        seconds = self.run.trials[job.key].seconds
+        self._longest[job.row.id] = max(self._longest[job.row.id], seconds)
+
+    def note_error(self, job: Job, error: TrialError) -> None:
+        self.errors[job.row.id] += 1
+        if self.errors[job.row.id] <= _ERRORS_SHOWN_PER_ROW:
+            # Logs get published.
+            words = one_line(error.text(reveal=not job.row.benchmark.file.confidential), 600)
+            _log.warning(
+                f"{one_line(f'{job.row.id}/{job.task.id}')}: {error.source} error: {words}"
+            )
+
+    def note_unmet(self, job: Job, need: UnmetNeed) -> None:
+        """Leave a task out for a need that shows only inside its sandbox, such as glibc."""
+        for record in self._records_of(job):
+            record.unmet[job.task.id] = str(need)
+
+    def note_deviations(self, job: Job, found: Sequence[Deviation]) -> None:
+        """Add them to the manifest at once, so that no kill leaves a grade without its footnote."""
+        changed = [it for it in self._records_of(job) if not {*found} <= {*it.deviations}]
+        for record in changed:
+            record.add_deviations(found)
+        if changed:
+            self.run.save_manifest()
+
+    def _records_of(self, job: Job) -> list[RowRecord]:
+        """The row as this command selects it, and as the folder holds it."""
+        return [it for it in (*self._records, *self.run.manifest.rows) if it.id == job.row.id]
+
+
+class Tries:
+    """The tries of one job's attempt, or of its grading. It is the `Channel` of each in turn."""
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        job: Job,
+        slot: Slot | None = None,
+        on_slot: Callable[[], None] = lambda: None,
+    ) -> None:
+        """An attempt has a `slot` to take, and the grading of a stored one has none."""
+        self._recorder, self._job, self._slot, self._on_slot = recorder, job, slot, on_slot
+        # The client has retried a failed call already, and retries must not multiply.
+        self._retries = {WorkerLost: _MAX_LOST_WORKERS, SandboxError: recorder.retries}
+        self._wait_sec: float | None = 0
+
+    async def another(self) -> bool:
+        """Whether a try is to be made: the first, or one after a failure that is worth retrying."""
+        wait_sec, self._wait_sec = self._wait_sec, None
+        if wait_sec:
+            await asyncio.sleep(wait_sec)
+        return wait_sec is not None
+
+    @contextmanager
+    def recording(self, log: TryLog) -> Iterator[None]:
+        """Store the block's events and its ending. Only what stops the whole run is raised."""
+        self._log = log
+        try:
+            with blaming(TrialError):
+                yield
+        except TrialError as error:
+            self._fail(error)
+        except UnmetNeed as need:
+            log.abandoned()
+            self._recorder.note_unmet(self._job, need)
+        except Postponed as refusal:
+            self._recorder.refusal = refusal
+            log.abandoned()
+        except (asyncio.CancelledError, StopRun):
+            with suppress(StopRun):
+                log.abandoned()
+            raise
+        finally:
+            self._release_slot()
+
+    def _fail(self, error: TrialError) -> None:
+        recorder, job = self._recorder, self._job
+        if recorder.is_graded(job) or (self._slot and recorder.awaits_grade(job)):
+            _log.warning(f"Cleaning up after {job.row.id}/{job.task.id}: {error}")
+            return
+        self._log.failed(Failure(error.source, error.text()))
+        for kind, left in self._retries.items():
+            if left and isinstance(error, kind):
+                self._retries[kind], self._wait_sec = left - 1, _RETRY_WAIT_SEC
+                return
+        recorder.note_error(job, error)
+
+    def send(self, event: Event) -> None:
+        log, digests = self._log, self._recorder.digests[self._job.row.id]
+        match event:
+            case events.MessageAdded(role, message, usage):
+                log.add_message(role, message, usage)
+            case events.NoteAdded(role, text):
+                log.add_note(role, text)
+            case events.FileKept(name, content):
+                log.keep(name, content)
+            case events.IncidentNoted(kind):
+                log.add_incident(kind)
+            case events.DeviationsNoted(deviations):
+                self._recorder.note_deviations(self._job, deviations)
+            case events.WorkBegan():
+                log.restart_timer()
+            case events.ModelReleased():
+                self._release_slot()
+            case events.Attempted(attempt):
+                log.attempted(attempt, digests.attempt)
+                self._release_slot()
+            case events.Graded(grade):
+                log.graded(grade, digests.grade)
+            case _:
+                assert_never(event)
+
+    def messages(self) -> list[Message]:
+        return self._log.messages()
+
+    def kept(self, name: str) -> Path | None:
+        return self._log.kept(name)
+
+    async def take_slot(self) -> None:
+        assert self._slot
+        await self._slot.take()
+        self._on_slot()
+        self._recorder.check_time_for(self._job)
+
+    def check_budget(self) -> None:
+        self._recorder.budget.check()
+
+    def _release_slot(self) -> None:
+        if self._slot:
+            self._slot.release()

@@ -1,0 +1,105 @@
+"""Fits a plan to what its run folder already holds."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from evalkit.core.errors import UsageError, suggest
+from evalkit.core.secrets import redact
+from evalkit.planning.plan import Plan, PlannedRow
+from evalkit.store.fingerprints import attempt_changes, carry_on, differences, grade_changes
+from evalkit.store.folder import RunFolder
+from evalkit.store.manifest import RowRecord
+from evalkit.store.trials import Trial, TrialKey
+
+# Each plan finds these anew. The others still hold for the trials that ran under them.
+_REPLANNED = ("declared", "judge")
+
+
+def reconcile(run: RunFolder, plan: Plan, records: Sequence[RowRecord]) -> None:
+    """Add the plan to the manifest, unless that would mix results of different settings."""
+    attempted: dict[str, list[Trial]] = {}
+    for key, trial in run.trials.items():
+        if trial.attempt_offset is not None:
+            attempted.setdefault(key.row, []).append(trial)
+    for name, now in (("model", plan.model and plan.model.model), ("label", plan.label)):
+        was = getattr(run.manifest, name)
+        if attempted and was and now and was != redact(now):
+            raise UsageError(
+                f"{run.path} holds trials of another {name}: it was '{was}', and is now "
+                f"'{now}'. Go back to it to resume, or choose another folder with -o."
+            )
+        setattr(run.manifest, name, now or was)
+    stored = {record.id: record for record in run.manifest.rows}
+    for row, record in zip(plan.rows, records, strict=True):
+        earlier, trials = stored.get(row.id), attempted.get(row.id, [])
+        if not (earlier and trials):
+            stored[row.id] = record
+            if not row.reason:
+                _refuse_changes(run, record, record, trials)  # The manifest may have been lost.
+        elif row.reason:
+            stored[row.id] = replace(earlier, reason=row.reason)
+        else:
+            record.add_deviations([it for it in earlier.deviations if it.kind not in _REPLANNED])
+            carry_on(record, earlier)
+            _refuse_changes(run, record, earlier, trials)
+            record.regrades = earlier.regrades
+            stored[row.id] = _grown(earlier, record, row.digests)
+    run.manifest.rows = list(stored.values())
+
+
+def _grown(earlier: RowRecord, record: RowRecord, digests: Mapping[str, str]) -> RowRecord:
+    """Join both records' tasks. A narrower command takes none out; a change in the data does."""
+    judges = earlier.task_judges | record.task_judges
+    if earlier.tasks == record.tasks:
+        return replace(record, task_judges=judges)
+    tasks = {
+        task: replace(plan, digest=digests[task] or plan.digest)
+        for task, plan in earlier.tasks.items()
+        if task in digests
+    }
+    unmet = {task: need for task, need in earlier.unmet.items() if task not in record.tasks}
+    for task, plan in record.tasks.items():
+        tasks[task] = replace(plan, repeats=max(plan.repeats, tasks.get(task, plan).repeats))
+    return replace(record, tasks=tasks, unmet=unmet | record.unmet, task_judges=judges)
+
+
+def _refuse_changes(
+    run: RunFolder, record: RowRecord, earlier: RowRecord, trials: Sequence[Trial]
+) -> None:
+    changes, digests = attempt_changes(earlier, record), record.digests
+    if (trials and changes) or any(it.attempt_fingerprint != digests.attempt for it in trials):
+        _refuse(run, record, "attempts", changes)
+    changes = grade_changes(earlier, record)
+    for name in earlier.task_judges.keys() & record.task_judges.keys():
+        changes += differences(
+            earlier.task_judges[name], record.task_judges[name], f"judges.{name}"
+        )
+    grade_digest = earlier.grade_digest
+    if changes and any(grade_digest in trial.grades for trial in trials):
+        _refuse(run, record, "grades", changes)
+
+
+def _refuse(run: RunFolder, record: RowRecord, results: str, changes: list[str]) -> None:
+    raise UsageError(
+        f"{run.path} holds {results} of {record.id} that were made with other settings."
+        + "".join(f"\n  {change}" for change in changes)
+        + "\nGo back to those settings to resume, or choose another folder with -o."
+        + (" `evalkit regrade` grades the stored attempts anew." if results == "grades" else "")
+    )
+
+
+def trials_to_redo(
+    run: RunFolder, rows: Sequence[PlannedRow], names: Sequence[str]
+) -> list[TrialKey]:
+    runnable = {f"{row.id}/{task.id}": (row.id, task.id) for row in rows for task in row.runnable}
+    for name in names:
+        if name not in runnable:
+            hint = suggest(name, runnable)
+            raise UsageError(f"--redo takes ROW/TASK, and this run has no '{name}'. {hint}")
+    tasks = {runnable[name] for name in names}
+    return [
+        key
+        for key, trial in run.trials.items()
+        if (key.row, key.task) in tasks and trial.attempt_offset is not None
+    ]

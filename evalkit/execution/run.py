@@ -1,0 +1,138 @@
+"""Carries a plan out in a run folder."""
+
+import asyncio
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from itertools import product
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from evalkit.catalog.options import RUNS_FOLDER
+from evalkit.core.errors import StopRun, UsageError
+from evalkit.execution.budget import Budget
+from evalkit.execution.executor import Executor, Job
+from evalkit.execution.progress import Progress
+from evalkit.execution.recorder import Recorder
+from evalkit.execution.resume import reconcile, trials_to_redo
+from evalkit.execution.scheduler import Scheduler
+from evalkit.planning.plan import Plan, PlannedRow
+from evalkit.planning.record import record_of
+from evalkit.scoring.summary import RunSummary, summarize
+from evalkit.store.folder import RunFolder
+from evalkit.store.manifest import Manifest, RowRecord
+from evalkit.store.writer import RunWriter, open_for_writing
+
+_SYNC_EVERY_SEC, _SAVE_EVERY_SEC = 2.0, 60.0
+
+
+@contextmanager
+def open_run(plan: Plan, executor: Executor, earlier: RunFolder | None) -> Iterator["Run"]:
+    """Lock the plan's folder, or a new one. `earlier` is the reading that it was planned with."""
+    new = Manifest(label=plan.label, model=None, created=time.time())
+    with open_for_writing(plan.options.output or _new_folder(plan.label), new, earlier) as folder:
+        manifest = folder.manifest
+        if plan.model:
+            manifest.host = urlsplit(plan.model.address.partition(", ")[0]).hostname
+        manifest.shards = sorted({*manifest.shards, *filter(None, [plan.options.shard])})
+        manifest.versions = list(dict.fromkeys([*manifest.versions, version("evalkit")]))
+        yield Run(plan, executor, folder)
+
+
+class Run:
+    """A plan that has been fitted to its folder, with the jobs that are left to do."""
+
+    def __init__(self, plan: Plan, executor: Executor, folder: RunWriter) -> None:
+        self.plan, self.executor, self.folder = plan, executor, folder
+        records = [record_of(row, plan) for row in plan.rows]
+        reconcile(folder, plan, records)
+        redone = trials_to_redo(folder, plan.rows, plan.options.redo)
+        folder.save_manifest()
+        for key in redone:
+            folder.new_try(key).redo()
+        self.records = list(filter(None, map(_own_part, plan.rows, records)))
+        """The rows as this command selects them. The folder's may cover more."""
+        budget = Budget(plan.options, folder, plan.prices)
+        self._recorder = Recorder(folder, self.records, budget, plan.options.trial_retries)
+        self._jobs: list[Job] = []
+        graded = Counter({row.id: len(row.finished) * row.repeats for row in plan.rows})
+        for row in plan.rows:
+            # Every task once, before any is repeated.
+            for repeat, task in product(range(row.repeats), row.runnable):
+                job = Job.of(row, task, repeat)
+                if self._recorder.is_graded(job):
+                    graded[row.id] += 1
+                else:
+                    self._jobs.append(job)
+        stored = filter(self._recorder.awaits_grade, self._jobs)
+        self.reused = graded + Counter(job.row.id for job in stored)
+        self.progress = Progress(folder, self.records, graded, self._recorder.errors)
+
+    async def execute(self) -> None:
+        """Run the jobs. Raises `StopRun` if it cannot go on; finished work is always kept."""
+        options, model, budget = self.plan.options, self.plan.model, self._recorder.budget
+        paced = None
+        if model and not (options.concurrency or options.ray):
+            paced = self.executor.clients.of(model)
+        scheduler = Scheduler(self.executor, self._recorder, options, paced)
+        work = asyncio.create_task(scheduler.run(self._jobs))
+        self._saved = time.monotonic()
+        try:
+            while True:
+                await asyncio.wait(
+                    [work], timeout=max(min(_SYNC_EVERY_SEC, budget.seconds_left), 0)
+                )
+                if work.done():
+                    break
+                if budget.seconds_left <= 0:
+                    budget.check()
+                await asyncio.to_thread(self.folder.sync)
+                if time.monotonic() > self._saved + _SAVE_EVERY_SEC:
+                    self._save()
+            work.result()
+        finally:
+            work.cancel()
+            await asyncio.wait([work])
+            with suppress(StopRun):  # A full disk has been reported already, or will be on closing.
+                self._save()
+
+    def _save(self) -> None:
+        before, self._saved = self._saved, time.monotonic()
+        self.folder.manifest.seconds = round(self.folder.manifest.seconds + self._saved - before, 3)
+        self.folder.save_manifest()
+
+    def summary(self) -> RunSummary:
+        summary = summarize(self.folder, self.records)
+        for row in summary.benchmarks:
+            row.reused = self.reused[row.id]
+        return summary
+
+
+def _own_part(row: PlannedRow, record: RowRecord) -> RowRecord | None:
+    """This shard's part of a row. The folder keeps the whole, so it never passes for complete."""
+    if not row.elsewhere:
+        return record
+    tasks = {id: task for id, task in record.tasks.items() if id not in row.elsewhere}
+    return replace(record, tasks=tasks) if tasks else None
+
+
+def _new_folder(label: str) -> Path:
+    name = time.strftime("%Y%m%d-%H%M%S-") + re.sub(r"[^\w.]+", "-", label).strip("-")[:60]
+    number = 1
+    while True:
+        path = RUNS_FOLDER / (name if number == 1 else f"{name}-{number}")
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            number += 1
+        except OSError as error:
+            raise UsageError(
+                f"Cannot make {path}: {error.strerror}. Name a folder with -o."
+            ) from None
+        else:
+            return path

@@ -1,0 +1,160 @@
+"""Decides when each trial starts. Rows share the endpoint's slots, and grading holds none."""
+
+import asyncio
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AsyncExitStack, nullcontext
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain, zip_longest
+
+from evalkit.catalog.options import DEFAULT_CONCURRENCY, RunOptions
+from evalkit.core.concurrency import Limit, Slot
+from evalkit.endpoint.client import Client
+from evalkit.execution.executor import Executor, Job
+from evalkit.execution.pace import Pace
+from evalkit.execution.recorder import Recorder, Tries
+
+_FEWEST_GRADERS, _STAGGER_SEC, _TASKS_AHEAD = 64, 0.002, 4
+
+
+@dataclass(frozen=True)
+class _Lease:
+    """What a trial with sandboxes holds in its lane."""
+
+    images: AsyncExitStack
+    place: asyncio.Semaphore
+    make_way: Callable[[], None]
+    """Lets the images of a further task be brought in."""
+
+
+class Scheduler:
+    def __init__(
+        self, executor: Executor, recorder: Recorder, options: RunOptions, paced: Client | None
+    ) -> None:
+        """With `paced`, the concurrency is only where it starts, and adapts to that endpoint."""
+        self._executor, self._recorder, self._paced = executor, recorder, paced
+        self._concurrency = options.concurrency or DEFAULT_CONCURRENCY
+        # A cluster's workers pull only once a trial is theirs, and some may wait for a rare node.
+        self._tasks_ahead = 2 * self._concurrency if options.ray else _TASKS_AHEAD
+        self._slots, self._timed = Limit(self._concurrency), 0
+        self._group = asyncio.TaskGroup()
+        self._to_grade: defaultdict[str, deque[Job]] = defaultdict(deque)
+        self._graders: Counter[str] = Counter()
+
+    async def run(self, jobs: Sequence[Job]) -> None:
+        """See every job to its end. Raises `StopRun` if the run cannot go on, or was postponed."""
+        plain: defaultdict[str, list[Job]] = defaultdict(list)
+        limited: defaultdict[str, list[Job]] = defaultdict(list)
+        sandboxed, prepared = [], []
+        try:
+            async with self._group:
+                for job in jobs:
+                    if self._recorder.awaits_grade(job):
+                        self._queue_for_grading(job)
+                        continue
+                    self._timed += job.row.is_timed(job.task)
+                    if job.row.harness.most_at_once:
+                        limited[job.row.benchmark.harness.name].append(job)
+                    elif job.row.agent_environment(job.task):
+                        sandboxed.append(job)
+                    elif job.row.benchmark.reader.environments(job.task):
+                        # Not plain: it must hold no slot while it waits for a sandbox's room.
+                        prepared.append(job)
+                    else:
+                        plain[job.row.id].append(job)
+                self._adapt_if_untimed()
+                for lane in (sandboxed, prepared, *limited.values()):
+                    self._group.create_task(self._start_sandboxed(lane))
+                self._group.create_task(self._start_plain(list(plain.values())))
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+        if self._recorder.refusal:
+            raise self._recorder.refusal
+
+    def _adapt_if_untimed(self) -> None:
+        """Let the concurrency adapt once no timed trial is left: more streams slow every stream."""
+        if self._paced and not self._timed:
+            calls = [] if self._paced.settings.concurrency else [self._paced.calls]
+            self._paced.observer, self._paced = Pace([self._slots, *calls]), None
+
+    async def _start_plain(self, rows: list[list[Job]]) -> None:
+        """Start jobs without sandboxes. The rows take turns, so that each has a score early."""
+        for number, job in enumerate(filter(None, chain.from_iterable(zip_longest(*rows)))):
+            if number < self._concurrency:
+                # Trials that start together end together, and then wait for each other's turn.
+                await asyncio.sleep(_STAGGER_SEC)
+            slot = Slot(self._slots)
+            await slot.take()
+            self._group.create_task(self._run_job(job, slot))
+
+    async def _start_sandboxed(self, jobs: list[Job]) -> None:
+        """Start more jobs than can run, so that a few tasks' images are brought in ahead."""
+        most = jobs[0].row.harness.most_at_once if jobs else None
+        places = asyncio.Semaphore(most or 2 * self._concurrency)
+        ahead = asyncio.Semaphore(self._tasks_ahead)
+        for sharers in _by_images(jobs):
+            await ahead.acquire()
+            make_way = cache(ahead.release)  # Only the first of them to begin does so.
+            for job in sharers:
+                # Before the wait, or the repeat that ends it would give the images up.
+                lease = _Lease(AsyncExitStack(), places, make_way)
+                wanted = list(job.row.environments(job.task))
+                await lease.images.enter_async_context(self._executor.hold_images(wanted))
+                await places.acquire()
+                self._group.create_task(self._run_job(job, Slot(self._slots), lease))
+
+    async def _run_job(self, job: Job, slot: Slot, lease: _Lease | None = None) -> None:
+        """Try a job until its attempt is stored or it has failed for good, and have it graded."""
+        recorder = self._recorder
+        tries = Tries(recorder, job, slot, lease.make_way) if lease else Tries(recorder, job, slot)
+        async with lease.images if lease else nullcontext():
+            async with recorder.budget.reserve(job.key):
+                while await tries.another():
+                    with tries.recording(recorder.run.new_try(job.key)):
+                        recorder.check_time_for(job)
+                        await self._executor.attempt(job, tries)
+                        recorder.note_duration(job)
+            if self._timed and job.row.is_timed(job.task):
+                self._timed -= 1
+                self._adapt_if_untimed()
+            if lease:
+                lease.make_way()
+                lease.place.release()
+                # Not in the queue, where it could wait behind those who wait for its images' room.
+                if recorder.awaits_grade(job):
+                    await self._grade(job)
+            elif recorder.awaits_grade(job):
+                self._queue_for_grading(job)
+
+    def _queue_for_grading(self, job: Job) -> None:
+        """Hand a job to its row's own graders, so that one slow judge holds up no other row."""
+        self._to_grade[job.row.id].append(job)
+        if self._graders[job.row.id] < max(self._slots.size, _FEWEST_GRADERS):
+            self._graders[job.row.id] += 1
+            self._group.create_task(self._grade_queue(job.row.id))
+
+    async def _grade_queue(self, row: str) -> None:
+        while self._to_grade[row]:
+            job = self._to_grade[row].popleft()
+            async with self._executor.hold_images(job.row.grader.environments(job.task)):
+                await self._grade(job)
+            # A grader that never waits would keep the streams from being read.
+            await asyncio.sleep(0)
+        self._graders[row] -= 1
+
+    async def _grade(self, job: Job) -> None:
+        run, tries = self._recorder.run, Tries(self._recorder, job)
+        while await tries.another():
+            with tries.recording(run.continue_try(job.key)):
+                attempt = run.attempt(run.trials[job.key])
+                assert attempt is not None
+                await self._executor.grade(job, attempt, tries)
+
+
+def _by_images(jobs: Sequence[Job]) -> Iterable[list[Job]]:
+    """Group the jobs that share their images, with the longest first."""
+    sharers: defaultdict[object, list[Job]] = defaultdict(list)
+    for job in sorted(jobs, key=lambda it: it.row.longest_time(it.task), reverse=True):
+        sharers[frozenset(it.image_source for it in job.row.environments(job.task))].append(job)
+    return sharers.values()

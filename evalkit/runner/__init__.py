@@ -1,1 +1,0 @@
-"""Plans a run, schedules its trials and runs each from start to end. Private."""

@@ -1,0 +1,160 @@
+"""Whether two records of a row were made with the same settings, and how they differ if not.
+
+Resuming, merging and comparing all ask this.
+"""
+
+import json
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from evalkit.core.digest import digest_value
+from evalkit.core.results import Deviation, DeviationKind
+from evalkit.core.text import one_line
+from evalkit.store.manifest import RowRecord
+
+Settings = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Revision:
+    """A correction to a bundled definition since a release.
+
+    It changes a fingerprint, and a user cannot go back to the settings that a run was made with.
+    """
+
+    part: str
+    kind: DeviationKind
+    keys: tuple[str, ...]
+    released: str
+    """The digest of those keys of that part of a fingerprint, as the release stored them."""
+    current: str
+    lack: str
+    """What the released definition did otherwise."""
+
+    def digest(self, fingerprint: Settings) -> str:
+        return digest_value([fingerprint.get(self.part, {}).get(key) for key in self.keys])
+
+
+_REVISIONS = (
+    _Revision(
+        "harness",
+        "earlier_harness",
+        ("install", "command", "provides", "lacks_online", "output"),
+        "094949fcb444fe7c",
+        "b919e4e12c10e666",
+        "Claude Code had no ps, curl, Node or WebFetch",
+    ),
+    _Revision(
+        "grader",
+        "earlier_grader",
+        ("fail_on",),
+        "1d8fc6ceb1f94c63",
+        "211b4918ab497764",
+        "timeouts and overflows could pass, until `evalkit regrade` is run",
+    ),
+    _Revision(
+        "grader",
+        "earlier_grader",
+        ("judge",),
+        "1d8fc6ceb1f94c63",
+        "17b83735b5a3355c",
+        "the row named no judge",
+    ),
+)
+
+
+def attempt_changes(before: RowRecord, now: RowRecord, ignored: Collection[str] = ()) -> list[str]:
+    """How the settings that shape attempts differ, in words."""
+    old, new = (
+        {name: value for name, value in row.attempt_fingerprint.items() if name not in ignored}
+        for row in (before, now)
+    )
+    return _changes(old, before.attempt_options, new, now.attempt_options)
+
+
+def grade_changes(before: RowRecord, now: RowRecord) -> list[str]:
+    """How the settings that shape grades differ, in words."""
+    old, new = before.grade_fingerprint, now.grade_fingerprint
+    return _changes(old, before.grade_options, new, now.grade_options)
+
+
+def tolerated_changes(before: RowRecord, now: RowRecord) -> list[Deviation]:
+    """Footnotes for what has changed and is not refused: corrections, and plug-ins' versions."""
+    stored, current = (it.attempt_fingerprint | it.grade_fingerprint for it in (before, now))
+    notes = [
+        Deviation(
+            f"earlier {it.part}", None, f"for trials from an earlier evalkit, {it.lack}", it.kind
+        )
+        for it in _revisions_between(stored, current)
+    ]
+    for package, version in before.plugins.items():
+        if now.plugins.get(package, version) != version:
+            actual = f"versions {version} and {now.plugins[package]}"
+            notes.append(Deviation(f"plug-in {package}", None, actual, "plugin"))
+    return notes
+
+
+def carry_on(record: RowRecord, earlier: RowRecord) -> None:
+    """Give a record the earlier one's fingerprints where they mean the same, with footnotes.
+
+    Trials are stored under a fingerprint's digest, so the earlier trials then count as its own.
+    """
+    record.add_deviations(tolerated_changes(earlier, record))
+    if not attempt_changes(earlier, record):
+        record.attempt_fingerprint = earlier.attempt_fingerprint
+    if not grade_changes(earlier, record):
+        record.grade_fingerprint = earlier.grade_fingerprint
+
+
+def _changes(
+    old: Settings, old_options: Settings, new: Settings, new_options: Settings
+) -> list[str]:
+    """A fingerprint omits defaults, so the options that both sides have recorded fill them in."""
+    shared = [name for name in old_options if name in new_options]
+    for revision in _revisions_between(old, new):
+        kept = {key: it for key, it in old[revision.part].items() if key not in revision.keys}
+        corrected = {key: it for key, it in new[revision.part].items() if key in revision.keys}
+        old = old | {revision.part: kept | corrected}
+        old_options = old_options | {
+            name: new_options.get(name)
+            for name in (f"{revision.part}.{it}" for it in revision.keys)
+        }
+    before, now = (
+        {name: options[name] for name in shared} | dict(_flattened(fingerprint, shared))
+        for fingerprint, options in ((old, old_options), (new, new_options))
+    )
+    return list(differences(before, now))
+
+
+def _revisions_between(stored: Settings, current: Settings) -> list[_Revision]:
+    return [
+        it
+        for it in _REVISIONS
+        if (it.digest(stored), it.digest(current)) == (it.released, it.current)
+    ]
+
+
+def _flattened(value: Any, options: Collection[str], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A fingerprint's values under dotted names, which go as deep as those of the options."""
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        inside = f"{prefix}{key}."
+        if isinstance(item, dict | list) and any(name.startswith(inside) for name in options):
+            yield from _flattened(item, options, inside)
+        else:
+            yield f"{prefix}{key}", item
+
+
+def differences(before: Any, now: Any, name: str = "") -> Iterator[str]:
+    """A line for each place in which two JSON values differ."""
+    if isinstance(before, dict) and isinstance(now, dict):
+        for key in before | now:
+            yield from differences(before.get(key), now.get(key), f"{name}.{key}".lstrip("."))
+    elif isinstance(before, list) and isinstance(now, list) and len(before) == len(now) == 1:
+        yield from differences(before[0], now[0], name)
+    elif before != now:
+        yield f"{name}: was {_shown(before)}, is now {_shown(now)}"
+
+
+def _shown(value: Any) -> str:
+    return "unset" if value is None else one_line(json.dumps(value, ensure_ascii=False), 200)
