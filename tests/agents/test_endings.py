@@ -151,6 +151,10 @@ def test_claude_code_compacts_its_history_after_an_overflow(cli, serve):
 
 @pytest.mark.slow
 def test_six_minutes_of_silence_make_one_request(cli, serve):
+    """Reported elsewhere: an agent program gives up on a silent model and asks again.
+
+    https://github.com/meridianlabs-ai/inspect_swe/pull/99
+    """
     server = serve(lambda a: finish(a) if a.turn else shell(a, "touch /tmp/done", silence=360))
     assert cli.run(task(cli, 900), server, "-a", "claude-code").row["score"] == 100
     assert [asked.turn for asked in server.requests] == [0, 1]

@@ -49,6 +49,10 @@ def nights(tasks, lost, gained, seed, rows=20, margin=None):
 
 
 def test_an_unchanged_model_seldom_raises_an_alarm_in_any_of_twenty_rows():
+    """Reported elsewhere: a gate takes noise for a regression.
+
+    https://github.com/lightseekorg/tokenspeed/pull/278
+    """
     rows = [nights(size, 0.075, 0.075, seed) == "regression" for seed, size in enumerate(SIZES)]
     assert 0 < np.any(rows, axis=0).mean() <= 0.05
 

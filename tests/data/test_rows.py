@@ -139,6 +139,10 @@ def test_sheets_that_fit_alike_must_be_told_apart(read, tmp_path):
 
 
 def test_images_are_not_held_in_memory(read, tmp_path):
+    """Reported elsewhere: images pile up in memory.
+
+    https://github.com/UKGovernmentBEIS/inspect_ai/pull/3437
+    """
     images = [{"bytes": random.Random(n).randbytes(200_000), "path": None} for n in range(100)]
     parquet.write_table(pyarrow.table({"image": images}), tmp_path / "a.parquet")
     tracemalloc.start()

@@ -105,6 +105,10 @@ FAULTS = {
 
 @pytest.mark.parametrize(("script", "name", "fix"), FAULTS.values(), ids=FAULTS)
 def test_a_fault_fails_its_own_check_and_no_other(doctor, script, name, fix):
+    """Reported elsewhere: reasoning is lost when the server calls it `reasoning`.
+
+    https://github.com/vllm-project/router/pull/115
+    """
     checks = doctor(script, status=1)
     assert {n: v for n, v in remarks(checks).items() if v != "skipped"} == {name: "fault"}
     assert fix in checks[name]["fix"]

@@ -9,6 +9,10 @@ KEY = "sk-canary-0123456789abcdef"
 
 
 def test_a_wrong_key_stops_the_run_and_is_in_no_output(cli, serve):
+    """Reported elsewhere: the key is written to logs.
+
+    https://github.com/OpenHands/OpenHands/pull/4108
+    """
     server = serve(lambda asked: Refusal(401, f"Incorrect key: {asked.headers['Authorization']}"))
     result = cli.run(cli.sums(200), server, "-n", 2, status=3, EVALKIT_API_KEY=KEY)
     assert "refused the API key" in result.err

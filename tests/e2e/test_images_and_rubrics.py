@@ -46,6 +46,10 @@ def test_a_rubric_s_reply_is_quoted_and_an_unread_verdict_is_no_score(cli, serve
 
 @pytest.mark.slow
 def test_two_thousand_large_images_take_little_memory(cli, serve):
+    """Reported elsewhere: images pile up in memory.
+
+    https://github.com/UKGovernmentBEIS/inspect_ai/pull/3437
+    """
     blank = picture(size=(836, 836), kind="BMP")  # 2 MB, which Parquet packs small
 
     def table(number):

@@ -9,6 +9,10 @@ CORRECT = '{"reasoning": "it matches", "correct": true}'
 
 
 def test_outages_are_missing_data_and_only_they_are_run_again(cli, serve):
+    """Reported elsewhere: the one trial that outlived an outage passes for the whole score.
+
+    https://github.com/sierra-research/tau2-bench/issues/493
+    """
     server = serve(lambda asked: Refusal(503) if number_in(asked) else right(asked))
     suite = cli.sums()
     summary = cli.run(suite, server, "--retries", 0, status=3).json
@@ -43,6 +47,10 @@ def test_after_a_judge_outage_only_the_judge_is_called(cli, serve):
 
 
 def test_an_unreadable_verdict_is_retried_and_then_an_error(cli, serve):
+    """Reported elsewhere: a verdict that cannot be read counts against the model.
+
+    https://github.com/UKGovernmentBEIS/inspect_ai/issues/4026
+    """
     judge = serve(lambda _: "GRID: C")
     judged = ("--judge-model", "referee", "--judge-base-url", judge.url)
     row = cli.run(cli.sums(1, grader="judge"), serve(right), *judged, status=3).row
@@ -157,6 +165,10 @@ def test_an_interrupted_run_keeps_its_work(cli, serve, sent, status):
 
 
 def test_a_repeated_record_counts_once_and_a_torn_one_is_redone(cli, serve):
+    """Reported elsewhere: resuming counts a record twice, or fails on half of one.
+
+    https://github.com/modelscope/evalscope/pull/1657
+    """
     server = serve(right)
     cli.run(cli.sums(3), server, "-n", 1)
     log = cli.folder / "run/trials.jsonl"

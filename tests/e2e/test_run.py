@@ -37,6 +37,13 @@ def test_published_gsm8k_solutions_get_their_authors_labels(cli, serve, model, c
 
 
 def test_outcomes_are_graded_and_counted_by_kind(cli, serve):
+    """These failures were reported elsewhere.
+
+    Null content is retried and then crashes the run:
+    https://github.com/EleutherAI/lm-evaluation-harness/issues/3244
+    An answer is guessed from a reply that hit the token cap:
+    https://github.com/sgl-project/sgl-cookbook/pull/251
+    """
     answers = [
         Reply("Answer: 1"),
         Reply(None, reasoning="Answer: 2"),
@@ -60,6 +67,10 @@ def test_no_answer_is_the_worst_grade_where_lower_is_better(cli, serve):
 
 
 def test_repeats_are_distinct_trials(cli, serve):
+    """Reported elsewhere: every repeat gets the same cached reply.
+
+    https://github.com/EleutherAI/lm-evaluation-harness/issues/3046
+    """
     server = serve(
         lambda asked: "Answer: 1" if asked.number == 0 else f"Answer: {asked.number + 5}"
     )

@@ -12,6 +12,14 @@ KEY = "sk-canary-0123456789abcdef"
 
 @pytest.mark.parametrize("field", ["reasoning_content", "reasoning"])
 def test_earlier_reasoning_is_sent_back(cli, serve, backend, field):
+    """These failures were reported elsewhere.
+
+    A tool loop does not send earlier reasoning back:
+    https://github.com/UKGovernmentBEIS/inspect_ai/pull/3137
+    Reasoning is lost when the server calls it `reasoning`:
+    https://github.com/vllm-project/router/pull/115
+    """
+
     def strict(asked):
         earlier = [m.get(field) for m in asked.messages if m["role"] == "assistant"]
         if earlier != [f"thought {turn}" for turn in range(asked.turn)]:
@@ -37,6 +45,10 @@ def test_mistaken_calls_go_back_to_the_model(cli, serve, backend):
 
 
 def test_the_sandbox_has_no_key(cli, serve, backend):
+    """Reported elsewhere: a key is visible in the sandbox.
+
+    https://github.com/pymc-labs/decision-hub/issues/96
+    """
     server = serve(
         lambda a: (
             right(a) if a.turn else bash("env; cat /proc/*/environ | tr '\\0' '\\n' | base64 -w0")
@@ -66,6 +78,10 @@ def test_the_oracle_passes_the_smoke_suite_and_nop_fails_it(cli, backend):
 
 
 def test_an_agents_timeout_is_graded_on_what_exists(cli, serve, backend):
+    """Reported elsewhere: an agent's timeouts are left out of its score.
+
+    https://github.com/scaleapi/vero/pull/21
+    """
     for name in ("finished", "idle", "late"):
         suite = write_task(cli, name, toml="[agent]\ntimeout_sec = 3\n")
     commands = {"Do finished.": "touch /tmp/done; sleep 99", "Do idle.": "sleep 99"}
@@ -95,6 +111,10 @@ def test_a_task_that_needs_an_image_is_refused_by_name_on_bubblewrap(cli, serve)
 
 
 def test_a_dockerfile_is_built_and_a_failed_build_is_no_score(cli, serve, base_image):
+    """Reported elsewhere: an image that cannot be had scores zero.
+
+    https://github.com/skillberry-ai/cap-evolve/issues/306
+    """
     write_task(
         cli, "good", **{"environment/Dockerfile": f"FROM {base_image}\nRUN touch /tmp/done\n"}
     )

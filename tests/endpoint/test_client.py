@@ -60,12 +60,20 @@ def in_turn(*answers):
     ],
 )
 def test_a_broken_reply_is_retried_and_never_returned(serve, fault):
+    """Reported elsewhere: a stream that breaks off loses its trial.
+
+    https://github.com/modelscope/evalscope/pull/1464
+    """
     server = serve(in_turn(fault, "whole"))
     assert ask(server).message.content == "whole"
     assert len(server.requests) == 2
 
 
 def test_there_is_one_layer_of_retries(serve):
+    """Reported elsewhere: layers of retries multiply requests.
+
+    https://github.com/QwenLM/Qwen-Agent/issues/594
+    """
     server = serve(in_turn(Refusal(429)))
     with pytest.raises(EndpointError, match="after 3 requests"):
         ask(server, retries=2)
@@ -73,6 +81,10 @@ def test_there_is_one_layer_of_retries(serve):
 
 
 def test_retry_after_holds_back_every_call(serve):
+    """Reported elsewhere: layers of retries multiply requests.
+
+    https://github.com/QwenLM/Qwen-Agent/issues/594
+    """
     arrivals = []
 
     def limited(asked):

@@ -43,6 +43,11 @@ def test_a_key_in_any_of_several_urls(cli, serve, place):
 
 
 def test_a_key_that_the_server_repeats(cli, serve):
+    """Reported elsewhere: the key is written to logs.
+
+    https://github.com/OpenHands/OpenHands/pull/4108
+    """
+
     def echoing(asked):
         key = asked.headers["Authorization"].split()[1]
         said = [key, quote(key, safe=""), "x" * 284 + key, "x" * 184 + key][asked.number % 4]

@@ -25,6 +25,10 @@ def small_disk(cli):
 
 
 def test_a_full_disk_stops_the_run_and_loses_nothing(cli, serve, small_disk):
+    """Reported elsewhere: a full disk makes earlier results unreadable.
+
+    https://github.com/UKGovernmentBEIS/inspect_ai/issues/2949
+    """
     cli.sums(200)
     server = serve(lambda asked: Reply(right(asked), reasoning="Hm. " * 200))
     stopped = cli.run("sums.yaml", server, "-n", 4, status=3)

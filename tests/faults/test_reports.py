@@ -1,28 +1,24 @@
-"""Failures reported of other harnesses. docs/failures.md gives the tests for each."""
+"""Failures that were reported of other harnesses, and that no other test file covers.
+
+A test of such a failure, here or elsewhere, links to the report in its docstring. None was
+reproduced on the project that it concerns, and some have been fixed there.
+"""
 
 import os
-import re
 import shutil
 
 import pytest
 
-from tests.support.cli import ROOT, number_in, right
+from tests.support.cli import number_in, right
 from tests.support.server import Refusal, Reply, bash
 from tests.support.tasks import commit_all, terminal_benchmark, write_task
 
 
-def test_every_report_names_tests_that_exist():
-    page = (ROOT / "docs/failures.md").read_text()
-    reports = re.findall(r"(?m)^\| \[.+?\]\((https://\S+)\) \|(.+)", page)
-    assert len(dict(reports)) == len(reports) == 35
-    for url, cells in reports:
-        named = re.findall(r"`(tests/\S+)::(\w+)`", cells)
-        assert named, url
-        for path, name in named:
-            assert f"def {name}(" in (ROOT / path).read_text(), (path, name)
-
-
 def test_cut_replies_show_beside_the_score_and_fail_the_gate(cli, serve):
+    """Reported elsewhere: many replies are cut, and nothing says so.
+
+    https://github.com/allenai/olmo-eval/issues/399
+    """
     cli.run(cli.sums(60), serve(right), "-o", "before")
     server = serve(lambda a: right(a) if number_in(a) % 3 else Reply("So", finish="length"))
     result = cli("run", "--suite", "sums.yaml", "--base-url", server.url, "-o", "run")
@@ -33,6 +29,11 @@ def test_cut_replies_show_beside_the_score_and_fail_the_gate(cli, serve):
 
 
 def test_a_resume_that_fails_repeats_no_finished_request(cli, serve):
+    """Reported elsewhere: a resume that fails forgets finished trials.
+
+    https://github.com/UKGovernmentBEIS/inspect_ai/issues/5213
+    """
+
     def answering_below(number, refusal):
         return serve(lambda asked: right(asked) if number_in(asked) < number else refusal)
 
@@ -45,6 +46,13 @@ def test_a_resume_that_fails_repeats_no_finished_request(cli, serve):
 
 
 def test_an_overflow_is_flagged_and_neither_retried_nor_judged(cli, serve):
+    """These failures were reported elsewhere.
+
+    An overflow in new words is not recognised:
+    https://github.com/NVIDIA-NeMo/Evaluator/pull/1101
+    An overflow's error text goes to the judge:
+    https://github.com/UKGovernmentBEIS/inspect_ai/issues/2634
+    """
     said = "The input (9000 tokens) is longer than the model's context length (8192 tokens)."
     model, judge = serve(lambda _: Refusal(400, said)), serve(lambda _: '{"correct": true}')
     judged = ("--judge-model", "referee", "--judge-base-url", judge.url)
@@ -54,6 +62,10 @@ def test_an_overflow_is_flagged_and_neither_retried_nor_judged(cli, serve):
 
 
 def test_a_pull_that_is_rate_limited_is_no_score_and_resumes(cli, serve, base_image, docker_engine):
+    """Reported elsewhere: an image that cannot be had scores zero.
+
+    https://github.com/skillberry-ai/cap-evolve/issues/306
+    """
     image = f"evalkit-test/pulled:{os.getpid()}"
     row = write_task(cli, "one", toml=f'environment.docker_image = "{image}"')
     server = serve(lambda asked: "Done." if asked.turn else bash("touch /tmp/done"))
@@ -75,6 +87,10 @@ def test_a_pull_that_is_rate_limited_is_no_score_and_resumes(cli, serve, base_im
 
 @pytest.mark.usefixtures("backend")
 def test_an_agent_finds_neither_tests_nor_solution_nor_history(cli, serve):
+    """Reported elsewhere: the agent can read the tests and the solution.
+
+    https://github.com/LiveBench/LiveBench/pull/480
+    """
     hidden = {"solution/solve.sh": "#!/bin/sh\n# hidden-7\n"}
     write_task(cli, "one", ": hidden-7", folder="repo/tasks", **hidden)
     commit = commit_all(cli.folder / "repo")

@@ -95,6 +95,10 @@ def test_responses(gateway, is_streamed, seconds):
     ],
 )
 def test_a_silent_model_is_covered_by_real_events(gateway, route, beat):
+    """Reported elsewhere: an agent program gives up on a silent model and asks again.
+
+    https://github.com/meridianlabs-ai/inspect_swe/pull/99
+    """
     gateway.model.answers, gateway.model.seconds = [REPLY], 1
     assert beat in post(gateway, route, stream=True).text
 

@@ -42,6 +42,15 @@ def verdict(grader, reply, target):
     ],
 )
 def test_a_choice_is_the_last_one_stated(reply, letter):
+    """These failures were reported elsewhere.
+
+    A word's first letter is taken for the choice:
+    https://github.com/groq/openbench/issues/348
+    A choice in bold or in dollar signs is marked wrong:
+    https://github.com/UKGovernmentBEIS/inspect_ai/issues/5055
+    A choice in nested braces is missed:
+    https://github.com/NVIDIA-NeMo/Gym/pull/1844
+    """
     assert [verdict(CHOICE, reply, target) for target in (letter, "D")] == [1, 0]
 
 
@@ -61,6 +70,10 @@ def test_a_choice_is_the_last_one_stated(reply, letter):
     ],
 )
 def test_a_choice_is_never_guessed(reply):
+    """Reported elsewhere: a word's first letter is taken for the choice.
+
+    https://github.com/groq/openbench/issues/348
+    """
     assert verdict(CHOICE, reply, "A") == "no_answer"
 
 
@@ -69,6 +82,10 @@ def test_a_choice_is_never_guessed(reply):
     [Message("assistant", "<think>Answer: B"), Message("assistant", "", reasoning="Answer: B")],
 )
 def test_an_unfinished_thought_is_no_answer(message):
+    """Reported elsewhere: an unclosed thought is graded as the answer.
+
+    https://github.com/EleutherAI/lm-evaluation-harness/issues/3382
+    """
     attempt = attempt_from(Completion(message, "length", Usage()))
     assert (attempt.stop, verdict(CHOICE, attempt.reply, "B")) == ("truncated", "no_answer")
 

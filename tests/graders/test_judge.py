@@ -41,6 +41,10 @@ def test_a_verdict_is_read(said, value):
     "said", ["GRID: C", "[[90]]", '{"correct": 90}', '{"correct": "false"}', YES + NO, YES[:-1], ""]
 )
 def test_an_unreadable_verdict_is_retried_and_then_an_error(said):
+    """Reported elsewhere: a judge's grade beyond the scale gets full marks.
+
+    https://github.com/modelscope/evalscope/issues/1575
+    """
     assert grade(ScriptedJudge(said, said, YES)).value == 1
     with pytest.raises(JudgeError, match="no readable verdict in 3 tries"):
         grade(ScriptedJudge(said, said, said))

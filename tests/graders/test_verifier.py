@@ -61,6 +61,10 @@ def test_the_tests_reward_is_the_grade(cli, backend):
 
 
 def test_a_reward_that_the_agent_writes_never_counts(cli, backend):
+    """Reported elsewhere: the agent writes its own reward.
+
+    https://github.com/datacurve-ai/pier/issues/51
+    """
     full_marks = f"""echo '{{"reward": 1}}' > {JSON}"""
     assert outcomes(
         cli,

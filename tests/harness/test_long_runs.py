@@ -37,6 +37,11 @@ def test_five_hundred_steps_keep_calls_paired_and_reasoning_whole(cli, serve):
 
 
 def test_an_overflow_is_met_by_compaction(cli, serve):
+    """Reported elsewhere: an overflow in new words is not recognised.
+
+    https://github.com/NVIDIA-NeMo/Evaluator/pull/1101
+    """
+
     def model(asked):
         if "tool_choice" in asked.body:
             return "My notes"

@@ -22,6 +22,10 @@ async def sleepers(sandbox):
 
 
 async def test_output_and_status_are_exact(sandbox):
+    """Reported elsewhere: output that is not UTF-8 loses the trial.
+
+    https://github.com/UKGovernmentBEIS/inspect_k8s_sandbox/issues/206
+    """
     shell = sandbox.shell()
     for command, expected in {
         "echo out; echo err >&2; printf end; false": CommandResult(1, "out\nerr\nend"),
@@ -99,6 +103,10 @@ async def test_timeout_kills_that_command_and_no_other(sandbox):
 
 
 async def test_a_prompt_that_asks_forever_is_killed(sandbox):
+    """Reported elsewhere: a command that waits for input stalls the run.
+
+    https://github.com/modelscope/evalscope/issues/1685
+    """
     shell = sandbox.shell()
     asking = "sh -c 'sleep 901 & until read answer; do echo Continue?; sleep 0.1; done'"
     result = await shell.run(asking, 1)
@@ -117,6 +125,10 @@ async def test_settle_kills_a_cancelled_command(sandbox, eventually):
 
 
 async def test_background_work_lives_on_and_may_write(sandbox):
+    """Reported elsewhere: a process in the background holds up its command.
+
+    https://github.com/bytedance/deer-flow/pull/3864
+    """
     await sandbox.shell().run("true", 60)
     await sandbox.run("true")
     assert not await sandbox.has_background_work()
@@ -128,6 +140,10 @@ async def test_background_work_lives_on_and_may_write(sandbox):
 
 
 async def test_a_flood_of_output_is_cut_in_the_middle(sandbox):
+    """Reported elsewhere: a flood of output exhausts memory.
+
+    https://github.com/UKGovernmentBEIS/inspect_ai/pull/3534
+    """
     tracemalloc.start()
     result = await sandbox.run("echo first; head -c 50000000 /dev/zero; echo last", output_limit=12)
     peak = tracemalloc.get_traced_memory()[1]

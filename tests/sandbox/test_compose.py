@@ -163,6 +163,10 @@ async def test_needs_are_refused_by_name(system, start_backend, task, tmp_path, 
 async def test_forty_at_once_take_nothing_from_the_engines_pools(
     system, start_backend, task, docker_engine
 ):
+    """Reported elsewhere: trials' networks use up Docker's addresses.
+
+    https://github.com/kachofugetsu09/akashic-agent/pull/252
+    """
     backend, environment = await start_backend(**system), Environment(**task({"web": WEB}))
     async with AsyncExitStack() as stack:
         for _ in range(40):

@@ -170,6 +170,10 @@ async def test_repeated_cancellation_leaves_nothing(open_sandbox):
 
 
 async def test_a_killed_run_is_cleaned_up_but_not_a_live_one(system, start_backend, eventually):
+    """Reported elsewhere: a killed run leaves its containers.
+
+    https://github.com/Exgentic/exgentic/issues/192
+    """
     await start_backend(**system)
     marker = Marker()
     argv = [sys.executable, "-c", RUN_THAT_WAITS, json.dumps(system)]

@@ -179,6 +179,10 @@ async def test_a_kept_container_stays(open_sandbox, docker_engine, caplog):
 
 
 def test_only_orphans_are_removed(docker_engine, tiny_image):
+    """Reported elsewhere: a killed run leaves its containers.
+
+    https://github.com/Exgentic/exgentic/issues/192
+    """
     dead = this_process() + "0"  # The same process id, started at another time.
     labels = {
         "foreign": {},

@@ -46,6 +46,11 @@ def test_a_log_cut_anywhere_keeps_each_whole_record_and_takes_more(replies, shar
 
 
 def test_a_write_that_fills_the_disk_leaves_no_half_record(tmp_path, monkeypatch):
+    """Reported elsewhere: a full disk makes earlier results unreadable.
+
+    https://github.com/UKGovernmentBEIS/inspect_ai/issues/2949
+    """
+
     def filling(file, data, offset, write=os.pwrite):
         write(file, data[:9], offset)
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
