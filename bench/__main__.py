@@ -29,14 +29,17 @@ def questions(bench: Bench) -> None:
     few = sorted((bench.run("instant", "-n", 64) for _ in range(3)), key=lambda it: it.seconds)[1]
     for name, peer, share in (("lm-eval", peers.lm_eval, 0.25), ("Inspect", peers.inspect, 0.1)):
         theirs = peer(bench, 2000, 64)
-        what = f"2,000 questions: {few.seconds:.1f} s over {name}'s {theirs.seconds:.1f} s"
+        what = (
+            f"Time for 2,000 questions ({few.seconds:.1f} s), "
+            f"relative to {name}'s ({theirs.seconds:.1f} s)"
+        )
         bench.report(what, few.seconds / theirs.seconds, share)
-    bench.report("2,000 questions: memory", few.megabytes, 150, "MB")
+    bench.report("Peak memory for 2,000 questions", few.megabytes, 150, "MB")
     bench.questions(20_000)
     many = bench.run("instant", "-n", 64)
-    what = f"20,000 questions: {many.seconds:.1f} s; a question's cost over that of 2,000"
+    what = f"Time per question for 20,000 ({many.seconds:.1f} s in all), relative to that for 2,000"
     bench.report(what, many.seconds / 10 / few.seconds, 1)
-    bench.report("20,000 questions: memory", many.megabytes, 200, "MB")
+    bench.report("Peak memory for 20,000 questions", many.megabytes, 200, "MB")
 
 
 def busy(bench: Bench) -> None:
@@ -45,7 +48,8 @@ def busy(bench: Bench) -> None:
     bench.run("wait-2", "-n", 512)
     starts, ends = zip(*bench.requests(), strict=True)
     used = (sum(ends) - sum(starts)) / (512 * (max(ends) - min(starts)))
-    bench.report("512 in flight, 10,000 trials: the server is idle", 100 - 100 * used, 7, "%")
+    what = "Share of the time that the server is idle, with 10,000 trials and 512 in flight"
+    bench.report(what, 100 - 100 * used, 7, "%")
 
 
 def chunks(bench: Bench) -> None:
@@ -58,11 +62,14 @@ def chunks(bench: Bench) -> None:
     }
     (bench.folder / "client.yaml").write_text(json.dumps(runner))
     (bench.folder / "runners.yaml").write_text("runners: {client: .}")
-    for way, harness, most in (("direct", "single-turn", 6), ("by the gateway", "client.yaml", 15)):
+    for what, harness, most in (
+        ("CPU time per streamed chunk", "single-turn", 6),
+        ("CPU time per streamed chunk through the gateway", "client.yaml", 15),
+    ):
         bench.questions(32, harness=harness)
         runs = (bench.run(f"reason-{n}", "--config", "runners.yaml") for n in (50, 50_050))
         short, long = (run.cpu_seconds for run in runs)
-        bench.report(f"CPU for a streamed chunk, {way}", (long - short) / 1.6, most, "µs")
+        bench.report(what, (long - short) / 1.6, most, "µs")
 
 
 def loops(bench: Bench) -> None:
@@ -75,23 +82,25 @@ def loops(bench: Bench) -> None:
             if len(bench.requests()) < steps:
                 sys.exit(f"{harness} did not take {steps} steps.")
             sizes.append(sum(it.stat().st_size for it in bench.last_run.rglob("*") if it.is_file()))
-        what = f"{harness}: size at 500 steps ({sizes[1] / 1e6:.2f} MB) over that at 250"
+        what = f"Stored size of 500 steps of {harness} ({sizes[1] / 1e6:.2f} MB), relative to 250"
         bench.report(what, sizes[1] / sizes[0], 2.1)
 
 
 def commands(bench: Bench) -> None:
     for command, most in (("--help", 0.3), ("list", 0.5)):
         seconds = median(bench.evalkit(command).seconds for _ in range(5))
-        bench.report(f"evalkit {command}", seconds, most, "s")
+        bench.report(f"Time for evalkit {command}", seconds, most, "s")
 
 
 def large(bench: Bench) -> None:
     bench.questions(50_000)
     bench.run("instant", "-n", 64)
-    bench.report("50,000 trials: resuming", bench.run("instant", again=True).seconds, 3, "s")
-    bench.report("50,000 trials: the table", bench.evalkit("table", bench.last_run).seconds, 3, "s")
+    resumed = bench.run("instant", again=True).seconds
+    bench.report("Time to resume a run of 50,000 finished trials", resumed, 3, "s")
+    printed = bench.evalkit("table", bench.last_run).seconds
+    bench.report("Time to print that run's table", printed, 3, "s")
     written = bench.evalkit("view", bench.last_run, "-o", "site").seconds
-    bench.report("50,000 trials: writing the viewer", written, 15, "s")
+    bench.report("Time to write that run's viewer", written, 15, "s")
     _time_viewer(bench)
 
 
@@ -103,15 +112,13 @@ def _time_viewer(bench: Bench) -> None:
         started = time.perf_counter()
         page.goto(f"{(bench.folder / 'site/index.html').as_uri()}#page=trials")
         page.get_by_text("50,000 of 50,000 trials").wait_for()
-        bench.report(
-            "50,000 trials: listing them in the viewer", time.perf_counter() - started, 2, "s"
-        )
+        bench.report("Time to list its trials in the viewer", time.perf_counter() - started, 2, "s")
         started = time.perf_counter()
         page.get_by_label("Text").fill("49999")
         page.get_by_role("link", name="49999").click()
         page.get_by_text("What is 49999").wait_for()
         bench.report(
-            "50,000 trials: finding and opening one", time.perf_counter() - started, 1, "s"
+            "Time to find and open one trial in the viewer", time.perf_counter() - started, 1, "s"
         )
 
 

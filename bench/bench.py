@@ -27,7 +27,7 @@ class Bench:
 
     def report(self, what: str, figure: float, most: float, unit: str = "") -> None:
         verdict = "ok" if figure <= most else "MISSED"
-        print(f"{what:62} {figure:9.3g} {unit:3} at most {most:<6g} {verdict}", flush=True)
+        print(f"{what:80} {figure:9.3g} {unit:3} at most {most:<6g} {verdict}", flush=True)
         self.missed += [what] if figure > most else []
 
     def measure(self, *argv: object, **variables: str) -> Cost:

@@ -54,9 +54,11 @@ def speed(bench: Bench, image: str) -> None:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text(text)
         ours, theirs = (time_run(run, Path(scratch)) for run in (run_evalkit, run_harbor))
-    bench.report(f"12 tasks: {ours:.1f} s over Harbor's {theirs:.1f} s", ours / theirs, 0.125)
+    what = f"Time for 12 task folders ({ours:.1f} s), relative to Harbor's ({theirs:.1f} s)"
+    bench.report(what, ours / theirs, 0.125)
     call, exec_ = asyncio.run(time_tool_call(image))
-    bench.report(f"A tool call: {call:.2f} ms over docker exec's {exec_:.0f} ms", call / exec_, 0.1)
+    what = f"Time for one tool call ({call:.2f} ms), relative to docker exec's ({exec_:.0f} ms)"
+    bench.report(what, call / exec_, 0.1)
 
 
 def run_evalkit(tasks: Path, agent: str, at_once: int, reward: str) -> Rewards:
