@@ -1,4 +1,4 @@
-"""How often the gate is wrong, by simulation. docs/nightly.md quotes these figures."""
+"""How often the gate is wrong, by simulation. docs/validation.md quotes these figures."""
 
 from functools import cache
 
