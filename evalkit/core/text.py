@@ -1,6 +1,5 @@
 """Text as people's editors and spreadsheets save it."""
 
-import codecs
 import json
 import re
 from pathlib import Path
@@ -8,12 +7,6 @@ from pathlib import Path
 from evalkit.core.errors import UsageError
 from evalkit.core.secrets import redact
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 _SLIPS = {
     r"(?m)^```": "Remove the ``` lines around it.",
@@ -33,7 +26,7 @@ def read_text(path: Path, encoding: str | None = None, *, size_limit: int | None
     try:
         text = raw.decode(encoding or unicode_form(raw))
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(
             f"{path}, line {line}: this is not {encoding or 'UTF-8'} text. Save the file as UTF-8, "
             "or for a data file name its code page, as in `data: {encoding: cp1252}`."
@@ -42,12 +35,8 @@ def read_text(path: Path, encoding: str | None = None, *, size_limit: int | None
 
 
 def unicode_form(raw: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if raw.startswith(mark):
-            return encoding
-    if b"\0" in raw[:2]:
-        return "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    return "utf-8"
+    """The codec for UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    return json.detect_encoding(raw)
 
 
 def slip_in(text: str) -> str:

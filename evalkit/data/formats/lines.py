@@ -17,7 +17,7 @@ def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
         if start.startswith(signature):
             raise UsageError(f"{path} is {kind} file, not text. Unpack it, or set `data.format`.")
     # A byte-order mark outranks the definition, which may describe another copy of the data.
-    if start.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
+    if unicode_form(start) in ("utf-8-sig", "utf-16", "utf-32"):
         encoding = None
     try:
         with path.open(encoding=encoding or unicode_form(start)) as file:
