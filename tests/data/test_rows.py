@@ -28,6 +28,10 @@ SAVED = {
     "header.csv": CSV.replace("the_question,answer", " The Question ,ANSWER").encode(),
     "plain.jsonl": JSONL.encode(),
     "windows.jsonl": JSONL.replace("\n", "\r\n\r\n").encode("utf-16"),
+    "utf32.jsonl": JSONL.encode("utf-32"),
+    "unmarked16.jsonl": JSONL.encode("utf-16-be"),
+    "unmarked32.jsonl": JSONL.encode("utf-32-le"),
+    "commas.jsonl": JSONL.replace("\n", ",\n").encode(),
     "array.jsonl": json.dumps(ROWS, indent=2).encode(),
     "spread.jsonl": "\n".join(json.dumps(row, indent=2) for row in ROWS).encode(),
     "lines.json": JSONL.encode("utf-8-sig"),
@@ -68,6 +72,36 @@ def test_a_code_page_is_named_and_never_guessed(read):
     with pytest.raises(UsageError, match=r"line 2: .*encoding: cp1252"):
         read("a.csv", CSV.encode("cp1252"))
     assert [row.fields for row in read("a.csv", encoding="cp1252")] == ROWS
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_byte_order_mark_outranks_the_named_code_page(read, encoding):
+    rows = read("a.csv", f"\ufeff{CSV}".encode(encoding), encoding="cp1252")
+    assert [row.fields for row in rows] == ROWS
+
+
+def test_a_bad_byte_after_a_byte_order_mark_is_placed_on_its_line(read):
+    with pytest.raises(UsageError, match="line 3: this is not UTF-8"):
+        read("a.csv", b"\xef\xbb\xbfthe_question,answer\na,1\n\xe9,2\n")
+
+
+@pytest.mark.parametrize("form", ["{}", "[{}]"])
+@pytest.mark.parametrize(
+    ("written", "printed"),
+    [
+        ("1e5", "1e5"),
+        ("0.0000001", "0.0000001"),
+        ("123456789012345678901234567890", "123456789012345678901234567890"),
+        ("NaN", "None"),
+        ("-Infinity", "-Infinity"),
+        ('"a\tb\nc"', "a\tb\nc"),
+        (r'"\ud83d"', "\ud83d"),
+    ],
+    ids=ascii,
+)
+def test_json_values_that_strict_parsers_change_or_refuse(read, form, written, printed):
+    [row] = read("a.json", form.format(f'{{"answer": {written}}}'), ["answer"])
+    assert str(row.fields["answer"]) == printed
 
 
 def test_a_json_number_prints_as_written_and_still_counts(read):

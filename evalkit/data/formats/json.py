@@ -15,7 +15,6 @@ from evalkit.data.formats.lines import read_lines
 
 _SEPARATORS = re.compile(r"[\s,]*")
 _PIECE = 1 << 16
-_Values = Iterator[tuple[int, Any]]
 
 
 class _WrittenFloat(float):
@@ -59,29 +58,17 @@ def read_json(path: Path, encoding: str | None, wanted: Collection[str]) -> Reco
         yield place, value
 
 
-def _values(path: Path, lines: Iterator[str]) -> _Values:
-    """A line at a time, for as long as each holds one object."""
-    for number, line in enumerate(lines, 1):
-        if not (text := line.strip()):
-            continue
-        try:
-            value = _DECODER.decode(text) if text[0] == "{" else None
-        except (ValueError, RecursionError):
-            value = None
-        if value is None:
-            yield from _free_form(path, chain([line], lines), number)
-        else:
-            yield number, value
+def _values(path: Path, lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
+    """Each row with its first line, whether rows are in an array or follow one another.
 
-
-def _free_form(path: Path, lines: Iterator[str], line: int) -> _Values:
-    """Arrays of rows, and rows that are spread over several lines."""
-    text, counted, at, in_array = "", 0, 0, False
+    Streaming parsers such as ijson give no line numbers, and refuse NaN or respell `1e5`.
+    """
+    text, line, counted, at, in_array = "", 1, 0, 0, False
     while gap := _SEPARATORS.match(text, at):
         at = gap.end()
         line, counted = line + text.count("\n", counted, at), at
         if at == len(text):
-            text, counted, at = _take(lines, _PIECE), 0, 0
+            text, counted, at = next(lines, ""), 0, 0
             if not text:
                 break
         elif text[at] == ("]" if in_array else "["):
@@ -105,7 +92,8 @@ def _decode(
             size = len(text) - start
             if is_unfinished and size > ROW_LIMIT:
                 raise row_too_large(path, f"line {line}", "Put one row on each line.") from None
-            if not (is_unfinished and (more := _take(lines, min(size, ROW_LIMIT - size)))):
+            more = _take(lines, min(size + _PIECE, ROW_LIMIT - size)) if is_unfinished else ""
+            if not more:
                 last = line + text.count("\n", start, error.pos)
                 place = f"line {line}" if last == line else f"lines {line} to {last}"
                 raise UsageError(f"{path}, {place}: not valid JSON: {_cause(error)}") from None
