@@ -3,7 +3,6 @@
 import base64
 import binascii
 import io
-import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,13 +12,7 @@ from evalkit.core.errors import UsageError
 from evalkit.core.messages import Image
 from evalkit.core.text import one_line
 
-_SIGNATURES = {
-    b"\x89PNG": "png",
-    b"\xff\xd8\xff": "jpeg",
-    b"GIF8": "gif",
-    b"RIFF....WEBP": "webp",
-    b"BM": "bmp",
-}
+_FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP")
 
 
 def image_values(value: Any) -> list[Any]:
@@ -48,12 +41,20 @@ def load_image(value: Any, folder: Path) -> Image:
 
 
 def image_of(content: bytes) -> Image:
-    """The type comes from the content, since data sets declare wrong ones."""
-    kinds = (kind for signature, kind in _SIGNATURES.items() if re.match(signature, content, re.S))
-    if (kind := next(kinds, None)) is None:
-        raise UsageError("an image is not a PNG, JPEG, GIF, WebP or BMP file")
-    size_of(content)
-    return Image(f"image/{kind}", content)
+    """An image typed by its signature, since data sets declare wrong types.
+
+    `PIL.Image.open` would call a phone's JPEG an MPO, and refuses some files that servers take.
+    """
+    import PIL.Image
+
+    PIL.Image.init()
+    start = io.BytesIO(content).read(16)
+    for name in _FORMATS:
+        _, accepts = PIL.Image.OPEN[name]
+        if accepts and accepts(start):
+            size_of(content)  # raises past the limit on pixels
+            return Image(f"image/{name.lower()}", content)
+    raise UsageError("an image is not a PNG, JPEG, GIF, WebP or BMP file")
 
 
 def size_of(content: bytes) -> tuple[int, int]:

@@ -58,7 +58,7 @@ def test_unpublished_data_is_an_unmet_need(load):
 
 def test_a_picture_is_part_of_its_task(load, tmp_path):
     digests = set()
-    for content in (b"\x89PNG one", b"\x89PNG two"):
+    for content in (b"\x89PNG\r\n\x1a\none", b"\x89PNG\r\n\x1a\ntwo"):
         (tmp_path / "a.jpg").write_bytes(content)
         [task] = load("id,question,answer,picture\na,x,1,a.jpg", more='images: "{{ picture }}"')
         assert task.messages()[0].parts == (Image("image/png", content), "Q: x")
