@@ -10,19 +10,15 @@ from evalkit.web.pages import Download
 
 _MOST_MARKUP = 5 << 20
 _PDF_SEC = 120
-_DECLARED_CHARSET = re.compile(rb"""<meta[^>]+charset=["']?([\w-]+)""", re.I)
 
 
 def text_of(page: Download) -> str:
-    start = page.content[:2048]
-    if start.lstrip().startswith(b"%PDF"):
+    """A PDF's text by page, or a page's text, decoded as a browser would decode it."""
+    from w3lib.encoding import html_to_unicode
+
+    if page.content[:2048].lstrip().startswith(b"%PDF"):
         return _of_pdf(page.content)
-    declared = _DECLARED_CHARSET.search(start)
-    charset = page.charset or (declared[1].decode() if declared else "utf-8")
-    try:
-        text = page.content[:_MOST_MARKUP].decode(charset, "replace")
-    except LookupError:
-        text = page.content[:_MOST_MARKUP].decode(errors="replace")
+    _, text = html_to_unicode(f"charset={page.charset or ''}", page.content[:_MOST_MARKUP])
     if "\0" in text[:2048]:
         raise PageError(f"it is not a page or a PDF, but {page.media_type or 'a binary file'}")
     is_html = "html" in page.media_type or re.match(r"(?i)\s*<(!doctype )?html", text)

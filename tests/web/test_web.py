@@ -57,6 +57,26 @@ def test_a_page_is_text_with_whole_links_and_is_fetched_once(web):
     assert (request.url.host, request.headers["host"]) == (PUBLIC, "site.test")
 
 
+@pytest.mark.parametrize(
+    ("header", "start", "encoding", "text"),
+    [
+        ("", "", "utf-8", "Café"),
+        ("", "<meta charset=koi8-r>", "koi8-r", "Привет"),
+        ("", "<?xml version='1.0' encoding='koi8-r'?>", "koi8-r", "Привет"),
+        ("", "<!-- <meta charset=koi8-r> -->", "utf-8", "Café"),
+        ("", "\ufeff", "utf-16-le", "Café"),
+        ("; charset=latin-1", "\ufeff", "utf-8", "Café"),
+        ("; charset=utf-8", "<meta charset=koi8-r>", "utf-8", "Café"),
+        ("; charset=iso-8859-1", "", "cp1252", "“5 €”"),
+        ("; charset=unknown", "<meta charset=koi8-r>", "koi8-r", "Привет"),
+    ],
+)
+def test_a_page_is_decoded_as_the_html_standard_says(web, header, start, encoding, text):
+    content, headers = f"{start}<p>{text}".encode(encoding), {"content-type": f"text/html{header}"}
+    service = web(lambda _: httpx2.Response(200, content=content, headers=headers))
+    assert read(service, "https://site.test/a") == text
+
+
 def test_a_pdf_is_text_by_page_and_long_text_comes_in_parts(web):
     text = read(web(lambda _: httpx2.Response(200, content=pdf("One", "Two"))), "site.test/a.pdf")
     assert text == "[Page 1]\nOne\n\n[Page 2]\nTwo"
