@@ -82,6 +82,21 @@ def test_aliases_cannot_expand_without_bound(tmp_path):
         read_document(tmp_path / "a.yaml")
 
 
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("a: &a {k: a, j: a}\nz: {k: z, <<: *a}", {"k": "z", "j": "a"}),
+        # The first mapping of a merge wins, even with a key that it has inherited.
+        ("a: &a {k: a}\nb: &b {<<: *a}\nc: &c {<<: *a, k: c}\nz: {<<: [*b, *c]}", {"k": "a"}),
+        ("a: &a one\nb: &a two\nz: *a", "two"),
+        ("z: {extra_body: {'<<': 5}}", {"extra_body": {"<<": 5}}),
+        ("---\nz: one\n---\n", "one"),
+    ],
+)
+def test_anchors_merge_keys_and_empty_documents(cli, text, value):
+    assert read_document(cli.write("a.yaml", text)).values["z"] == value
+
+
 def test_a_source_is_described_without_its_credentials(load):
     data = load(
         with_data(f"url: 'http://me:pw@127.0.0.1/a.csv?sig=k', sha256: {'B' * 64}")
