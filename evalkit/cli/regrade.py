@@ -31,7 +31,7 @@ def command(run: Path, again: bool, as_json: bool, **given: Any) -> int:
     from evalkit.catalog.options import RunOptions
     from evalkit.cli.signals import Interruption, run_interruptibly
     from evalkit.execution.regrade import regrade
-    from evalkit.report.agreement import agreement_as_text
+    from evalkit.report.details import agreement_as_text
     from evalkit.scoring.agreement import agreement_of
     from evalkit.scoring.summary import FORMAT
     from evalkit.store.manifest import read_manifest

@@ -22,8 +22,7 @@ from evalkit.report.details import details_of
 from evalkit.report.live import showing_progress
 from evalkit.report.plan import dry_run_as_text, plan_as_data, plan_in_brief
 from evalkit.report.table import build_table
-from evalkit.scoring.measurement import Measurement
-from evalkit.scoring.summary import RunSummary
+from evalkit.scoring.summary import Measurement, RunSummary
 
 _MANY_TRIALS, _MANY_AGENT_TRIALS = 2000, 100
 _COLUMNS_OF_A_LOG = 160

@@ -14,8 +14,7 @@ from evalkit.core.errors import EvalkitError
 from evalkit.core.messages import MODEL_ROLE, Message
 from evalkit.core.secrets import redact
 from evalkit.execution.executor import Channel, Event, FileKept, MessageAdded, NoteAdded
-from evalkit.store.disk import writing
-from evalkit.store.files import Files
+from evalkit.store.disk import Files, writing
 
 PIECE = 8 << 20
 _MAX_BATCH = 200

@@ -10,9 +10,8 @@ from evalkit.comparison.verdicts import Comparison, RowVerdict, Terms, Verdict, 
 from evalkit.core.errors import UsageError, suggest
 from evalkit.core.plugins import Metric
 from evalkit.core.text import count
-from evalkit.scoring.measurement import Measurement
 from evalkit.scoring.metrics import NEEDS_MATCHES, is_rated, stored_metric
-from evalkit.scoring.summary import SCALE, score_if, task_values
+from evalkit.scoring.summary import SCALE, Measurement, score_if, task_values
 from evalkit.store.folder import RunFolder
 
 DEFAULT_MARGIN = 3.0

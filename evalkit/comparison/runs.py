@@ -1,4 +1,4 @@
-"""Compares a run with a baseline, task by task."""
+"""Compares a run with a baseline, task by task, and notes signs that the deployment changed."""
 
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -7,14 +7,13 @@ from statistics import fmean
 from evalkit.catalog.published import CARD, read_published
 from evalkit.comparison.cited import compare_with_cited
 from evalkit.comparison.paired import Weighted, contributions, paired_interval
-from evalkit.comparison.symptoms import symptoms
 from evalkit.comparison.verdicts import Comparison, RowVerdict, Terms, Verdict, critical_value
 from evalkit.core.errors import UsageError
+from evalkit.core.messages import MODEL_ROLE
 from evalkit.core.plugins import Metric
 from evalkit.core.text import count
-from evalkit.scoring.measurement import Measurement
 from evalkit.scoring.metrics import stored_metric
-from evalkit.scoring.summary import SCALE, task_values
+from evalkit.scoring.summary import SCALE, Measurement, RowSummary, task_values
 from evalkit.store.fingerprints import (
     attempt_changes,
     differences,
@@ -26,6 +25,14 @@ from evalkit.store.manifest import RowRecord
 
 # What is being compared, and not how.
 _DEPLOYMENT = ("label", "model", "omit", "extra_body", "context_window")
+_RATES = {
+    "truncated": "truncated replies",
+    "timed_out": "timeouts",
+    "errors": "errors",
+    "no_answer": "replies with no answer",
+    "overflow": "context overflows",
+}
+_RATE_FACTOR, _RATE_POINTS, _AMOUNT_FACTOR = 1.5, 0.02, 1.3
 
 
 def compare_with(
@@ -167,3 +174,33 @@ def _coverage(before: Measurement, after: Measurement, paired: list[str]) -> flo
         for task in paired
     )
     return round(sum(shares) / len(planned), 9)
+
+
+def symptoms(before: Measurement, after: Measurement) -> list[str]:
+    old, new = before.summary, after.summary
+    found = []
+    for name, words in _RATES.items():
+        was, now = (getattr(it, name) / max(it.graded + it.errors, 1) for it in (old, new))
+        if now >= was * _RATE_FACTOR + _RATE_POINTS:
+            found.append(f"{words} rose from {was:.1%} to {now:.1%} of trials")
+    amounts = {
+        "output tokens a trial": (_tokens_a_trial(old), _tokens_a_trial(new)),
+        "tokens a second": (old.tokens_per_second or 0, new.tokens_per_second or 0),
+    }
+    for words, (was, now) in amounts.items():
+        if max(was, now) > min(was, now) * _AMOUNT_FACTOR > 0:
+            found.append(f"{words} {'rose' if now > was else 'fell'} from {was:,.0f} to {now:,.0f}")
+    if new.graded:
+        found += differences(_imposed(before), _imposed(after))
+    return found
+
+
+def _tokens_a_trial(row: RowSummary) -> float:
+    usage = row.usage.get(MODEL_ROLE, {})
+    return (usage.get("completion_tokens") or 0) / row.graded if row.graded else 0
+
+
+def _imposed(row: Measurement) -> dict[str, object]:
+    """What the endpoint or the host has imposed, which no fingerprint shows."""
+    deviations = row.record.deviations
+    return {it.setting: it.actual for it in deviations if it.kind in ("endpoint", "host")}

@@ -4,7 +4,7 @@ from collections import ChainMap
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from string import ascii_uppercase
 from typing import Any
 
@@ -18,7 +18,6 @@ from evalkit.core.results import Deviation
 from evalkit.core.task import Phase, Task
 from evalkit.core.templates import field_names, render, render_text
 from evalkit.data import harbor
-from evalkit.data.inputs import input_files
 from evalkit.data.prompts import fetch_texts
 from evalkit.data.rows import Row, read_rows
 
@@ -207,3 +206,30 @@ def _named(row: Row, field: str) -> str:
     if (value := row.fields[field]) is None or not str(value).strip():
         raise UsageError(f"the field '{field}' is empty.")
     return str(value).strip()
+
+
+def input_files(
+    templates: Mapping[str, str], fields: Mapping[str, Any], folder: Path
+) -> dict[str, bytes | Path]:
+    """A name that ends in `/` is a folder for a list of files, which keep their own names."""
+    files: dict[str, bytes | Path] = {}
+    for name, template in templates.items():
+        for number, value in enumerate(image_values(render(template, fields)), 1):
+            content: bytes | Path
+            if path := image_path(value, folder):
+                content, own_name = _inside(folder, path), path.name
+            else:
+                image = load_image(value, folder)
+                content = image.data
+                own_name = f"image-{number}.{image.media_type.removeprefix('image/')}"
+            files[str(PurePosixPath(name, own_name if name.endswith("/") else ""))] = content
+    return files
+
+
+def _inside(folder: Path, path: Path) -> Path:
+    """The data's authors must not be able to hand the agent any file of this machine."""
+    if not (path.is_relative_to(folder) and ".." not in path.relative_to(folder).parts):
+        raise UsageError(f"the file {path} is outside the data's folder.")
+    if not path.exists():
+        raise UsageError(f"the file {path} is missing.")
+    return path

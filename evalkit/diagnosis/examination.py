@@ -8,14 +8,15 @@ from evalkit.catalog.options import RUNS_FOLDER, RunOptions
 from evalkit.catalog.roles import Roles
 from evalkit.core.errors import UsageError
 from evalkit.diagnosis import basics, images, reasoning
-from evalkit.diagnosis.findings import Findings, Verdict, skipped
+from evalkit.diagnosis.findings import Finding, Findings, Verdict, fault, ok, skipped
 from evalkit.diagnosis.host import check_host
-from evalkit.diagnosis.judges import check_judge
 from evalkit.diagnosis.probe import CALL_FAILURES, RETRIES, Probe, concluded
 from evalkit.diagnosis.tools import check_tools
 from evalkit.diagnosis.window import check_window
 from evalkit.endpoint.model import Clients, Role
 from evalkit.endpoint.settings import CARD_SAMPLING
+from evalkit.graders.judge import built_in_prompt
+from evalkit.graders.verdicts import ask_panel, read_json_verdict
 
 _CAP = 4096
 _NEED_A_REPLY = (
@@ -30,6 +31,12 @@ _NEED_A_REPLY = (
     "user_images",
     "tool_images",
     "context_window",
+)
+_QUESTION, _TARGET = "How many days are there in three weeks?", "21"
+_REPLIES = {"There are twenty-one days.": True, "There are 28 days.": False}
+_FIX = (
+    "Check the --judge-* options, or the judge's endpoint in evalkit.yaml. A judge must be able "
+    "to write JSON, within its `max_tokens`."
 )
 
 
@@ -100,3 +107,16 @@ async def _examine_model(probe: Probe) -> Findings:
         "tool_images": tool_images,
         "context_window": window,
     }
+
+
+async def check_judge(judge: Probe) -> Finding:
+    return await concluded(_try_both_ways(judge), _FIX)
+
+
+async def _try_both_ways(judge: Probe) -> Finding:
+    for reply, is_right in _REPLIES.items():
+        prompt = built_in_prompt(_QUESTION, _TARGET, reply)
+        if (await ask_panel([judge], prompt, read_json_verdict)).correct != is_right:
+            mistake = "fails a right answer" if is_right else "passes a wrong answer"
+            return fault(f"{judge.name} {mistake}", "Choose a stronger model as the judge.")
+    return ok(f"{judge.name} passes a right answer and fails a wrong one")

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +10,12 @@ import msgspec
 from msgspec.structs import replace
 
 from evalkit.core.messages import Image, Message, ToolCall, ToolSpec
-from evalkit.endpoint.schemas import simplified
 
 _TOKENS_AN_IMAGE = 4096
 _CHARACTERS_A_TOKEN = 3
+_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"}
+_COMBINERS = ("anyOf", "oneOf", "allOf")
+_DEFINITIONS = ("$defs", "definitions")
 
 
 @dataclass
@@ -114,3 +116,36 @@ def estimate_tokens(messages: Sequence[Message]) -> int:
         characters += sum(len(call.arguments) for call in message.tool_calls)
         images += sum(isinstance(part, Image) for part in message.parts)
     return characters // _CHARACTERS_A_TOKEN + images * _TOKENS_AN_IMAGE
+
+
+def simplified(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """With references inlined, and a type on every property."""
+    known = {
+        f"#/{key}/{name}": s for key in _DEFINITIONS for name, s in schema.get(key, {}).items()
+    }
+    return _simplified({k: v for k, v in schema.items() if k not in _DEFINITIONS}, known)
+
+
+def _simplified(schema: Any, known: Mapping[str, Any]) -> dict[str, Any]:
+    node = dict(schema) if isinstance(schema, Mapping) else {}
+    if reference := node.pop("$ref", None):
+        # Left out below, so that a schema which holds itself ends in a plain object.
+        others = {name: each for name, each in known.items() if name != reference}
+        return _simplified(known.get(reference, {"type": "object"}) | node, others)
+    if isinstance(properties := node.get("properties"), Mapping):
+        node["properties"] = {name: _simplified(each, known) for name, each in properties.items()}
+    for key in ("items", "additionalProperties"):
+        if node.get(key) and isinstance(node[key], Mapping):
+            node[key] = _simplified(node[key], known)
+    for key in node.keys() & _COMBINERS:
+        node[key] = [_simplified(each, known) for each in node[key]]
+    if "type" not in node and not node.keys() & _COMBINERS:
+        node["type"] = _implied_type(node)
+    return node
+
+
+def _implied_type(node: Mapping[str, Any]) -> str:
+    if "properties" in node or "items" in node:
+        return "object" if "properties" in node else "array"
+    example = next(iter(node.get("enum", ())), node.get("const"))
+    return _TYPES.get(type(example), "string")

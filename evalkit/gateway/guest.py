@@ -1,9 +1,10 @@
 """One program's use of one role, and what became of its calls."""
 
 import asyncio
+import json
 import secrets
-from collections.abc import Awaitable
-from typing import TypeVar
+from collections.abc import Awaitable, Hashable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -16,10 +17,9 @@ from evalkit.core.errors import (
     RequestRefused,
     StopRun,
 )
-from evalkit.core.messages import Completion, Usage
-from evalkit.endpoint.wire import estimate_tokens
+from evalkit.core.messages import Completion, Message, Usage
+from evalkit.endpoint.wire import as_json_object, estimate_tokens
 from evalkit.gateway.dialects.base import Call, Problem, Refusal
-from evalkit.gateway.memory import Memory
 
 _Result = TypeVar("_Result")
 _LEFT_TO_THE_PROGRAM: dict[type[EvalkitError], Problem] = {
@@ -113,3 +113,41 @@ class Guest:
         if isinstance(error, StopRun):
             return Refusal(Problem.QUOTA, "The run has stopped, and no more calls are served.")
         return Refusal(Problem.OUTAGE, "The model's endpoint has failed.")
+
+
+class Memory:
+    def __init__(self) -> None:
+        self._replies: dict[Hashable, Message] = {}
+
+    def remember(self, reply: Message, before: Message) -> None:
+        self._replies |= dict.fromkeys(_keys(reply, before), reply)
+
+    def restored(self, messages: Sequence[Message]) -> list[Message]:
+        mended = (
+            self._restored(message, before) if message.role == "assistant" else message
+            for before, message in zip([None, *messages], messages, strict=False)
+        )
+        # Servers refuse an assistant message with nothing in it.
+        return [message for message in mended if message != Message("assistant")]
+
+    def _restored(self, replayed: Message, before: Message | None) -> Message:
+        known = (self._replies[key] for key in _keys(replayed, before) if key in self._replies)
+        if (original := next(known, None)) is None:
+            return replayed
+        # The very text that the model wrote keeps the server's prefix cache valid.
+        if replayed == original or _meaning(replayed) == _meaning(original):
+            return original
+        return replace(replayed, reasoning=original.reasoning or replayed.reasoning)
+
+
+def _keys(reply: Message, before: Message | None) -> Iterator[Hashable]:
+    """The surest first. Tool ids are unique within a trial."""
+    yield from (("call", call.id) for call in reply.tool_calls)
+    if text := reply.text.strip():
+        yield text, hash(before)
+        yield text
+
+
+def _meaning(reply: Message) -> tuple[str, list[Any]]:
+    calls = [(c.id, c.name, json.loads(as_json_object(c.arguments))) for c in reply.tool_calls]
+    return reply.text.strip(), calls

@@ -1,7 +1,8 @@
-"""How far each score of a run can be trusted, and what it took."""
+"""What a run or a regrade came to, row by row, in words."""
 
 from evalkit.core.text import count, one_line
 from evalkit.report.table import format_score
+from evalkit.scoring.agreement import Agreement
 from evalkit.scoring.summary import RowSummary, RunSummary
 
 _OUTCOMES = (
@@ -41,3 +42,14 @@ def _facts(row: RowSummary) -> list[str]:
     if row.usage:
         facts.append("cost unknown" if row.cost is None else f"cost {row.cost:,.2f}")
     return facts
+
+
+def agreement_as_text(row: Agreement) -> str:
+    said = (
+        f"{one_line(row.name)}: {format_score(row.before)} before, {format_score(row.after)} now."
+    )
+    if row.compared:
+        kappa = "" if row.kappa is None else f", kappa {row.kappa:.2f}"
+        share = row.agreed / row.compared
+        said += f" {row.agreed:,} of {row.compared:,} grades agree ({share:.1%}{kappa})."
+    return f"{said}\n" + (f"  Changed: {one_line(', '.join(row.changed))}\n" if row.changed else "")

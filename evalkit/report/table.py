@@ -9,9 +9,8 @@ from typing import Literal
 from evalkit.catalog.published import CitedRow, Published
 from evalkit.core.errors import UsageError
 from evalkit.report.notes import remarks_on
-from evalkit.scoring.measurement import Measurement
 from evalkit.scoring.metrics import is_rated
-from evalkit.scoring.summary import Range
+from evalkit.scoring.summary import Measurement, Range
 from evalkit.store.folder import read_runs
 from evalkit.store.manifest import RowRecord
 

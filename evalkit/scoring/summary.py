@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
-from math import fsum
+from math import fsum, sqrt
 from statistics import fmean
 from typing import Literal
 
@@ -13,7 +15,6 @@ from evalkit.core.messages import MODEL_ROLE, Usage
 from evalkit.core.plugins import Figure, Metric
 from evalkit.core.results import Deviation, Grade
 from evalkit.core.text import count
-from evalkit.scoring.intervals import interval
 from evalkit.scoring.metrics import NEEDS_MATCHES, stored_metric
 from evalkit.scoring.tally import Tally, tally_row
 from evalkit.store.folder import RunFolder
@@ -23,6 +24,9 @@ FORMAT = 1
 SCALE = 100
 
 Range = tuple[float, float]
+_Z = 1.959963984540054
+# A few tasks can agree by chance, so their spread counts as if this many more had the widest.
+_WIDEST_TASKS = 4
 
 
 class MetricScore(Struct):
@@ -256,3 +260,38 @@ def _departures(row: RowRecord, tally: Tally) -> list[Deviation]:
 
 def _in_full(usage: Usage) -> dict[str, float | None]:
     return {name: getattr(usage, name) for name in usage.__struct_fields__}
+
+
+@dataclass(frozen=True)
+class Measurement:
+    run: RunFolder
+    record: RowRecord
+    summary: RowSummary
+
+    @classmethod
+    def all_of(cls, run: RunFolder) -> list["Measurement"]:
+        return [cls(run, record, summarize_row(run, record)) for record in run.manifest.rows]
+
+    @cached_property
+    def tally(self) -> Tally:
+        return tally_row(self.run, self.record)
+
+
+def interval(
+    values: Sequence[float], weights: Sequence[float] | None = None
+) -> tuple[float, float]:
+    """For the mean of values from 0 to 1: Wilson's interval, exactly so if each is 0 or 1.
+
+    Values in between vary less, which is worth a larger sample. Unequal weights make it smaller.
+    """
+    weights = weights or [1.0] * len(values)
+    tasks = fsum(weights) ** 2 / fsum(weight**2 for weight in weights)
+    mean = fmean(values, weights)
+    widest = mean * (1 - mean)
+    spread = fmean([(value - mean) ** 2 for value in values], weights) / widest if widest else 1
+    size = tasks * (tasks + _WIDEST_TASKS) / (tasks * spread + _WIDEST_TASKS)
+    centre = mean + _Z**2 / (2 * size)
+    half = _Z * sqrt(widest / size + _Z**2 / (4 * size**2))
+    scale = 1 + _Z**2 / size
+    low, high = (centre - half) / scale, (centre + half) / scale
+    return (low if mean > 0 else 0.0), (high if mean < 1 else 1.0)

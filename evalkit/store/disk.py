@@ -1,15 +1,21 @@
-"""Writes that survive a kill and a full disk."""
+"""Writes that survive a kill and a full disk, and the store of kept files that is built on them."""
 
 import fcntl
+import hashlib
 import os
+import re
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from evalkit.core.digest import sha256_file
 from evalkit.core.errors import StopRun, UsageError
+from evalkit.core.secrets import redact_bytes
 
 _BLOCK = 1 << 16
+_DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
 @contextmanager
@@ -125,3 +131,34 @@ def stamp_of(path: Path) -> tuple[int, int] | None:
         status = path.stat()
         return status.st_ino, status.st_size
     return None
+
+
+class Files:
+    def __init__(self, run_folder: Path) -> None:
+        self._folder = run_folder / "files"
+
+    def add(self, content: bytes | Path) -> str:
+        if isinstance(content, Path):
+            digest = sha256_file(content)
+        else:
+            content = redact_bytes(content)
+            digest = hashlib.sha256(content).hexdigest()
+        if self.find(digest) is None:
+            path = self._path(digest)
+            with writing(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as draft:
+                if isinstance(content, Path):
+                    shutil.copyfile(content, draft)
+                else:
+                    draft.write_bytes(content)
+        return digest
+
+    def find(self, digest: str) -> Path | None:
+        # A run folder may come from elsewhere, so a digest is not trusted to be a plain name.
+        if _DIGEST.fullmatch(digest) and (path := self._path(digest)).is_file():
+            return path
+        return None
+
+    def _path(self, digest: str) -> Path:
+        return self._folder / digest[:2] / digest

@@ -12,8 +12,7 @@ from evalkit.core.results import Attempt
 from evalkit.core.text import count
 from evalkit.store import manifest as manifests
 from evalkit.store import transcripts, trials
-from evalkit.store.disk import read_lines, read_lines_at, stamp_of
-from evalkit.store.files import Files
+from evalkit.store.disk import Files, read_lines, read_lines_at, stamp_of
 from evalkit.store.manifest import Manifest, RowRecord, read_manifest
 from evalkit.store.transcripts import Entry
 from evalkit.store.trials import FullRecord, Record, Trial, TrialKey

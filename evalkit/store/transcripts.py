@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct, field
 
 from evalkit.core.messages import MODEL_ROLE, Image, Message, ToolCall, Usage
-from evalkit.store.files import Files
+from evalkit.store.disk import Files
 
 FILE_NAME = "transcripts.jsonl"
 

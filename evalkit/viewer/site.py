@@ -15,7 +15,7 @@ from evalkit.catalog.published import Published
 from evalkit.report.formats import as_html
 from evalkit.report.table import build_table, labelled
 from evalkit.report.trials import ShownTrial, shown_trials
-from evalkit.scoring.measurement import Measurement
+from evalkit.scoring.summary import Measurement
 from evalkit.store.folder import RunFolder
 from evalkit.store.transcripts import Entry, ImageReference
 

@@ -1,23 +1,29 @@
-"""Downloads what a model asks for, from public addresses only."""
+"""Downloads what a model asks for, from public addresses only, and gives its text."""
 
 import asyncio
+import re
 import socket
+import tempfile
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv6Address, ip_address, ip_network
+from pathlib import Path
 from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 
 from evalkit.core.errors import PageError
 from evalkit.core.text import one_line
-from evalkit.web.blocking import is_blocked
+from evalkit.documents.pdf import UnreadablePdf, page_texts
+from evalkit.web.settings import is_blocked
 
 Resolve = Callable[[str], Awaitable[list[str]]]
 
 SIZE_LIMIT = 50 << 20
 _MOST_REDIRECTS, _DEADLINE_SEC = 10, 90
 _NAT64 = ip_network("64:ff9b::/96")
+_MOST_MARKUP = 5 << 20
+_PDF_SEC = 120
 
 
 class Unreachable(PageError):
@@ -108,3 +114,43 @@ async def _received(response: httpx2.Response, urls: list[str]) -> Download:
             raise PageError(f"the page is over {SIZE_LIMIT >> 20} MB")
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     return Download(urls, bytes(content), media_type, response.charset_encoding)
+
+
+def text_of(page: Download) -> str:
+    """A PDF's text by page, or a page's text, decoded as a browser would decode it."""
+    from w3lib.encoding import html_to_unicode
+
+    if page.content[:2048].lstrip().startswith(b"%PDF"):
+        return _of_pdf(page.content)
+    _, text = html_to_unicode(f"charset={page.charset or ''}", page.content[:_MOST_MARKUP])
+    if "\0" in text[:2048]:
+        raise PageError(f"it is not a page or a PDF, but {page.media_type or 'a binary file'}")
+    is_html = "html" in page.media_type or re.match(r"(?i)\s*<(!doctype )?html", text)
+    return _of_html(text, page.urls[-1]) if is_html else text
+
+
+def _of_html(markup: str, url: str) -> str:
+    from inscriptis.html_engine import Inscriptis
+    from inscriptis.model.config import ParserConfig
+    from lxml import etree, html
+
+    try:
+        tree = html.document_fromstring(re.sub(r"^\s*<\?xml[^>]*>", "", markup))
+    except etree.ParserError:
+        return ""
+    tree.make_links_absolute(url, handle_failures="ignore")
+    text = Inscriptis(tree, ParserConfig(display_links=True)).get_text()
+    # Tables are laid out with runs of spaces, which cost tokens.
+    lines = (re.sub(r" {3,}", "  ", line).strip() for line in text.splitlines())
+    title = (tree.findtext(".//title") or "").strip()
+    return re.sub(r"\n{3,}", "\n\n", "\n".join([title, "", *lines])).strip()
+
+
+def _of_pdf(content: bytes) -> str:
+    with tempfile.NamedTemporaryFile(suffix=".pdf") as file:
+        Path(file.name).write_bytes(content)
+        try:
+            pages = page_texts(Path(file.name), "pdfium", _PDF_SEC)
+        except UnreadablePdf as error:
+            raise PageError(f"the PDF cannot be read: {error}") from None
+    return "\n\n".join(f"[Page {number}]\n{text}" for number, text in enumerate(pages, 1))

@@ -17,10 +17,9 @@ from evalkit.core.errors import StopRun
 from evalkit.core.paths import cache_dir, write_cache_file
 from evalkit.core.text import well_formed
 from evalkit.web import pages
-from evalkit.web.blocking import is_blocked
+from evalkit.web.pages import text_of
 from evalkit.web.search import Result, Search
-from evalkit.web.settings import WebSettings
-from evalkit.web.text import text_of
+from evalkit.web.settings import WebSettings, is_blocked
 
 _MOST_UNREACHABLE = 50
 _HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; evalkit)"}

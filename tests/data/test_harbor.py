@@ -8,7 +8,7 @@ from evalkit.core.errors import UnmetNeed, UsageError
 from evalkit.core.secrets import redact
 from evalkit.core.task import Phase
 from evalkit.data.harbor import load_tasks
-from evalkit.data.harbor.compose import ComposeFile
+from evalkit.data.harbor.environments import ComposeFile
 from evalkit.data.harbor.variables import HostVariables
 from evalkit.harness.baselines import Oracle
 from evalkit.harness.tool_loop import ToolLoop

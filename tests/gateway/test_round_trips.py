@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evalkit.core.messages import Completion, Message, ToolCall, Usage
-from evalkit.endpoint.schemas import simplified
+from evalkit.endpoint.wire import simplified
 from evalkit.gateway.dialects.anthropic import Anthropic
 from evalkit.gateway.dialects.chat import Chat
 from evalkit.gateway.dialects.responses import Responses

@@ -3,7 +3,7 @@
 import pytest
 
 from evalkit.core.errors import GraderError
-from evalkit.graders.verifier.rewards import main_reward, parse_rewards
+from evalkit.graders.verifier.run import main_reward, parse_rewards
 from tests.data.task_folders import write_task
 
 TEXT, JSON = "/logs/verifier/reward.txt", "/logs/verifier/reward.json"

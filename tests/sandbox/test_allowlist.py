@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from evalkit.core.environment import Network
-from evalkit.sandbox.allowlist.rules import admits
+from evalkit.sandbox.allowlist import admits
 
 pytestmark = pytest.mark.anyio
 LOCAL = {"allow_host_loopback": True}

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import requests
 
-from evalkit.sandbox.docker.transfer import Transfer
+from evalkit.sandbox.docker.images import Transfer
 from tests.support.cli import wait_until
 from tests.support.server import bash
 from tests.support.tasks import write_task

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalkit.scoring.intervals import interval
 from evalkit.scoring.metrics import AllPass, Mean, PassAtK, Threshold
+from evalkit.scoring.summary import interval
 
 GRADES = st.lists(st.sampled_from([0.0, 0.5, 0.95, 1.0]), min_size=3, max_size=7)
 

@@ -10,9 +10,8 @@ import pytest
 from evalkit.core.errors import PageError, SearchError, StopRun
 from evalkit.harness.tools.web import WebFetch, WebSearch
 from evalkit.web import search
-from evalkit.web.blocking import is_blocked
 from evalkit.web.service import WebService
-from evalkit.web.settings import WebSettings
+from evalkit.web.settings import WebSettings, is_blocked
 from tests.support.vision import pdf
 
 PUBLIC = "93.184.216.34"

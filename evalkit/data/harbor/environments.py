@@ -1,7 +1,12 @@
 """The sandboxes that a task folder describes."""
 
-from collections.abc import Iterable
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 from evalkit.core.environment import (
     Environment,
@@ -11,13 +16,16 @@ from evalkit.core.environment import (
     Resources,
     is_pinned,
 )
+from evalkit.core.errors import UsageError
 from evalkit.core.results import Deviation
-from evalkit.data.harbor.compose import ComposeFile
+from evalkit.core.text import one_line, read_text
 from evalkit.data.harbor.config import EnvironmentTable, HealthCheckTable, McpTable
 from evalkit.data.harbor.variables import HostVariables
 from evalkit.sandbox.limits import network_modes
 
 _DOCKERFILE, COMPOSE_FILE = "Dockerfile", "docker-compose.yaml"
+_REFERENCE = re.compile(r"\$\$|\$\{(\w+)(?::?-([^}]*))?|\$(\w+)")
+_ASSIGNED = re.compile(r"^\s*(?:export\s+)?(\w+)\s*[=:]", re.M)
 
 
 def has_build_file(folder: Path) -> bool:
@@ -84,3 +92,47 @@ def deviations(environments: Iterable[Environment]) -> list[Deviation]:
         return []
     actual = "for those that obey HTTPS_PROXY"
     return [Deviation("allow-lists", "for every program", actual, "trial")]
+
+
+class _Loader(yaml.SafeLoader):
+    """Passes over Compose's own tags, such as `!reset`."""
+
+
+_Loader.add_multi_constructor("!", lambda *_: None)
+
+
+class ComposeFile:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            self._content = _table(yaml.load(read_text(path), _Loader))
+        except yaml.YAMLError as error:
+            raise UsageError(f"{path} is not valid YAML: {one_line(str(error))}.") from None
+
+    @property
+    def fixes_subnet(self) -> bool:
+        networks = _table(self._content.get("networks")).values()
+        return any(_table(_table(network).get("ipam")).get("config") for network in networks)
+
+    def variables(self, host: HostVariables, known: Collection[str]) -> dict[str, str]:
+        """The host's values for the names that the task does not set itself."""
+        own = self._path.with_name(".env")
+        known = {*known, *(_ASSIGNED.findall(read_text(own)) if own.is_file() else ())}
+        wanted = [(name, default) for name, default in self._references() if name not in known]
+        values = {name: host.optional(name, default) for name, default in wanted}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def _references(self) -> Iterator[tuple[str, str]]:
+        for braced, default, bare in _REFERENCE.findall(json.dumps(self._content, default=str)):
+            if braced or bare:
+                yield braced or bare, default
+        for service in _table(self._content.get("services")).values():
+            stated = _table(service).get("environment")
+            if isinstance(stated, list):
+                yield from ((str(entry), "") for entry in stated if str(entry).isidentifier())
+            yield from ((name, "") for name, value in _table(stated).items() if value is None)
+
+
+def _table(value: Any) -> dict[str, Any]:
+    """Compose reports what has the wrong shape."""
+    return {str(key): item for key, item in value.items()} if isinstance(value, dict) else {}

@@ -12,13 +12,13 @@ from evalkit.core.task import Task, Verifier
 from evalkit.graders.judged import DEFAULT_JUDGE
 from evalkit.graders.verifier import artifacts
 from evalkit.graders.verifier.artifacts import Archives, collected
-from evalkit.graders.verifier.rewards import main_reward
 from evalkit.graders.verifier.run import (
     LOGS,
     NotSetUp,
     Outcome,
     TestRun,
     emptying,
+    main_reward,
     note_files_of_image,
 )
 from evalkit.graders.verifier.symptoms import Symptom, setup_failure

@@ -1,6 +1,8 @@
 """One run of a task's tests in one sandbox."""
 
 import asyncio
+import json
+import math
 import secrets
 import tempfile
 from collections.abc import AsyncIterator
@@ -11,11 +13,10 @@ from pathlib import Path
 
 from evalkit.core.archives import ArchiveTooLarge, pack_folders, read_files
 from evalkit.core.context import Context
-from evalkit.core.errors import JudgeError
+from evalkit.core.errors import GraderError, JudgeError, suggest
 from evalkit.core.sandbox import CommandResult, Sandbox
 from evalkit.core.task import Verifier
 from evalkit.core.text import one_line
-from evalkit.graders.verifier.rewards import JSON_FILE, TEXT_FILE, Rewards, parse_rewards
 from evalkit.graders.verifier.symptoms import mentions_timeout
 from evalkit.sandbox.load import PROCESS_LIMIT, Load, LoadMeter
 
@@ -25,6 +26,9 @@ _FILES_OF_THE_IMAGE = "tests-in-image.txt"
 _WATCH_SEC = 1.1
 _OUTPUT_BYTES = 200_000
 _MOST_LOOSE_LOGS, _MOST_LOOSE_BYTES = 100, 32 << 20
+Rewards = dict[str, float]
+
+JSON_FILE, TEXT_FILE = "reward.json", "reward.txt"
 
 
 @dataclass(frozen=True)
@@ -191,3 +195,28 @@ class TestRun:
                 return
             for name, file in read_files(archive):
                 self.context.keep(f"{self.name}/{name}", file.read())
+
+
+def parse_rewards(file_name: str, text: str) -> Rewards | None:
+    """`None` unless it is one finite number, or a flat object of them."""
+    try:
+        found = json.loads(text) if file_name == JSON_FILE else {"reward": float(text)}
+        if isinstance(found, dict) and found and all(map(math.isfinite, found.values())):
+            return {name: float(value) for name, value in found.items()}
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        pass
+    return None
+
+
+def main_reward(rewards: Rewards, chosen: str | None) -> float:
+    name = chosen or (next(iter(rewards)) if len(rewards) == 1 else "reward")
+    if -1 in (rewards.get(name), rewards.get("reward")):
+        raise GraderError("the tests gave a reward of -1, which says that they crashed")
+    if name not in rewards:
+        raise GraderError(
+            f"the tests gave no reward named '{name}'. Name the one to use, as in "
+            f"`grader: {{type: verifier, reward: NAME}}`. {suggest(name, rewards)}"
+        )
+    if not 0 <= rewards[name] <= 1:
+        raise GraderError(f"the tests gave a reward of {rewards[name]:g}, which is not from 0 to 1")
+    return rewards[name]

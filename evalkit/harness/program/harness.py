@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, StringConstraints
 
@@ -25,10 +25,12 @@ from evalkit.core.templates import Template, field_names, render_command, render
 from evalkit.core.text import one_line
 from evalkit.data.fetch.programs import Packages, install
 from evalkit.harness.program import briefing
-from evalkit.harness.program.briefing import HOME, OUTPUT, REPLY, ROOT
-from evalkit.harness.program.ending import attempt_of
+from evalkit.harness.program.briefing import HOME, OUTPUT, REPLY, ROOT, STEP_LIMIT_STATUS
+from evalkit.harness.single_turn import attempt_from
 
 _CHECK_SEC = 120
+if TYPE_CHECKING:
+    from evalkit.gateway.guest import Guest
 
 
 def _with_known_names(template: str) -> str:
@@ -194,3 +196,19 @@ async def _await_mcp_servers(task: Task, sandbox: Sandbox) -> None:
             await connection.tools()
         finally:
             await connection.close()
+
+
+def attempt_of(guest: "Guest", exit_code: int | None, reply: str, output: str) -> Attempt:
+    """Raises if the model had no fair try, and for an overflow, as a built-in harness would."""
+    if guest.unresolved:
+        raise guest.unresolved
+    if guest.last is None:
+        raise SetupError(
+            f"the agent program exited with status {exit_code} before it called the model: "
+            f"{one_line(output, 600)}"
+        )
+    attempt = attempt_from(guest.last)
+    stop = attempt.stop
+    if exit_code and stop == "done":
+        stop = "step_limit" if exit_code == STEP_LIMIT_STATUS else "gave_up"
+    return Attempt(reply.strip() or attempt.reply, stop)

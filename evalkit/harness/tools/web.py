@@ -12,7 +12,7 @@ from evalkit.core.plugins import Function, Tool
 from evalkit.core.task import Task
 from evalkit.core.text import one_line
 from evalkit.harness.calls import spec_of
-from evalkit.web.blocking import Blocked
+from evalkit.web.settings import Blocked
 
 
 class WebSearch(Tool):

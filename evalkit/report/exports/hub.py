@@ -9,7 +9,7 @@ import yaml
 
 from evalkit.core.errors import UsageError
 from evalkit.report.notes import remarks_on
-from evalkit.scoring.measurement import Measurement
+from evalkit.scoring.summary import Measurement
 from evalkit.store.folder import RunFolder
 
 _log = logging.getLogger("evalkit")

@@ -16,8 +16,8 @@ from evalkit.core.text import count
 from evalkit.sandbox import limits, outbound
 from evalkit.sandbox.backend import Backend, KeepLog
 from evalkit.sandbox.docker import specification
-from evalkit.sandbox.docker.compose.files import ComposeFiles
 from evalkit.sandbox.docker.compose.project import Project
+from evalkit.sandbox.docker.compose.trust import ComposeFiles
 from evalkit.sandbox.docker.container import Container
 from evalkit.sandbox.docker.disk import DiskWatch, free_bytes
 from evalkit.sandbox.docker.engine import Engine, EngineRefusal, connect

@@ -3,11 +3,14 @@
 import asyncio
 import logging
 import os
+import re
 import shutil
 import tempfile
+import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,13 +28,35 @@ from evalkit.sandbox.docker.dockerfile import BUNDLE_IN_CONTEXT, adapt, rename
 from evalkit.sandbox.docker.engine import Engine
 from evalkit.sandbox.docker.image_store import ImageStore
 from evalkit.sandbox.docker.registries import PullRefused, Registries, is_refusal
-from evalkit.sandbox.docker.transfer import Transfer
 from evalkit.sandbox.settings import SandboxSettings
 
 _log = logging.getLogger("evalkit")
 _AT_ONCE = 4
 # A task's limit for its build allows for neither this machine's network nor other pulls.
 _PULL_SEC = 3600
+_LAYER = re.compile(rb"^([0-9a-f]{12}): (Pulling fs layer|Already exists|Pull complete)", re.M)
+_STEP = re.compile(rb"^(?:Step |#\d+ \[(?:\S+ +)? *)(\d+)/(\d+)", re.M)
+
+
+class Transfer:
+    def __init__(self, title: str) -> None:
+        self.title, self._started = title, time.monotonic()
+        self._state = "queued"
+        self._layers: dict[bytes, bool] = {}
+
+    def __str__(self) -> str:
+        elapsed = timedelta(seconds=round(time.monotonic() - self._started))
+        return f"{self.title}: {self._state}, {elapsed}"
+
+    def report(self, state: str) -> None:
+        self._state = state
+
+    def read(self, output: bytes) -> None:
+        if layers := _LAYER.findall(output):
+            self._layers |= {layer: state != b"Pulling fs layer" for layer, state in layers}
+            self._state = f"{sum(self._layers.values())} of {len(self._layers)} layers"
+        for step, steps in _STEP.findall(output):
+            self._state = f"step {int(step)} of {int(steps)}"
 
 
 @dataclass(frozen=True)

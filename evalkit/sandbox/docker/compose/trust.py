@@ -1,14 +1,47 @@
-"""What a compose file asks of the host itself. A model that works there could reach it too."""
+"""Reads each compose file of a run once, and refuses what it claims of the host."""
 
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from evalkit.sandbox.docker.compose.reading import HOST_LOGS, Document, unescaped
+from evalkit.core.digest import digest_value
+from evalkit.core.environment import Environment
+from evalkit.core.errors import UnmetNeed
+from evalkit.sandbox.docker.compose.reading import (
+    HOST_LOGS,
+    Document,
+    read_compose,
+    sources,
+    unescaped,
+)
+from evalkit.sandbox.docker.images import Source
 
 _POWERS = ("privileged", "devices", "device_cgroup_rules", "use_api_socket", "provider")
 _NAMESPACES = ("network_mode", "pid", "ipc", "uts", "userns_mode", "cgroup")
 _CAPABILITIES = {"ALL", "SYS_ADMIN", "SYS_MODULE", "SYS_RAWIO", "DAC_READ_SEARCH"}
+
+
+class ComposeFiles:
+    def __init__(self, *, are_trusted: bool) -> None:
+        self._are_trusted = are_trusted
+        self._documents: dict[str, Document] = {}
+
+    def document(self, environment: Environment) -> Document:
+        """Raises `UnmetNeed`."""
+        assert environment.compose
+        if (key := digest_value(environment)) not in self._documents:
+            document = read_compose(environment)
+            claims = ", ".join(claims_on_host(document, environment.compose.parent))
+            if claims and not self._are_trusted:
+                raise UnmetNeed(
+                    f"its compose file asks for {claims}: allow that with `sandbox.trust_compose`"
+                )
+            self._documents[key] = document
+        return self._documents[key]
+
+    def images(self, environment: Environment) -> dict[str, Source]:
+        """By service. Raises `UnmetNeed`."""
+        return sources(self.document(environment), environment)
 
 
 def claims_on_host(document: Document, folder: Path) -> Iterator[str]:

@@ -1,11 +1,12 @@
-"""An HTTP proxy on a sandbox's loopback: tunnels, and plain requests one at a time."""
+"""Network allow-lists. The sandbox has no route out, only an HTTP proxy on its loopback."""
 
 import asyncio
 import base64
 import socket
 from collections.abc import Awaitable, Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from http import HTTPStatus
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from urllib.parse import SplitResult, unquote, urlsplit
 
 import h11
@@ -18,6 +19,45 @@ from evalkit.sandbox.settings import SandboxSettings
 
 _CONNECT_SEC = 30
 _REPLACED_HEADERS = (b"host", b"connection", b"proxy-connection", b"proxy-authorization")
+Address = IPv4Address | IPv6Address
+
+
+def admits(network: Network, host: str) -> bool:
+    """`host` is a name or an address. `*.example.com` covers the names below it, at any depth."""
+    if network.mode == "public":
+        return True
+    if (address := as_address(host)) is not None:
+        return any(address in each for each in ranges(network))
+    name = host.lower().rstrip(".")
+    return any(
+        name.endswith(entry[1:]) if entry.startswith("*.") else name == entry
+        for entry in network.hosts
+    )
+
+
+def ranges(network: Network) -> list[IPv4Network | IPv6Network]:
+    found = []
+    for entry in network.hosts:
+        with suppress(ValueError):
+            found.append(ip_network(entry, strict=False))
+    return found
+
+
+def as_address(host: str) -> Address | None:
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return None
+    return (isinstance(address, IPv6Address) and address.ipv4_mapped) or address
+
+
+def is_forbidden(host: str, *, allow_loopback: bool) -> bool:
+    """The proxy runs on the host, whose own services a sandbox's `localhost` does not mean."""
+    if (address := as_address(host)) is None:
+        return False
+    if address.is_loopback:
+        return not allow_loopback
+    return address.is_link_local or address.is_unspecified
 
 
 class _Refusal(Exception):
