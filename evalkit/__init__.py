@@ -7,32 +7,16 @@ in any release.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+# isort: off
 if TYPE_CHECKING:
     from evalkit.api import compare, doctor, load, run, table
     from evalkit.core.context import Context, Model, Web, Worker
     from evalkit.core.definition import Definition, Plugin, RelativeFile, RelativePath
-    from evalkit.core.environment import (
-        Environment,
-        HealthCheck,
-        McpServer,
-        Mount,
-        Network,
-        Resources,
-    )
-    from evalkit.core.errors import (
-        ContentFiltered,
-        ContextOverflow,
-        EvalkitError,
-        GraderError,
-        PageError,
-        SandboxError,
-        SandboxWrecked,
-        SetupError,
-        StopRun,
-        TrialError,
-        UnmetNeed,
-        UsageError,
-    )
+    from evalkit.core.environment import Environment, HealthCheck, McpServer
+    from evalkit.core.environment import Mount, Network, Resources
+    from evalkit.core.errors import ContentFiltered, ContextOverflow, EvalkitError, GraderError
+    from evalkit.core.errors import PageError, SandboxError, SandboxWrecked, SetupError, StopRun
+    from evalkit.core.errors import TrialError, UnmetNeed, UsageError
     from evalkit.core.messages import Completion, Content, Image, Message, ToolCall, ToolSpec, Usage
     from evalkit.core.plugins import Figure, Function, Grader, Harness, Metric, Reader, Tool
     from evalkit.core.results import Attempt, Deviation, Grade

@@ -13,7 +13,7 @@ from evalkit.core.results import Attempt, Grade
 from evalkit.core.task import Task
 from evalkit.core.text import read_text
 from evalkit.data.harbor.folders import folder_of
-from evalkit.graders.verifier import VerifierGrader
+from evalkit.graders.verifier.grader import VerifierGrader
 
 # As a health check, so that the services are there for any harness, and before the agent's clock.
 _START_SERVICES = (

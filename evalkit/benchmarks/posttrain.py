@@ -23,7 +23,7 @@ from evalkit.core.task import Artifact, Hook, Task
 from evalkit.core.text import one_line, read_text
 from evalkit.data.harbor.folders import folder_of
 from evalkit.endpoint.wire import as_json_object
-from evalkit.graders.verifier import VerifierGrader
+from evalkit.graders.verifier.grader import VerifierGrader
 
 WEIGHTS = {
     "aime2025": 0.24480059495473774,

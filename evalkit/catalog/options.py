@@ -7,16 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_origin
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    ValidationError,
-    field_validator,
-)
+from pydantic import BeforeValidator, Field, PositiveInt, ValidationError, field_validator
 
 from evalkit.catalog.config import Config
 from evalkit.core.errors import UsageError
@@ -64,7 +55,7 @@ def _paths_by_row(pairs: list[Any]) -> dict[str, Path]:
 
 
 _Text = Annotated[str, BeforeValidator(str)]
-_Duration = Annotated[PositiveFloat, BeforeValidator(_seconds)]
+_Duration = Annotated[float, BeforeValidator(_seconds)]
 _PathsByRow = Annotated[dict[str, Path], BeforeValidator(_paths_by_row)]
 
 
@@ -103,11 +94,11 @@ class RunOptions(Sampling):
     concurrency: PositiveInt | None = None
     judge_concurrency: PositiveInt | None = None
     ray: _Text | None = None
-    retries: NonNegativeInt | None = None
-    trial_retries: NonNegativeInt = 2
+    retries: int | None = Field(default=None, ge=0)
+    trial_retries: int = Field(default=2, ge=0)
     budget_tokens: PositiveInt | None = None
-    budget_cost: NonNegativeFloat | None = None
-    budget_hours: NonNegativeFloat | None = None
+    budget_cost: float | None = Field(default=None, ge=0)
+    budget_hours: float | None = Field(default=None, ge=0)
     deadline: _Duration | None = None
     trial_timeout: _Duration | None = None
     started: float = Field(default_factory=time.monotonic)

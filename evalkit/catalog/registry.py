@@ -3,16 +3,16 @@
 from evalkit.core.plugins import Grader, Harness, Metric, PluginTable, Reader, Tool
 
 _READERS = {
-    "benchcad": "evalkit.benchmarks.benchcad.views:Views",
+    "benchcad": "evalkit.benchmarks.benchcad.references:Views",
     "biomystery": "evalkit.benchmarks.biomystery:Problems",
     "browsecomp": "evalkit.benchmarks.browsecomp:Decrypted",
     "gdp-pdf": "evalkit.benchmarks.gdp_pdf:Documents",
     "handbook": "evalkit.benchmarks.handbook:Offices",
     "harvey": "evalkit.benchmarks.harvey:Matters",
     "mmmu-pro": "evalkit.benchmarks.mmmu_pro:Questions",
-    "officeqa": "evalkit.benchmarks.officeqa.corpus:Corpus",
+    "officeqa": "evalkit.benchmarks.officeqa:Corpus",
     "posttrain": "evalkit.benchmarks.posttrain:Cells",
-    "programbench": "evalkit.benchmarks.programbench.reader:Instances",
+    "programbench": "evalkit.benchmarks.programbench:Instances",
 }
 _HARNESSES = {
     "single-turn": "evalkit.harness.single_turn:SingleTurn",
@@ -37,7 +37,7 @@ _GRADERS = {
     "rubric": "evalkit.graders.rubric:Rubric",
     "code": "evalkit.graders.code:Code",
     "python": "evalkit.graders.python:PythonFile",
-    "verifier": "evalkit.graders.verifier:VerifierGrader",
+    "verifier": "evalkit.graders.verifier.grader:VerifierGrader",
     "reported": "evalkit.graders.reported:Reported",
     "deliverables": "evalkit.graders.deliverables:Delivered",
     "claims": "evalkit.benchmarks.hallucination:FalseClaims",
@@ -45,10 +45,10 @@ _GRADERS = {
     "harvey": "evalkit.benchmarks.harvey:DeliverableRubric",
     "benchcad": "evalkit.benchmarks.benchcad.grader:VoxelIou",
     "mmmu-pro": "evalkit.benchmarks.mmmu_pro:OfficialChoice",
-    "officeqa": "evalkit.benchmarks.officeqa.grader:OfficialMatch",
+    "officeqa": "evalkit.benchmarks.officeqa:OfficialMatch",
     "zerobench": "evalkit.benchmarks.zerobench:LastBraces",
     "posttrain": "evalkit.benchmarks.posttrain:JudgedAccuracy",
-    "programbench": "evalkit.benchmarks.programbench.grader:OfficialEvaluator",
+    "programbench": "evalkit.benchmarks.programbench:OfficialEvaluator",
 }
 _METRICS = {
     "mean": "evalkit.scoring.metrics:Mean",

@@ -1,16 +1,14 @@
-"""The command line. Each verb parses, calls and prints; it imports what it needs when it runs."""
+"""The command line. Each command parses, calls and prints, and imports only when it runs."""
 
 import gc
 import io
 import sys
-from importlib import import_module
 
 import click
 
+from evalkit.cli import measuring, reading
 from evalkit.cli.console import Exit, log_to_stderr, say
 from evalkit.core.errors import EvalkitError, StopRun
-
-_VERBS = "arena clean compare doctor export fetch listing merge regrade run show table view"
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -19,8 +17,8 @@ def cli() -> None:
     """Run a model card's benchmarks against your own endpoint, and print the card's table."""
 
 
-for _verb in _VERBS.split():
-    cli.add_command(import_module(f"evalkit.cli.{_verb}").command)
+for _command in (*measuring.commands.commands.values(), *reading.commands.commands.values()):
+    cli.add_command(_command)
 
 
 def main() -> None:

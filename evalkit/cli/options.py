@@ -1,4 +1,4 @@
-"""Options that several verbs share. They arrive as text, and `RunOptions` validates them."""
+"""Options that several commands share. They arrive as text, and `RunOptions` validates them."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -25,6 +25,10 @@ def values(names: str, metavar: str, help: str) -> _Decorator:
 
 def flag(names: str, help: str) -> _Decorator:
     return click.option(*names.split(), is_flag=True, help=help)
+
+
+def path(names: str, metavar: str, help: str, required: bool = False) -> _Decorator:
+    return click.option(*names.split(), type=PATH, metavar=metavar, help=help, required=required)
 
 
 def form(*choices: str, default: str | None = None, help: str = "Choose the format.") -> _Decorator:

@@ -12,7 +12,7 @@ from evalkit.api import drive, preview
 from evalkit.catalog.options import RunOptions
 from evalkit.catalog.published import read_all_published
 from evalkit.cli.console import Exit, emit, emit_json, emit_table, say, terminal_width
-from evalkit.cli.signals import Interruption
+from evalkit.cli.signals import has_work_to_keep
 from evalkit.core.errors import StopRun
 from evalkit.core.text import count, one_line
 from evalkit.endpoint.address import without_keys
@@ -43,7 +43,7 @@ class RunCommand:
         self._published, self._cited = published, [] if as_json else read_all_published(published)
         self._shown: Plan | None = None
 
-    async def dry_run(self, _: Interruption) -> int:
+    async def dry_run(self) -> int:
         plan = await preview(self._options)
         if self._as_json:
             emit_json(plan_as_data(plan))
@@ -51,13 +51,8 @@ class RunCommand:
             emit(dry_run_as_text(plan))
         return Exit.UNMET_NEEDS if plan.has_gaps and not self._may_skip(plan) else Exit.OK
 
-    async def run(self, interruption: Interruption) -> int:
-        async def follow(run: Run) -> int:
-            interruption.is_at_once = False
-            status = await self._execute(run)
-            return interruption.status or status
-
-        return await drive(self._options, follow, self._confirm if self._asks else None)
+    async def run(self) -> int:
+        return await drive(self._options, self._execute, self._confirm if self._asks else None)
 
     def _may_skip(self, plan: Plan) -> bool:
         return self._allow_skips and not plan.has_bad_data
@@ -74,6 +69,7 @@ class RunCommand:
             click.confirm("Start it?", err=True, abort=True)
 
     async def _execute(self, run: Run) -> Exit:
+        has_work_to_keep.set(True)
         self._show(run.plan)
         say(f"Run folder: {run.folder.path}")
         if run.reused.total():

@@ -1,6 +1,7 @@
 """The driver's side of a Ray cluster: joins it, and sends each try to a worker."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import secrets
@@ -8,15 +9,6 @@ import signal
 import socket
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import (
-    AbstractAsyncContextManager,
-    asynccontextmanager,
-    closing,
-    contextmanager,
-    nullcontext,
-    redirect_stdout,
-    suppress,
-)
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -39,7 +31,7 @@ from evalkit.execution.local import LocalExecutor
 from evalkit.sandbox.limits import fitted, how_many_fit
 
 
-@asynccontextmanager
+@contextlib.asynccontextmanager
 async def connect(options: RunOptions, config: Config) -> AsyncIterator["RayExecutor"]:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     try:
@@ -55,7 +47,7 @@ async def connect(options: RunOptions, config: Config) -> AsyncIterator["RayExec
         async with LocalExecutor(options, config) as local:
             executor = RayExecutor(options, config, local)
             try:
-                with redirect_stdout(sys.stderr):  # Ray prints there when a node dies.
+                with contextlib.redirect_stdout(sys.stderr):  # Ray prints there when a node dies.
                     yield executor
             finally:
                 await shielded(executor.call_all("close"))
@@ -64,7 +56,7 @@ async def connect(options: RunOptions, config: Config) -> AsyncIterator["RayExec
             ray.shutdown()
 
 
-@contextmanager
+@contextlib.contextmanager
 def _keeping_sigterm() -> Iterator[None]:
     """Put our handler back afterwards, since Ray's own prints a stack and exits with 15."""
     own = signal.getsignal(signal.SIGTERM)
@@ -72,7 +64,7 @@ def _keeping_sigterm() -> Iterator[None]:
         yield
     finally:
         if own is not None:
-            with suppress(ValueError):  # Only the main thread may.
+            with contextlib.suppress(ValueError):  # Only the main thread may.
                 signal.signal(signal.SIGTERM, own)
 
 
@@ -126,8 +118,10 @@ class RayExecutor:
         self._capacity = offers.capacity
         return offers
 
-    def hold_images(self, environments: Sequence[Environment]) -> AbstractAsyncContextManager[None]:
-        return nullcontext()  # Each worker holds those of the trials that it is given.
+    def hold_images(
+        self, environments: Sequence[Environment]
+    ) -> contextlib.AbstractAsyncContextManager[None]:
+        return contextlib.nullcontext()  # Each worker holds those of the trials that it is given.
 
     def transfers(self) -> Sequence[str]:
         return ()
@@ -167,7 +161,7 @@ class RayExecutor:
 
     def _place(
         self, environments: Sequence[Environment], held: Sequence[Environment]
-    ) -> AbstractAsyncContextManager[Member]:
+    ) -> contextlib.AbstractAsyncContextManager[Member]:
         fit = partial(fitted, capacity=self._capacity, fits_all=self._options.fit_to_host)
         environments, held = list(map(fit, environments)), list(map(fit, held))
         needs = Resources(
@@ -185,7 +179,7 @@ class RayExecutor:
                 own[path] = await member.send(path)
             names = own | {path: await member.copy_of(path) for path in paths - own.keys()}
             await shielded(member.call("start", id, packed, names))
-            with closing(Receiver(channel)) as receiver:
+            with contextlib.closing(Receiver(channel)) as receiver:
                 while not receiver.has_ended:
                     for event in await member.call("poll", id):
                         receiver.take(event)
@@ -203,7 +197,7 @@ class RayExecutor:
 
 
 async def _clear(member: Member, id: str, copies: Sequence[str]) -> None:
-    with suppress(WorkerLost):
+    with contextlib.suppress(WorkerLost):
         await member.call("stop", id)
         for name in copies:
             await member.call("forget", name)

@@ -1,12 +1,12 @@
 """Compares a run with a baseline, task by task, and notes signs that the deployment changed."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from math import sqrt
 from pathlib import Path
 from statistics import fmean
 
 from evalkit.catalog.published import CARD, read_published
 from evalkit.comparison.cited import compare_with_cited
-from evalkit.comparison.paired import Weighted, contributions, paired_interval
 from evalkit.comparison.verdicts import Comparison, RowVerdict, Terms, Verdict, critical_value
 from evalkit.core.errors import UsageError
 from evalkit.core.messages import MODEL_ROLE
@@ -33,6 +33,9 @@ _RATES = {
     "overflow": "context overflows",
 }
 _RATE_FACTOR, _RATE_POINTS, _AMOUNT_FACTOR = 1.5, 0.02, 1.3
+Weighted = tuple[float, float]
+"""A task's value, from 0 to 1, and its weight."""
+_NOTHING = 1e-9
 
 
 def compare_with(
@@ -204,3 +207,39 @@ def _imposed(row: Measurement) -> dict[str, object]:
     """What the endpoint or the host has imposed, which no fingerprint shows."""
     deviations = row.record.deviations
     return {it.setting: it.actual for it in deviations if it.kind in ("endpoint", "host")}
+
+
+def contributions(before: Sequence[Weighted], after: Sequence[Weighted]) -> list[float]:
+    """Each task's part in the difference of the weighted means, which is their plain mean."""
+    return [new - old for old, new in zip(_unweighted(before), _unweighted(after), strict=True)]
+
+
+def _unweighted(tasks: Sequence[Weighted]) -> list[float]:
+    values, weights = zip(*tasks, strict=True)
+    mean, usual = fmean(values, weights), fmean(weights)
+    return [mean + (value - mean) * weight / usual for value, weight in tasks]
+
+
+def paired_interval(differences: Sequence[float], z: float) -> tuple[float, float]:
+    """The means that a score test does not reject. At zero that test is McNemar's."""
+    return _lowest(differences, z), -_lowest([-each for each in differences], z)
+
+
+def _lowest(differences: Sequence[float], z: float) -> float:
+    tasks, mean = len(differences), fmean(differences)
+    spread = fmean((each - mean) ** 2 for each in differences)
+    continuity = min((abs(it) for it in differences if abs(it) > _NOTHING), default=0) / tasks
+
+    def is_rejected(supposed: float) -> bool:
+        # Tasks that all agree do not rule out a loss that few tasks would show.
+        variance = max(spread + (mean - supposed) ** 2, abs(supposed) - supposed**2)
+        return mean - supposed - continuity > z * sqrt(variance / tasks) + _NOTHING
+
+    return _edge(is_rejected, *((0.0, mean) if is_rejected(0) else (-1.0, min(mean, 0.0))))
+
+
+def _edge(is_rejected: Callable[[float], bool], outside: float, inside: float) -> float:
+    for _ in range(50):
+        middle = (outside + inside) / 2
+        outside, inside = (middle, inside) if is_rejected(middle) else (outside, middle)
+    return inside

@@ -7,17 +7,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Self, Union, get_args, get_origin
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    PlainSerializer,
-    PrivateAttr,
-    SerializationInfo,
-    ValidationInfo,
-    model_serializer,
-    model_validator,
-)
+import pydantic
 from pydantic_core import PydanticCustomError
 
 from evalkit.core.digest import sha256_file
@@ -29,12 +19,14 @@ REAL_PATHS = "real paths"
 _SHORTEST_SECRET = 8
 
 
-class Definition(BaseModel):
+class Definition(pydantic.BaseModel):
     """A group of settings: frozen, and strict about keys. Text takes each field's type here."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+    model_config = pydantic.ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False
+    )
 
-    @model_validator(mode="before")
+    @pydantic.model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         if isinstance(given, dict):
@@ -45,7 +37,7 @@ class Definition(BaseModel):
         return given
 
 
-def _beside_its_file(path: Path, info: ValidationInfo) -> Path:
+def _beside_its_file(path: Path, info: pydantic.ValidationInfo) -> Path:
     folder: Path = info.context["folder_of"](info.field_name) if info.context else Path()
     return (folder / path.expanduser()).resolve()
 
@@ -56,14 +48,16 @@ def _existing(path: Path) -> Path:
     return path
 
 
-def _digest(path: Path, info: SerializationInfo) -> str:
+def _digest(path: Path, info: pydantic.SerializationInfo) -> str:
     return str(path) if info.context == REAL_PATHS else sha256_file(path)
 
 
-RelativePath = Annotated[Path, AfterValidator(_beside_its_file)]
+RelativePath = Annotated[Path, pydantic.AfterValidator(_beside_its_file)]
 """A path that starts from the folder of the file that gives it."""
 RelativeFile = Annotated[
-    RelativePath, AfterValidator(_existing), PlainSerializer(_digest, when_used="json")
+    RelativePath,
+    pydantic.AfterValidator(_existing),
+    pydantic.PlainSerializer(_digest, when_used="json"),
 ]
 """Such a path to a file that must exist, and whose content counts as a setting."""
 
@@ -76,7 +70,7 @@ class Plugin(Definition):
 
     type: str = ""
     """The name that it is registered under."""
-    _written: dict[str, str] = PrivateAttr(default_factory=dict)
+    _written: dict[str, str] = pydantic.PrivateAttr(default_factory=dict)
 
     def fingerprint(self) -> dict[str, Any]:
         """The settings that shape results. A run is not resumed once they have changed.
@@ -85,9 +79,11 @@ class Plugin(Definition):
         """
         return self.model_dump(mode="json", exclude_defaults=True)
 
-    @model_validator(mode="wrap")
+    @pydantic.model_validator(mode="wrap")
     @classmethod
-    def _resolve_paths(cls, given: Any, parse: Callable[[Any], Self], info: ValidationInfo) -> Self:
+    def _resolve_paths(
+        cls, given: Any, parse: Callable[[Any], Self], info: pydantic.ValidationInfo
+    ) -> Self:
         if not (info.context and isinstance(given, dict)):
             return parse(given)
         written, options = dict[str, str](), dict(given)
@@ -105,8 +101,10 @@ class Plugin(Definition):
         plugin._written = written
         return plugin
 
-    @model_serializer(mode="wrap", when_used="json")
-    def _dump_paths_as_written(self, dump: Callable[[Self], Any], info: SerializationInfo) -> Any:
+    @pydantic.model_serializer(mode="wrap", when_used="json")
+    def _dump_paths_as_written(
+        self, dump: Callable[[Self], Any], info: pydantic.SerializationInfo
+    ) -> Any:
         """Keeps the machine's folders out of fingerprints, so that a run can move."""
         if not self._written or info.context == REAL_PATHS:
             return dump(self)
@@ -135,7 +133,7 @@ def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
     return change(value) if isinstance(value, str) else value
 
 
-def resolved_options(definition: BaseModel, prefix: str) -> Iterator[tuple[str, Any]]:
+def resolved_options(definition: pydantic.BaseModel, prefix: str) -> Iterator[tuple[str, Any]]:
     """Each option that shapes results, defaults included, under its dotted name.
 
     It omits what a plug-in keeps out of its fingerprint, paths, which differ between machines,
@@ -147,9 +145,9 @@ def resolved_options(definition: BaseModel, prefix: str) -> Iterator[tuple[str, 
     variables = [it for it in os.environ.values() if len(it) >= _SHORTEST_SECRET]
     for key, dumped in definition.model_dump(mode="json", exclude=ignored).items():
         name, value = f"{prefix}.{key}", getattr(definition, key, None)
-        if isinstance(value, BaseModel):
+        if isinstance(value, pydantic.BaseModel):
             yield from resolved_options(value, name)
-        elif value and isinstance(value, list | tuple) and isinstance(value[0], BaseModel):
+        elif value and isinstance(value, list | tuple) and isinstance(value[0], pydantic.BaseModel):
             for index, item in enumerate(value):
                 yield from resolved_options(item, f"{name}.{index}")
         elif isinstance(value, set | frozenset):

@@ -37,6 +37,8 @@ class Resources:
 
 @dataclass(frozen=True)
 class HealthCheck:
+    """A command that must succeed before a sandbox is used, by Docker's rules."""
+
     command: str
     interval_sec: float
     timeout_sec: float
@@ -47,6 +49,8 @@ class HealthCheck:
 
 @dataclass(frozen=True)
 class McpServer:
+    """A server of tools that a task offers its agent."""
+
     name: str
     transport: Literal["stdio", "sse", "streamable-http"]
     url: str = ""

@@ -24,7 +24,7 @@ def read_text(path: Path, encoding: str | None = None, *, size_limit: int | None
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     try:
-        text = raw.decode(encoding or unicode_form(raw))
+        text = raw.decode(encoding or json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(
@@ -32,11 +32,6 @@ def read_text(path: Path, encoding: str | None = None, *, size_limit: int | None
             "or for a data file name its code page, as in `data: {encoding: cp1252}`."
         ) from None
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def unicode_form(raw: bytes) -> str:
-    """The codec for UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
-    return json.detect_encoding(raw)
 
 
 def slip_in(text: str) -> str:

@@ -10,7 +10,7 @@ from evalkit.core.digest import sha256_file
 from evalkit.core.errors import UnmetNeed, UsageError, suggest
 from evalkit.data.cache import entry_for, filled
 from evalkit.data.fetch import git, hub, programs, url
-from evalkit.data.fetch.archive import unpack
+from evalkit.data.fetch.url import unpack
 
 _OTHERWISE = "A local copy can be given with `--data ID=PATH`."
 

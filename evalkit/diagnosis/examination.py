@@ -8,11 +8,11 @@ from evalkit.catalog.options import RUNS_FOLDER, RunOptions
 from evalkit.catalog.roles import Roles
 from evalkit.core.errors import UsageError
 from evalkit.diagnosis import basics, images, reasoning
+from evalkit.diagnosis.basics import check_window
 from evalkit.diagnosis.findings import Finding, Findings, Verdict, fault, ok, skipped
 from evalkit.diagnosis.host import check_host
 from evalkit.diagnosis.probe import CALL_FAILURES, RETRIES, Probe, concluded
 from evalkit.diagnosis.tools import check_tools
-from evalkit.diagnosis.window import check_window
 from evalkit.endpoint.model import Clients, Role
 from evalkit.endpoint.settings import CARD_SAMPLING
 from evalkit.graders.judge import built_in_prompt

@@ -10,21 +10,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from evalkit.core import errors
 from evalkit.core.clock import AgentClock
 from evalkit.core.context import SomeWorker, Web
 from evalkit.core.environment import Environment
-from evalkit.core.errors import (
-    ContentFiltered,
-    ContextOverflow,
-    EndpointError,
-    GraderError,
-    JudgeError,
-    SandboxError,
-    SandboxWrecked,
-    StopRun,
-    TrialError,
-    UsageError,
-)
 from evalkit.core.messages import MODEL_ROLE, Completion, Message, ToolCall, ToolSpec, Usage
 from evalkit.core.results import Deviation, Incident
 from evalkit.core.sandbox import Sandbox
@@ -32,15 +21,8 @@ from evalkit.endpoint.client import Unreachable
 from evalkit.endpoint.failures import Failure
 from evalkit.endpoint.model import Clients, ModelAdapter, Role
 from evalkit.endpoint.request import Limits
-from evalkit.execution.executor import (
-    Channel,
-    DeviationsNoted,
-    FileKept,
-    IncidentNoted,
-    Job,
-    MessageAdded,
-    NoteAdded,
-)
+from evalkit.execution import executor as events
+from evalkit.execution.executor import Channel, Job
 from evalkit.execution.sandboxes import SandboxPool
 
 
@@ -66,7 +48,7 @@ class TrialContext:
     @cached_property
     def model(self) -> "TrialModel":
         if self._row.model is None:
-            raise TrialError("this row's harness declares that it calls no model")
+            raise errors.TrialError("this row's harness declares that it calls no model")
         model = TrialModel(self._row.model, self._clients, self.conversation, self._channel)
         model.clock = self.clock
         return model
@@ -74,7 +56,9 @@ class TrialContext:
     @property
     def sandbox(self) -> Sandbox:
         if self.agent_sandbox is None:
-            raise TrialError("no sandbox is open: the harness or grader must declare the need")
+            raise errors.TrialError(
+                "no sandbox is open: the harness or grader must declare the need"
+            )
         return self.agent_sandbox
 
     @property
@@ -83,7 +67,7 @@ class TrialContext:
 
     def judges(self, name: str) -> Sequence["TrialModel"]:
         if name not in self._row.all_judges:
-            raise GraderError(f"the grader did not declare the judge '{name}'")
+            raise errors.GraderError(f"the grader did not declare the judge '{name}'")
         return [
             TrialModel(role, self._clients, Conversation(role.name, self._channel), self._channel)
             for role in self._row.all_judges[name]
@@ -108,8 +92,10 @@ class TrialContext:
                 await self._channel.take_slot()
                 async with self._opened(environment) as self.agent_sandbox:
                     yield
-        except SandboxWrecked as error:
-            raise SandboxError(f"the sandbox broke before the agent's work: {error}") from None
+        except errors.SandboxWrecked as error:
+            raise errors.SandboxError(
+                f"the sandbox broke before the agent's work: {error}"
+            ) from None
         finally:
             self.agent_sandbox = None
 
@@ -153,13 +139,13 @@ class TrialContext:
         return self._channel.messages()
 
     def note_incident(self, kind: Incident) -> None:
-        self.send(IncidentNoted(kind))
+        self.send(events.IncidentNoted(kind))
 
     def note_deviation(self, deviation: Deviation) -> None:
-        self.send(DeviationsNoted([replace(deviation, kind="trial")]))
+        self.send(events.DeviationsNoted([replace(deviation, kind="trial")]))
 
     def keep(self, name: str, content: bytes | Path) -> None:
-        self.send(FileKept(self.folder + name, content))
+        self.send(events.FileKept(self.folder + name, content))
 
     def kept(self, name: str) -> Path | None:
         return self._channel.kept(self.folder + name)
@@ -173,8 +159,8 @@ class TrialModel(ModelAdapter):
     ) -> None:
         try:
             super().__init__(role, clients.of(role))
-        except UsageError as error:
-            raise StopRun(str(error)) from None
+        except errors.UsageError as error:
+            raise errors.StopRun(str(error)) from None
         self._conversation, self._channel, self._limits = conversation, channel, role.limits
 
     async def complete(
@@ -187,11 +173,11 @@ class TrialModel(ModelAdapter):
         self._conversation.add_new(messages)
         try:
             completion = await super().complete(messages, tools, options)
-        except (EndpointError, ContextOverflow, ContentFiltered) as error:
+        except (errors.EndpointError, errors.ContextOverflow, errors.ContentFiltered) as error:
             if self.role.name != MODEL_ROLE:
-                raise JudgeError(f"{self.name}: {error}") from None
+                raise errors.JudgeError(f"{self.name}: {error}") from None
             if isinstance(error, Unreachable):
-                raise StopRun(str(error)) from None
+                raise errors.StopRun(str(error)) from None
             raise
         return self._conversation.add_reply(completion)
 
@@ -199,12 +185,12 @@ class TrialModel(ModelAdapter):
         self._channel.check_budget()
 
     def on_failure(self, failure: Failure) -> None:
-        self._channel.send(NoteAdded(self.role.name, failure.message))
+        self._channel.send(events.NoteAdded(self.role.name, failure.message))
 
     def on_limits(self, limits: Limits) -> None:
         if self.role.name == MODEL_ROLE and limits != self._limits:
             self._limits = limits
-            self._channel.send(DeviationsNoted(self.role.deviations(limits)))
+            self._channel.send(events.DeviationsNoted(self.role.deviations(limits)))
 
 
 class Conversation:
@@ -223,7 +209,7 @@ class Conversation:
     def add(self, message: Message, usage: Usage | None = None) -> None:
         self._recorded[_identity(message)] += 1
         self._call_ids.update(call.id for call in message.tool_calls)
-        self._channel.send(MessageAdded(self._role, message, usage))
+        self._channel.send(events.MessageAdded(self._role, message, usage))
         if message.role == "assistant":
             self.last_reply = message.visible_text
 

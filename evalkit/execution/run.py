@@ -4,8 +4,9 @@ import asyncio
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
@@ -17,13 +18,14 @@ from evalkit.catalog.options import RUNS_FOLDER
 from evalkit.core.errors import StopRun, UsageError
 from evalkit.execution.budget import Budget
 from evalkit.execution.executor import Executor, Job
-from evalkit.execution.progress import Progress
 from evalkit.execution.recorder import Recorder
 from evalkit.execution.resume import reconcile, trials_to_redo
 from evalkit.execution.scheduler import Scheduler
 from evalkit.planning.plan import Plan, PlannedRow
 from evalkit.planning.record import record_of
-from evalkit.scoring.summary import RunSummary, summarize
+from evalkit.scoring.metrics import stored_metric
+from evalkit.scoring.summary import RunSummary, score_metric, summarize
+from evalkit.scoring.tally import tally_row
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import Manifest, RowRecord
 from evalkit.store.writer import RunWriter, open_for_writing
@@ -136,3 +138,41 @@ def _new_folder(label: str) -> Path:
             ) from None
         else:
             return path
+
+
+@dataclass(frozen=True)
+class RowProgress:
+    name: str
+    done: int
+    total: int
+    errors: int
+    score: float | None
+    tokens: int
+    seconds_left: float | None
+
+
+class Progress:
+    def __init__(
+        self, run: RunWriter, rows: Sequence[RowRecord], graded: Counter[str], errors: Counter[str]
+    ) -> None:
+        """Both count by row: the trials graded before this command, and its own errors so far."""
+        self._run, self._rows = run, [row for row in rows if len(row.tasks) > len(row.unmet)]
+        self._started, self._graded_before, self._errors = time.monotonic(), graded, errors
+
+    def rows(self) -> list[RowProgress]:
+        return [self._of(row) for row in self._rows]
+
+    def _of(self, row: RowRecord) -> RowProgress:
+        tally = tally_row(self._run, row)
+        done, total = tally.graded + self._errors[row.id], tally.planned - tally.unmet.total()
+        newly_done = done - self._graded_before[row.id]
+        elapsed = time.monotonic() - self._started
+        return RowProgress(
+            name=row.name,
+            done=done,
+            total=total,
+            errors=self._errors[row.id],
+            score=score_metric(stored_metric(row.metrics[0]), row, tally).score,
+            tokens=self._run.tokens[row.id],
+            seconds_left=(total - done) * elapsed / newly_done if newly_done else None,
+        )

@@ -8,18 +8,8 @@ from dataclasses import replace
 from math import isfinite
 from typing import get_args
 
+from evalkit.core import errors
 from evalkit.core.archives import pack_inputs
-from evalkit.core.errors import (
-    ContentFiltered,
-    ContextOverflow,
-    EvalkitError,
-    GraderError,
-    SandboxWrecked,
-    SetupError,
-    StopRun,
-    TrialError,
-    UnmetNeed,
-)
 from evalkit.core.results import Attempt, Flag, Grade, Stop
 from evalkit.core.sandbox import Sandbox
 from evalkit.core.task import Task
@@ -32,10 +22,10 @@ from evalkit.planning.plan import PlannedRow
 from evalkit.sandbox.load import PROCESS_LIMIT, LoadMeter
 
 _log = logging.getLogger("evalkit")
-_STOPS: dict[type[EvalkitError], Stop] = {
-    ContextOverflow: "overflow",
-    ContentFiltered: "filtered",
-    SandboxWrecked: "wrecked",
+_STOPS: dict[type[errors.EvalkitError], Stop] = {
+    errors.ContextOverflow: "overflow",
+    errors.ContentFiltered: "filtered",
+    errors.SandboxWrecked: "wrecked",
 }
 _Watch = Callable[[Awaitable[Attempt]], Awaitable[Attempt]]
 
@@ -86,7 +76,7 @@ async def _attempt(row: PlannedRow, task: Task, context: TrialContext) -> Attemp
     """Run the harness within the task's time limit, and keep the files that grading will need."""
     meter = await _furnish(row, task, context) if context.agent_sandbox else None
     async with _watching_host(context.agent_sandbox):
-        with blaming(TrialError):
+        with blaming(errors.TrialError):
             try:
                 async with (
                     context.clock.limit(row.time_limit(task)) as limit,
@@ -97,16 +87,20 @@ async def _attempt(row: PlannedRow, task: Task, context: TrialContext) -> Attemp
                 if not limit.expired():
                     raise
                 attempt = _cut_short(row, "timed_out", context)
-            except (ContextOverflow, ContentFiltered, SandboxWrecked) as outcome:
+            except (
+                errors.ContextOverflow,
+                errors.ContentFiltered,
+                errors.SandboxWrecked,
+            ) as outcome:
                 attempt = _cut_short(row, _STOPS[type(outcome)], context)
     if not isinstance(attempt, Attempt):
-        raise TrialError(
+        raise errors.TrialError(
             "the harness must return an Attempt", confidential=f", not {attempt!r:.200}"
         )
     if meter and attempt.stop != "wrecked":
         try:
             await _collect(row, task, attempt, meter, context)
-        except SandboxWrecked:
+        except errors.SandboxWrecked:
             return Attempt(attempt.reply, "wrecked")
     return attempt
 
@@ -134,8 +128,8 @@ async def _watching_host(sandbox: Sandbox | None) -> AsyncIterator[None]:
             watching = group.create_task(sandbox.watch_host())
             yield
             watching.cancel()
-    except BaseExceptionGroup as errors:
-        raise errors.exceptions[0] from None
+    except BaseExceptionGroup as failures:
+        raise failures.exceptions[0] from None
 
 
 @asynccontextmanager
@@ -156,7 +150,7 @@ async def _judge_for_agent(
 
 def _cut_short(row: PlannedRow, stop: Stop, context: TrialContext) -> Attempt:
     if stop == "timed_out" and row.model and not context.conversation.has_begun:
-        raise SetupError("the agent ran out of time before it called the model") from None
+        raise errors.SetupError("the agent ran out of time before it called the model") from None
     return Attempt(context.conversation.last_reply if row.harness.replies_when_cut else "", stop)
 
 
@@ -165,7 +159,7 @@ async def _collect(
 ) -> None:
     """Note what the host did to the attempt, and let the grader take its files."""
     sandbox = context.sandbox
-    with blaming(GraderError, unless=SandboxWrecked):
+    with blaming(errors.GraderError, unless=errors.SandboxWrecked):
         await sandbox.settle()
         load = await meter.read()
         if attempt.stop == "timed_out" and load.was_starved:
@@ -184,10 +178,10 @@ async def _grade(row: PlannedRow, task: Task, attempt: Attempt, context: TrialCo
     wrecked = Grade(worst, "the agent wrecked its sandbox", flag="wrecked")
     if attempt.stop == "wrecked":
         return wrecked
-    with blaming(GraderError):
+    with blaming(errors.GraderError):
         try:
             grade = _storable(await row.grader.grade(task, attempt, context))
-        except SandboxWrecked:
+        except errors.SandboxWrecked:
             return wrecked
         if file.audit and grade.value != worst and not grade.flag:
             grade = await audited(grade, task, context, file.audit.judge, file.audit.rule)
@@ -208,13 +202,15 @@ def _storable(grade: object) -> Grade:
 
 
 @contextmanager
-def blaming(culprit: type[TrialError], unless: type[Exception] = TrialError) -> Iterator[None]:
+def blaming(
+    culprit: type[errors.TrialError], unless: type[Exception] = errors.TrialError
+) -> Iterator[None]:
     """Turn any other exception into the culprit's, so that a bug costs its trial, not the run."""
     try:
         yield
-    except (TrialError, StopRun, UnmetNeed, unless):
+    except (errors.TrialError, errors.StopRun, errors.UnmetNeed, unless):
         raise
-    except EvalkitError as error:
+    except errors.EvalkitError as error:
         raise culprit(one_line(str(error), 1000), confidential=error.confidential) from None
     except Exception as error:
         _log.debug("A trial failed.", exc_info=True)

@@ -13,7 +13,7 @@ from evalkit.core.errors import UnmetNeed, UsageError, suggest
 from evalkit.core.results import Deviation
 from evalkit.core.task import Task
 from evalkit.core.text import count
-from evalkit.data.harbor.shortest import Shortest
+from evalkit.data.harbor.folders import Shortest
 from evalkit.data.pins import matches_pin
 from evalkit.data.sources import is_cached, locate
 from evalkit.data.tasks import check_task, load_tasks

@@ -3,20 +3,7 @@
 from evalkit.core.text import count, one_line
 from evalkit.report.table import format_score
 from evalkit.scoring.agreement import Agreement
-from evalkit.scoring.summary import RowSummary, RunSummary
-
-_OUTCOMES = (
-    "no_answer",
-    "truncated",
-    "timed_out",
-    "step_limit",
-    "gave_up",
-    "overflow",
-    "filtered",
-    "wrecked",
-    "disqualified",
-    "fallback",
-)
+from evalkit.scoring.summary import OUTCOMES, RowSummary, RunSummary
 
 
 def details_of(summary: RunSummary) -> str:
@@ -30,7 +17,7 @@ def _facts(row: RowSummary) -> list[str]:
     facts = [f"{format_score(row.score):>5}{interval}", f"{row.graded:,} of {row.planned:,} graded"]
     if row.errors:
         facts.append(count(row.errors, "error"))
-    facts += [f"{n:,} {name.replace('_', ' ')}" for name in _OUTCOMES if (n := getattr(row, name))]
+    facts += [f"{n:,} {name.replace('_', ' ')}" for name in OUTCOMES if (n := getattr(row, name))]
     facts += [f"{trials:,} {kind}" for kind, trials in row.incidents.items()]
     usages = row.usage.values()
     if tokens := sum(

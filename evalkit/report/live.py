@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from evalkit.core.text import count, one_line
-from evalkit.execution.progress import RowProgress
+from evalkit.execution.run import RowProgress
 from evalkit.report.table import DASH, format_score
 
 if TYPE_CHECKING:

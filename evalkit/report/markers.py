@@ -1,11 +1,11 @@
 """Rewrites the part of a file that lies between two markers."""
 
+import json
 import re
 import shutil
 from pathlib import Path
 
 from evalkit.core.errors import UsageError
-from evalkit.core.text import unicode_form
 from evalkit.store.disk import replacing
 
 START, END = "<!-- evalkit:start -->", "<!-- evalkit:end -->"
@@ -15,7 +15,7 @@ def update_between_markers(path: Path, content: str) -> None:
     """The rest keeps its bytes, and the new part takes the file's line ends."""
     try:
         raw = path.read_bytes()
-        encoding = unicode_form(raw)
+        encoding = json.detect_encoding(raw)
         text = raw.decode(encoding, "surrogateescape")
     except (OSError, UnicodeError) as error:
         raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None

@@ -1,12 +1,20 @@
-"""Names the process that owns a container, so that others can tell when it has died."""
+"""Names the process that owns each container, and removes what killed runs left behind."""
 
 import os
+import shutil
 import socket
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from evalkit.core.errors import UnmetNeed
+from evalkit.sandbox.bubblewrap import kept_folder
 
 OWNER_LABEL = "evalkit.owner"
 KEPT_LABEL = "evalkit.kept"
+if TYPE_CHECKING:
+    from docker import APIClient
 
 
 def this_process() -> str:
@@ -60,3 +68,48 @@ def _read(path: str) -> str:
         return Path(path).read_text(errors="replace").strip()
     except OSError:
         return ""
+
+
+def remove_orphans(*, kept_too: bool = False) -> list[str]:
+    """The names of what was removed: only evalkit's own, and nothing of a live run."""
+    from evalkit.sandbox.docker.engine import connect
+
+    removed: list[str] = []
+    with suppress(UnmetNeed), closing(connect()) as engine:
+        removed += remove_from_engine(engine.api, kept_too=kept_too)
+    if kept_too:
+        for owner in kept_folder().glob("*/owner"):
+            if has_died(owner.read_text()):
+                shutil.rmtree(owner.parent, ignore_errors=True)
+                removed.append(str(owner.parent))
+    return removed
+
+
+def remove_from_engine(api: "APIClient", *, kept_too: bool = False) -> list[str]:
+    def is_orphan(labels: Mapping[str, str]) -> bool:
+        return has_died(labels[OWNER_LABEL]) and (kept_too or KEPT_LABEL not in labels)
+
+    return remove_labelled(api, OWNER_LABEL, is_orphan)
+
+
+def remove_labelled(
+    api: "APIClient", label: str, is_doomed: Callable[[Mapping[str, str]], bool]
+) -> list[str]:
+    removed: list[str] = []
+    filters = {"label": label}
+    # An error means that another run is removing it, or that a kept container uses it.
+    for container in api.containers(all=True, filters=filters):
+        if is_doomed(container["Labels"]):
+            with suppress(OSError):
+                api.remove_container(container["Id"], force=True, v=True)
+                removed += [name.lstrip("/") for name in container["Names"]]
+    for found, remove in (
+        (api.networks(filters=filters), api.remove_network),
+        (api.volumes(filters=filters)["Volumes"] or (), api.remove_volume),
+    ):
+        for each in found:
+            if is_doomed(each["Labels"]):
+                with suppress(OSError):
+                    remove(each["Name"])
+                    removed.append(each["Name"])
+    return removed

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import chain
 from math import fsum, sqrt
 from statistics import fmean
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -22,6 +22,11 @@ from evalkit.store.manifest import RowRecord
 
 FORMAT = 1
 SCALE = 100
+OUTCOMES = (
+    *("no_answer", "truncated", "timed_out", "step_limit", "gave_up"),
+    *("overflow", "filtered", "wrecked", "disqualified", "fallback"),
+)
+"""The ways for a graded trial to end that a summary counts, each in a field of its own."""
 
 Range = tuple[float, float]
 _Z = 1.959963984540054
@@ -110,6 +115,7 @@ def summarize_row(run: RunFolder, row: RowRecord) -> RowSummary:
     is_complete = 0 < tally.planned == tally.graded
     model = tally.usage.get(MODEL_ROLE, Usage())
     is_metered = model.seconds and not model.unmetered_calls
+    outcomes: dict[str, Any] = {name: tally.outcomes[name] for name in OUTCOMES}
     return RowSummary(
         id=row.id,
         name=row.name,
@@ -128,16 +134,7 @@ def summarize_row(run: RunFolder, row: RowRecord) -> RowSummary:
         unmet=tally.unmet.total(),
         unpublished=row.unpublished,
         stand_in=row.stand_in or None,
-        truncated=tally.outcomes["truncated"],
-        no_answer=tally.outcomes["no_answer"],
-        timed_out=tally.outcomes["timed_out"],
-        overflow=tally.outcomes["overflow"],
-        step_limit=tally.outcomes["step_limit"],
-        gave_up=tally.outcomes["gave_up"],
-        filtered=tally.outcomes["filtered"],
-        wrecked=tally.outcomes["wrecked"],
-        disqualified=tally.outcomes["disqualified"],
-        fallback=tally.outcomes["fallback"],
+        **outcomes,
         incidents=dict(tally.incidents),
         incident_bounds=_incident_bounds(metrics[0], row, tally) if scores[0].ci95 else None,
         deviations=[*(it.without_kind() for it in row.deviations), *_departures(row, tally)],

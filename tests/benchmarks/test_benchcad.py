@@ -7,7 +7,7 @@ import json
 import pytest
 from PIL import Image
 
-from evalkit.benchmarks.benchcad.programs import program_in
+from evalkit.benchmarks.benchcad.workshop import program_in
 from tests.support import benchcad
 from tests.support.agents import following
 from tests.support.benchcad import CUBE, CUBE_IOUS, PARTS, fenced, program, write_parts

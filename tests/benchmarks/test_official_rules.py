@@ -5,7 +5,7 @@ import json
 import pytest
 
 from evalkit.benchmarks.hle import calibration_error
-from evalkit.benchmarks.officeqa.grader import final_answer, matches
+from evalkit.benchmarks.officeqa import final_answer, matches
 from evalkit.graders.verdicts import READERS
 from tests.support.cli import shared
 

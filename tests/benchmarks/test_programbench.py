@@ -5,7 +5,7 @@ import json
 import psutil
 import pytest
 
-from evalkit.benchmarks.programbench.grader import _refuse_outages
+from evalkit.benchmarks.programbench import _refuse_outages
 from evalkit.core.errors import GraderError, SandboxError
 from tests.support.agents import following, shell
 from tests.support.programbench import IMAGES, Calculator

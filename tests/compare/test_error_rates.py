@@ -5,8 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from evalkit.comparison.paired import contributions, paired_interval
-from evalkit.comparison.runs import verdict_on
+from evalkit.comparison.runs import contributions, paired_interval, verdict_on
 from evalkit.comparison.verdicts import Verdict, critical_value
 
 SIZES = [

@@ -169,7 +169,8 @@ def test_a_file_option_follows_its_definition_and_its_content_counts(cli, serve)
 def test_a_plain_path_is_beside_its_file_and_is_fingerprinted_as_written(cli, serve):
     upgrade(cli, "reader", "skip: RelativeFile", "skip: Path")
     cli.write("skipped.txt", "fig plum apple")
-    assert cli.run(ROW, server := serve(five)).row["planned"] == 8
+    server = serve(five)
+    assert cli.run(ROW, server).row["planned"] == 8
     [row] = json.loads((cli.folder / "run/manifest.json").read_text())["rows"]
     assert row["attempt_fingerprint"]["reader"] == {"type": "word-list", "skip": "skipped.txt"}
     (cli.folder / "words/skipped.txt").unlink()

@@ -1,4 +1,4 @@
-from evalkit.execution.progress import RowProgress
+from evalkit.execution.run import RowProgress
 from evalkit.report.live import fitted
 
 

@@ -15,7 +15,7 @@ import pytest
 from evalkit.core.archives import ArchiveTooLarge, pack_files, read_files
 from evalkit.core.environment import Environment, HealthCheck, Mount, Resources
 from evalkit.core.errors import SetupError, UnmetNeed
-from evalkit.sandbox.orphans import remove_orphans
+from evalkit.sandbox.owner import remove_orphans
 
 pytestmark = pytest.mark.anyio
 

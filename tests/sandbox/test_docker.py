@@ -9,8 +9,7 @@ from docker.errors import APIError
 from evalkit.core.environment import Environment, Network
 from evalkit.core.errors import SandboxError, SandboxWrecked, SetupError
 from evalkit.sandbox.docker.images import Images
-from evalkit.sandbox.orphans import remove_orphans
-from evalkit.sandbox.owner import KEPT_LABEL, OWNER_LABEL, this_process
+from evalkit.sandbox.owner import KEPT_LABEL, OWNER_LABEL, remove_orphans, this_process
 from tests.support.cli import wait_until
 
 pytestmark = pytest.mark.anyio

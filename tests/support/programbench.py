@@ -7,7 +7,7 @@ import tarfile
 import zipfile
 from unittest.mock import patch
 
-from evalkit.benchmarks.programbench.reader import EVALUATOR
+from evalkit.benchmarks.programbench import EVALUATOR
 from evalkit.data.fetch.programs import SITE_PACKAGES, install
 from tests.support.docker import BASE_IMAGE
 

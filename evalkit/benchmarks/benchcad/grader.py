@@ -6,9 +6,14 @@ from typing import Literal
 
 from pydantic import PositiveFloat
 
-from evalkit.benchmarks.benchcad.programs import exporting, program_in
 from evalkit.benchmarks.benchcad.references import reference_of
-from evalkit.benchmarks.benchcad.workshop import ENVIRONMENT, AnswerWorkshop, JobFailed
+from evalkit.benchmarks.benchcad.workshop import (
+    ENVIRONMENT,
+    AnswerWorkshop,
+    JobFailed,
+    exporting,
+    program_in,
+)
 from evalkit.core.archives import ArchiveTooLarge
 from evalkit.core.context import Context
 from evalkit.core.environment import Environment

@@ -1,16 +1,27 @@
 """A case's reference solid, as a picture for the model and as voxels for the grader."""
 
+import io
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 
 import msgspec
 
-from evalkit.benchmarks.benchcad.programs import exporting
-from evalkit.benchmarks.benchcad.workshop import IMAGE, JobFailed, ReferenceWorkshop
+from evalkit.benchmarks.benchcad.workshop import (
+    ENVIRONMENT,
+    IMAGE,
+    JobFailed,
+    ReferenceWorkshop,
+    exporting,
+)
 from evalkit.core.context import Context
 from evalkit.core.digest import digest_folder, digest_value
+from evalkit.core.environment import Environment
 from evalkit.core.errors import GraderError
+from evalkit.core.messages import Image, Message
 from evalkit.core.paths import cache_dir, write_cache_file
+from evalkit.core.plugins import Reader
 from evalkit.core.task import Task
 
 
@@ -42,3 +53,32 @@ async def reference_of(task: Task, context: Context) -> Reference:
 @cache
 def _image_digest() -> str:
     return digest_folder(IMAGE)
+
+
+class Views(Reader):
+    """Shows the model its target, drawn as the official runner does: the data has only previews."""
+
+    def environments(self, task: Task) -> Sequence[Environment]:
+        return [ENVIRONMENT]
+
+    async def prepare(self, task: Task, context: Context) -> Task:
+        png = (await reference_of(task, context)).png
+        *system, user = task.messages()
+        messages = [*system, Message("user", (*user.parts, Image("image/png", png)))]
+        return replace(
+            task, messages=messages.copy, inputs=lambda: {**task.inputs(), **_files(png)}
+        )
+
+
+def _files(png: bytes) -> dict[str, bytes]:
+    """The picture, and its quarters in reading order."""
+    import PIL.Image
+
+    sheet = PIL.Image.open(io.BytesIO(png))
+    half = sheet.width // 2
+    files = {"target.png": png}
+    for number in range(4):
+        top, left = (half * place for place in divmod(number, 2))
+        sheet.crop((left, top, left + half, top + half)).save(view := io.BytesIO(), "PNG")
+        files[f"view_{number}.png"] = view.getvalue()
+    return files

@@ -1,6 +1,13 @@
-"""One file over HTTP. A broken download carries on where it stopped."""
+"""Downloads one file over HTTP, carrying on where a broken download stopped, and unpacks it."""
 
+import lzma
+import os
+import shutil
+import stat
+import tarfile
 import time
+import zipfile
+import zlib
 from http import HTTPStatus
 from pathlib import Path
 
@@ -11,6 +18,15 @@ from evalkit.core.text import one_line
 
 _TRIES = 3
 _SILENCE_SEC = 60
+# A zip with a password or a rare compression raises `RuntimeError`.
+_UNREADABLE = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    RuntimeError,
+)
 
 
 def download(url: str, sha256: str, name: str, work: Path) -> Path:
@@ -71,3 +87,33 @@ def _append_rest(url: str, file: Path) -> None:
             for chunk in response.iter_bytes():
                 output.write(chunk)
                 progress.advance(bar, len(chunk))
+
+
+def unpack(archive: Path, work: Path) -> Path:
+    """Give the folder that it fills. Nothing is written outside that."""
+    shutil.rmtree(tree := work / "tree", ignore_errors=True)
+    tree.mkdir()
+    try:
+        if archive.suffix == ".zip":
+            _unzip(archive, tree)
+        else:
+            with tarfile.open(archive) as opened:
+                # Not the filter "data": a task's files may link to a place in its image.
+                opened.extractall(tree, filter="tar")
+    except _UNREADABLE as error:
+        raise UnmetNeed(f"Cannot unpack {archive.name}: {one_line(str(error))}.") from None
+    return tree
+
+
+def _unzip(archive: Path, tree: Path) -> None:
+    """With links and the permission to run a file, which `extractall` would drop."""
+    with zipfile.ZipFile(archive) as opened:
+        modes = {Path(opened.extract(it, tree)): it.external_attr >> 16 for it in opened.infolist()}
+    # Only now, so that nothing is written through a link.
+    for path, mode in modes.items():
+        if stat.S_ISLNK(mode):
+            target = path.read_bytes()
+            path.unlink()
+            path.symlink_to(os.fsdecode(target))
+        elif mode & stat.S_IXUSR:
+            path.chmod(0o755)

@@ -23,7 +23,7 @@ from evalkit.core.templates import Template, render_command, render_text
 from evalkit.core.text import one_line
 from evalkit.graders.reported import SCORE_FILE
 from evalkit.harness.external.results import Outputs, ResultFormat
-from evalkit.harness.program.briefing import model_values
+from evalkit.harness.program import model_values
 
 if TYPE_CHECKING:
     from evalkit.gateway.guest import Guest

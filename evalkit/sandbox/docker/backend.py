@@ -24,7 +24,7 @@ from evalkit.sandbox.docker.engine import Engine, EngineRefusal, connect
 from evalkit.sandbox.docker.gpus import Gpus
 from evalkit.sandbox.docker.images import Build, Images, Source
 from evalkit.sandbox.docker.network import Networks
-from evalkit.sandbox.orphans import remove_from_engine
+from evalkit.sandbox.owner import remove_from_engine
 from evalkit.sandbox.settings import SandboxSettings
 
 _log = logging.getLogger("evalkit")

@@ -23,8 +23,7 @@ from evalkit.sandbox.docker.compose.reading import Document, command_variables
 from evalkit.sandbox.docker.container import Container
 from evalkit.sandbox.docker.engine import Engine
 from evalkit.sandbox.docker.network import Networks
-from evalkit.sandbox.orphans import remove_labelled
-from evalkit.sandbox.owner import ownership
+from evalkit.sandbox.owner import ownership, remove_labelled
 from evalkit.sandbox.settings import SandboxSettings
 
 _log = logging.getLogger("evalkit")

@@ -1,4 +1,4 @@
-"""The `program` harness: a definition that says how to install and start an agent."""
+"""The `program` harness: an agent program, run in the task's sandbox against the gateway."""
 
 import asyncio
 import json
@@ -13,10 +13,11 @@ from pydantic import AfterValidator, Field, StringConstraints
 
 from evalkit.core.archives import pack_files
 from evalkit.core.concurrency import shielded
-from evalkit.core.context import Context
+from evalkit.core.context import Context, Model
 from evalkit.core.definition import RelativeFile
-from evalkit.core.environment import Mount
+from evalkit.core.environment import McpServer, Mount
 from evalkit.core.errors import EvalkitError, SetupError, UnmetNeed, suggest
+from evalkit.core.messages import Message
 from evalkit.core.plugins import Harness
 from evalkit.core.results import Attempt, Deviation
 from evalkit.core.sandbox import Sandbox
@@ -24,18 +25,34 @@ from evalkit.core.task import Task
 from evalkit.core.templates import Template, field_names, render_command, render_text
 from evalkit.core.text import one_line
 from evalkit.data.fetch.programs import Packages, install
-from evalkit.harness.program import briefing
-from evalkit.harness.program.briefing import HOME, OUTPUT, REPLY, ROOT, STEP_LIMIT_STATUS
+from evalkit.endpoint.settings import CARD_SAMPLING
 from evalkit.harness.single_turn import attempt_from
 
 _CHECK_SEC = 120
 if TYPE_CHECKING:
     from evalkit.gateway.guest import Guest
+ROOT = "/opt/evalkit/agent"
+HOME = "/logs/agent"
+PROMPT, REPLY, OUTPUT = "prompt.md", "reply.md", "output.txt"
+SCRIPT, SETTINGS = "script", "settings.json"
+STEP_LIMIT_STATUS = 86
+CONSTANTS = {
+    "root": ROOT,
+    "home": HOME,
+    "prompt_file": f"{HOME}/{PROMPT}",
+    "reply_file": f"{HOME}/{REPLY}",
+    "script": f"{HOME}/{SCRIPT}",
+    "settings_file": f"{HOME}/{SETTINGS}",
+    "step_limit_status": STEP_LIMIT_STATUS,
+}
+NAMES = frozenset(
+    (*CONSTANTS, "url", "token", "model", "effort", "context_window", "max_tokens", "system")
+) | {"workdir", "is_online", "mcp_servers", "skills_dir", "options"}
 
 
 def _with_known_names(template: str) -> str:
-    for name in field_names(template) - briefing.NAMES:
-        raise ValueError(f"templates have no value '{name}'. {suggest(name, briefing.NAMES)}")
+    for name in field_names(template) - NAMES:
+        raise ValueError(f"templates have no value '{name}'. {suggest(name, NAMES)}")
     return template
 
 
@@ -111,9 +128,9 @@ class Program(Harness):
         async with open_gateway(sandbox) as gateway:
             guest = gateway.admit(context.model)
             values = {
-                **briefing.CONSTANTS,
-                **briefing.model_values(context.model),
-                **briefing.sandbox_values(sandbox, task),
+                **CONSTANTS,
+                **model_values(context.model),
+                **sandbox_values(sandbox, task),
                 "url": gateway.url,
                 "token": guest.token,
                 "system": "\n\n".join(m.text for m in task.messages() if m.role == "system"),
@@ -141,11 +158,11 @@ class Program(Harness):
                     f"later (Alpine has none) and bash: {one_line(result.output[-300:])}"
                 )
         messages = [m for m in task.messages() if not (self.takes_system and m.role == "system")]
-        files = briefing.prompt_files(messages)
+        files = prompt_files(messages)
         files |= {name: render_text(text, values).encode() for name, text in self.files.items()}
         if self.script:
-            files[briefing.SCRIPT] = self.script.read_bytes()
-            files[briefing.SETTINGS] = json.dumps(values).encode()
+            files[SCRIPT] = self.script.read_bytes()
+            files[SETTINGS] = json.dumps(values).encode()
         await sandbox.upload(pack_files(files), HOME)
         await sandbox.administer(f"rm -f {HOME}/{REPLY}; chmod -R a+rwX {HOME}")
         if self.provides:
@@ -212,3 +229,46 @@ def attempt_of(guest: "Guest", exit_code: int | None, reply: str, output: str) -
     if exit_code and stop == "done":
         stop = "step_limit" if exit_code == STEP_LIMIT_STATUS else "gave_up"
     return Attempt(reply.strip() or attempt.reply, stop)
+
+
+def model_values(model: Model) -> dict[str, Any]:
+    sampling = {**CARD_SAMPLING, **model.sampling}
+    return {
+        "model": model.name,
+        "effort": sampling["reasoning_effort"],
+        "context_window": model.context_window,
+        # Programs set the cap aside from the window, and would be left with no room.
+        "max_tokens": min(sampling["max_tokens"], model.context_window // 4),
+    }
+
+
+def sandbox_values(sandbox: Sandbox, task: Task) -> dict[str, Any]:
+    environment = sandbox.environment
+    return {
+        "workdir": sandbox.workdir,
+        "is_online": (task.agent.network or environment.network).mode == "public",
+        "mcp_servers": {server.name: _mcp_entry(server) for server in environment.mcp_servers},
+        "skills_dir": environment.skills_dir or "",
+    }
+
+
+def _mcp_entry(server: McpServer) -> dict[str, Any]:
+    """As under `mcpServers` in the configuration that most programs share."""
+    kind = dict.fromkeys(("type", "transport"), server.transport.removeprefix("streamable-"))
+    if server.transport == "stdio":
+        return {**kind, "command": server.command[0], "args": list(server.command[1:])}
+    return {**kind, "url": server.url, "headers": dict(server.headers)}
+
+
+def prompt_files(messages: Sequence[Message]) -> dict[str, bytes]:
+    """The prompt, and its images as files that it names."""
+    files: dict[str, bytes] = {}
+    texts = []
+    for part in (part for message in messages for part in message.parts):
+        if isinstance(part, str):
+            texts.append(part)
+        else:
+            name = f"image-{len(files) + 1}.{part.media_type.removeprefix('image/')}"
+            files[name] = part.data
+            texts.append(f"[Image: {HOME}/{name}]")
+    return files | {PROMPT: "\n\n".join(texts).encode()}

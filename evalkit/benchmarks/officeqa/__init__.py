@@ -1,1 +1,0 @@
-"""OfficeQA: questions over a corpus of scanned government reports."""

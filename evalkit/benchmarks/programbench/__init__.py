@@ -1,1 +1,0 @@
-"""Program Bench: rebuild a program from its binary and its documentation."""

@@ -1,0 +1,228 @@
+"""The commands that only read definitions and run folders."""
+
+import sys
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+import click
+
+from evalkit.cli import options
+from evalkit.cli.console import Exit, emit, emit_json, emit_table, printable, say
+from evalkit.cli.options import flag, path, value, values
+
+if TYPE_CHECKING:
+    from evalkit.store.folder import RunFolder
+
+commands = click.Group()
+
+
+@commands.command("list")
+@values("-s --suite", "NAME|PATH", "List only this suite.")
+@options.as_json
+def list_command(suite: tuple[str, ...], as_json: bool) -> None:
+    """List every row: what it needs, and how it runs."""
+    from evalkit.catalog.suites import bundled_rows, select_rows
+    from evalkit.report.listing import describe_row, rows_as_text
+
+    rows = [describe_row(row) for row in (select_rows(suite, (), ()) if suite else bundled_rows())]
+    if as_json:
+        emit_json(rows)
+    else:
+        emit(rows_as_text(rows))
+
+
+@commands.command("show")
+@click.argument("run", type=options.PATH)
+@click.argument("task")
+@click.option("--repeat", type=click.IntRange(min=0), help="Show only this repeat, counted from 0.")
+@options.reveal
+def show_command(run: Path, task: str, repeat: int | None, reveal: bool) -> None:
+    """Print the transcripts of a TASK or ROW/TASK."""
+    from evalkit.core.errors import UsageError, suggest
+    from evalkit.report.trials import as_text, shown_trials
+    from evalkit.store.folder import RunFolder
+
+    trials = [(f"{it.row.id}/{it.key.task}", it) for it in shown_trials(RunFolder(run), reveal)]
+    found = [it for name, it in trials if task in (name, it.key.task)]
+    if not found:
+        names = {name if "/" in task else it.key.task for name, it in trials}
+        raise UsageError(f"{run} has no trial of the task '{task}'. {suggest(task, names)}")
+    chosen = [it for it in found if repeat in (None, it.key.repeat)]
+    if not chosen:
+        raise UsageError(f"The task has no repeat {repeat}. They are counted from 0.")
+    emit(printable("\n".join(map(as_text, chosen))))
+
+
+@commands.command("table")
+@click.argument("runs", nargs=-1, type=options.PATH, metavar="[RUN]...")
+@options.form(
+    "markdown", "html", "csv", "json", help="By default it fits the terminal, or else is markdown."
+)
+@options.published
+@path("--update", "FILE", "Write it here, between <!-- evalkit:start --> and <!-- evalkit:end -->.")
+def table_command(
+    runs: tuple[Path, ...], form: str | None, published: tuple[str, ...], update: Path | None
+) -> None:
+    """Print the card's table, with a column for each label."""
+    from evalkit.catalog.published import read_all_published
+    from evalkit.report.formats import FORMATS
+    from evalkit.report.markers import update_between_markers
+    from evalkit.report.table import table_of
+
+    table = table_of(runs, read_all_published(published))
+    if update:
+        update_between_markers(update, FORMATS[form or "markdown"](table))
+    elif form:
+        emit(FORMATS[form](table))
+    else:
+        emit_table(table)
+
+
+@commands.command("view")
+@click.argument("runs", nargs=-1, required=True, type=options.PATH, metavar="RUN...")
+@path("-o --output", "DIR", "Write it as static files.")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="By default, any is used.")
+@options.published
+@options.reveal
+def view_command(
+    runs: tuple[Path, ...], output: Path | None, port: int, published: tuple[str, ...], reveal: bool
+) -> None:
+    """Look at runs' scores and transcripts in a browser."""
+    import os
+    import webbrowser
+
+    from evalkit.catalog.published import read_all_published
+    from evalkit.store.folder import read_runs
+    from evalkit.viewer.publishing import open_server, write_site
+    from evalkit.viewer.site import Site
+
+    site = Site(read_runs(runs), read_all_published(published), reveal)
+    if output:
+        write_site(site, output)
+        return emit(f"{output / 'index.html'}\n")
+    server, url = open_server(site, port)
+    with server:
+        emit(f"{url}\n")
+        say("Serving on this machine only. Ctrl-C ends it.")
+        # Without a display, a text browser would take the terminal.
+        if sys.stdout.isatty() and {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+            webbrowser.open(url)
+        return server.serve_forever()
+
+
+@commands.command("export")
+@click.argument("run", type=options.PATH)
+@options.form("jsonl", "csv", "parquet", "atif", "eval-results", default="jsonl")
+@path("-o --output", "PATH", "Write to this file, or for atif this folder, not to standard output.")
+@values("--dataset", "ID=OWNER/NAME[:TASK]", "Name a row's data set, for eval-results.")
+@options.reveal
+def export_command(
+    run: Path, form: str, output: Path | None, dataset: tuple[str, ...], reveal: bool
+) -> None:
+    """Write out a run's trials, trajectories or scores."""
+    from evalkit.report.exports import hub, trials
+    from evalkit.store.disk import replacing, writing
+    from evalkit.store.folder import RunFolder, chosen_rows
+
+    def write_text(file: IO[str]) -> None:
+        if form == "eval-results":
+            file.write(hub.eval_results(folder, names))
+        else:
+            (trials.write_csv if form == "csv" else trials.write_jsonl)(rows, file)
+
+    names = dict(pair.partition("=")[::2] for pair in dataset)
+    if not all([*names, *names.values()]):
+        raise click.BadParameter("write it as ID=OWNER/NAME[:TASK]", param_hint="'--dataset'")
+    folder = RunFolder(run)
+    chosen_rows([folder], list(names))
+    rows = trials.trial_rows(folder, reveal)
+    if output is None:
+        if form in ("parquet", "atif"):
+            raise click.UsageError(f"Say where the {form} export goes, with -o.")
+        return write_text(sys.stdout)
+    folder.refuse_to_overwrite(output)
+    with writing(output):
+        output.parent.mkdir(parents=True, exist_ok=True)
+        if form == "atif":
+            return _write_trajectories(folder, output, reveal)
+    with replacing(output) as draft:
+        if form == "parquet":
+            return trials.write_parquet(rows, draft)
+        with draft.open("w", encoding="utf-8", newline="") as file:
+            return write_text(file)
+
+
+def _write_trajectories(run: "RunFolder", output: Path, reveal: bool) -> None:
+    from evalkit.report.exports.atif import write_trajectories
+
+    rows = [row for row in run.manifest.rows if reveal or not row.confidential]
+    for row in (row for row in run.manifest.rows if row not in rows):
+        say(f"Left out {row.id}: its makers ask to keep its text private. --reveal includes it.")
+    say(f"Trajectories written to {output}: {write_trajectories(run, rows, output):,}.")
+
+
+@commands.command("merge")
+@click.argument("runs", nargs=-1, required=True, type=options.PATH, metavar="RUN...")
+@path("-o --output", "DIR", "Write to this new folder.", required=True)
+@options.allow_skips
+@options.as_json
+def merge_command(runs: tuple[Path, ...], output: Path, allow_skips: bool, as_json: bool) -> int:
+    """Join shards, or runs of different rows, into one run."""
+    from evalkit.cli.running import exit_status
+    from evalkit.report.table import table_of
+    from evalkit.scoring.summary import summarize
+    from evalkit.store.folder import RunFolder, read_runs
+    from evalkit.store.merging import merge, missing_shards
+
+    merge(read_runs(runs), output)
+    merged = RunFolder(output)
+    summary = summarize(merged, merged.manifest.rows)
+    if as_json:
+        emit_json(summary)
+    else:
+        emit_table(table_of([output], []))
+    if (status := exit_status(summary, allow_skips)) is Exit.INCOMPLETE:
+        if missing := missing_shards(merged.manifest):
+            say(f"Missing shards: {', '.join(missing)}.")
+        say(f"Some trials have no grade. To fill them in, resume {output} without --shard.")
+    return status
+
+
+@commands.command("compare")
+@click.argument("baseline")
+@click.argument("candidate", type=options.PATH)
+@options.rows
+@values(
+    "--margin", "N|ID=N", "Pass only if a loss above N points is ruled out (3 for `published`)."
+)
+@value("--min-coverage", "PERCENT", "Require this share of a row's trials to be paired.", "95")
+@flag("--allow-differences", "Compare even if the data or the protocols differ.")
+@value("--published", "NAME|FILE", "Use these cited scores.", "the model card's")
+@value("--column", "MODEL", "Use this model's cited scores.", "the first")
+@options.form("text", "markdown", "json", "junit", default="text")
+@options.as_json
+def compare_command(
+    baseline: str,
+    candidate: Path,
+    benchmark: tuple[str, ...],
+    exclude: tuple[str, ...],
+    margin: tuple[str, ...],
+    min_coverage: str | None,
+    allow_differences: bool,
+    published: str | None,
+    column: str | None,
+    form: str,
+    as_json: bool,
+) -> int:
+    """Say whether a run is worse than a baseline.
+
+    BASELINE is a run, or the word `published`.
+    """
+    from evalkit.comparison.runs import compare_with
+    from evalkit.comparison.verdicts import Terms
+    from evalkit.report.comparison import FORMATS
+
+    terms = Terms.of(margin, min_coverage or 95, allow_differences)
+    found = compare_with(baseline, candidate, terms, benchmark, exclude, published, column)
+    emit(FORMATS["json" if as_json else form](found))
+    return Exit.FAULT_FOUND if found.failed else Exit.INCOMPLETE if found.undecided else Exit.OK
