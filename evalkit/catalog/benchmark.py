@@ -8,14 +8,7 @@ from typing import Any, Literal
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from evalkit.catalog.document import Document, read_document
-from evalkit.catalog.plugins import (
-    NO_HARNESS,
-    NamedHarness,
-    build,
-    build_harness,
-    build_metrics,
-    harness_of,
-)
+from evalkit.catalog.plugins import NamedHarness, build, build_harness, build_metrics, harness_of
 from evalkit.catalog.registry import GRADERS, HARNESSES, METRICS, READERS, TOOLS
 from evalkit.catalog.source import DataSource
 from evalkit.core.definition import Definition, RelativePath
@@ -289,9 +282,7 @@ class RowFile:
             official=official,
             system=official.system if official else file.system,
             prompt=(official and official.prompt) or file.prompt,
-            harness=NO_HARNESS
-            if choices.is_for_grading
-            else build_harness(document, choices.harness),
+            harness=build_harness(document, choices.harness, is_needed=not choices.is_for_grading),
             own_harness=Path(harness_of(document)[0]).stem,
             grader=grader,
             metrics=metrics,

@@ -59,8 +59,10 @@ def build_metrics(document: Document, key: str, given: Any, repeats: int) -> tup
     return tuple(metrics)
 
 
-def build_harness(row: Document, chosen: str | None) -> NamedHarness:
+def build_harness(row: Document, chosen: str | None, *, is_needed: bool) -> NamedHarness:
     """The row's harness with the row's options, or the one that the user has chosen instead."""
+    if not is_needed:
+        return NO_HARNESS
     own, options = harness_of(row)
     name = chosen or own
     folder = Path() if chosen else row.file_of("harness").parent

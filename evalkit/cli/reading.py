@@ -65,8 +65,7 @@ def table_command(
 ) -> None:
     """Print the card's table, with a column for each label."""
     from evalkit.catalog.published import read_all_published
-    from evalkit.report.formats import FORMATS
-    from evalkit.report.markers import update_between_markers
+    from evalkit.report.formats import FORMATS, update_between_markers
     from evalkit.report.table import table_of
 
     table = table_of(runs, read_all_published(published))

@@ -14,12 +14,7 @@ from evalkit.core.plugins import Metric
 from evalkit.core.text import count
 from evalkit.scoring.metrics import stored_metric
 from evalkit.scoring.summary import SCALE, Measurement, RowSummary, task_values
-from evalkit.store.fingerprints import (
-    attempt_changes,
-    differences,
-    grade_changes,
-    tolerated_changes,
-)
+from evalkit.store import fingerprints
 from evalkit.store.folder import RunFolder, chosen_rows
 from evalkit.store.manifest import RowRecord
 
@@ -80,7 +75,7 @@ def _compare_runs(
         record = known.record
         row = RowVerdict(id=id, name=record.name, lower_is_better=record.lower_is_better)
         if id in shared:
-            notes = tolerated_changes(before[id].record, after[id].record)
+            notes = fingerprints.tolerated_changes(before[id].record, after[id].record)
             row.deviations = [*changes[id], *map(str, notes)]
             row.warnings = symptoms(before[id], after[id])
             _judge(row, before[id], after[id], terms, critical_value(len(shared)))
@@ -103,9 +98,9 @@ def _is_scored(measurement: Measurement) -> bool:
 def _changes(before: RowRecord, after: RowRecord) -> Iterator[str]:
     if not after.tasks:
         return
-    yield from attempt_changes(before, after, ignored=_DEPLOYMENT)
-    yield from grade_changes(before, after)
-    yield from differences(_scoring(before), _scoring(after))
+    yield from fingerprints.attempt_changes(before, after, ignored=_DEPLOYMENT)
+    yield from fingerprints.grade_changes(before, after)
+    yield from fingerprints.differences(_scoring(before), _scoring(after))
     shared = before.tasks.keys() & after.tasks.keys()
     if edited := sorted(id for id in shared if before.tasks[id].digest != after.tasks[id].digest):
         yield f"data: the content of {count(len(edited), 'task')} differs, such as {edited[0]}"
@@ -194,7 +189,7 @@ def symptoms(before: Measurement, after: Measurement) -> list[str]:
         if max(was, now) > min(was, now) * _AMOUNT_FACTOR > 0:
             found.append(f"{words} {'rose' if now > was else 'fell'} from {was:,.0f} to {now:,.0f}")
     if new.graded:
-        found += differences(_imposed(before), _imposed(after))
+        found += fingerprints.differences(_imposed(before), _imposed(after))
     return found
 
 

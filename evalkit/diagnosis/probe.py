@@ -1,17 +1,17 @@
 """Calls to an endpoint on behalf of checks, and what a failed call means for them."""
 
 import asyncio
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable
 from dataclasses import replace
-from typing import Any
 
 from evalkit.core.errors import ContentFiltered, EndpointError, EvalkitError
-from evalkit.core.messages import Completion, Message, ToolSpec
+from evalkit.core.messages import Completion
 from evalkit.diagnosis.findings import OUT_OF_TIME, Finding, cut_short, fault, unknown
 from evalkit.endpoint.client import Client
 from evalkit.endpoint.failures import Failure, Kind
 from evalkit.endpoint.model import ModelAdapter, Role
 from evalkit.endpoint.replicas import Route
+from evalkit.endpoint.request import Request
 
 RETRIES = 2
 # A sound model that samples at temperature 1 can slip once, so one miss is no fault.
@@ -28,15 +28,10 @@ class Probe(ModelAdapter):
         self.deadline = deadline
         self.failures: list[Failure] = []
 
-    async def complete(
-        self,
-        messages: Sequence[Message],
-        tools: Sequence[ToolSpec] = (),
-        options: Mapping[str, Any] | None = None,
-    ) -> Completion:
-        self.route = Route()  # So that the checks meet every replica.
+    async def send(self, request: Request) -> Completion:
+        request.route = Route()  # So that the checks meet every replica.
         async with asyncio.timeout_at(self.deadline):
-            return await super().complete(messages, tools, options)
+            return await super().send(request)
 
     def on_failure(self, failure: Failure) -> None:
         self.failures.append(failure)

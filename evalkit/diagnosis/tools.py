@@ -4,16 +4,8 @@ from collections import Counter
 
 from evalkit.core.messages import Completion, Message, ToolSpec
 from evalkit.core.text import one_line
-from evalkit.diagnosis.findings import (
-    OUT_OF_TOKENS,
-    Finding,
-    Findings,
-    fault,
-    ok,
-    skipped,
-    unknown,
-    warning,
-)
+from evalkit.diagnosis import findings
+from evalkit.diagnosis.findings import OUT_OF_TOKENS, Finding, Findings, fault, ok, warning
 from evalkit.diagnosis.probe import CALL_FAILURES, CHANCES, Probe, finding_of
 from evalkit.endpoint.wire import is_json_object
 
@@ -68,7 +60,7 @@ def _problem_with(reply: Completion) -> Finding | None:
 
 
 def _without_ids(calls: Finding) -> Findings:
-    return {"tool_calls": calls, "tool_ids": skipped("it needs working tool calls")}
+    return {"tool_calls": calls, "tool_ids": findings.skipped("it needs working tool calls")}
 
 
 def _check_ids(first: Completion, second: Completion) -> Finding:
@@ -84,4 +76,4 @@ def _check_ids(first: Completion, second: Completion) -> Finding:
         return ok("they differ from turn to turn")
     if second.finish_reason == "length":
         return OUT_OF_TOKENS
-    return unknown("the model made no second call")
+    return findings.unknown("the model made no second call")

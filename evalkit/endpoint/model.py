@@ -96,11 +96,13 @@ class ModelAdapter:
         options: Mapping[str, Any] | None = None,
     ) -> Completion:
         request = Request(messages, tools, self.sampling, options or {}, self.route)
-        completion = await self.client.complete(
-            request, self.clock, self.on_failure, self.before_request, self.on_limits
-        )
+        completion = await self.send(request)
         self.usage += completion.usage
         return completion
+
+    async def send(self, request: Request) -> Completion:
+        hooks = self.on_failure, self.before_request, self.on_limits
+        return await self.client.complete(request, self.clock, *hooks)
 
     def before_request(self) -> None:
         """May raise to keep a request from being sent."""

@@ -2,11 +2,10 @@
 
 import itertools
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -14,13 +13,13 @@ from evalkit.core import errors
 from evalkit.core.clock import AgentClock
 from evalkit.core.context import SomeWorker, Web
 from evalkit.core.environment import Environment
-from evalkit.core.messages import MODEL_ROLE, Completion, Message, ToolCall, ToolSpec, Usage
+from evalkit.core.messages import MODEL_ROLE, Completion, Message, ToolCall, Usage
 from evalkit.core.results import Deviation, Incident
 from evalkit.core.sandbox import Sandbox
 from evalkit.endpoint.client import Unreachable
 from evalkit.endpoint.failures import Failure
 from evalkit.endpoint.model import Clients, ModelAdapter, Role
-from evalkit.endpoint.request import Limits
+from evalkit.endpoint.request import Limits, Request
 from evalkit.execution import executor as events
 from evalkit.execution.executor import Channel, Job
 from evalkit.execution.sandboxes import SandboxPool
@@ -163,16 +162,11 @@ class TrialModel(ModelAdapter):
             raise errors.StopRun(str(error)) from None
         self._conversation, self._channel, self._limits = conversation, channel, role.limits
 
-    async def complete(
-        self,
-        messages: Sequence[Message],
-        tools: Sequence[ToolSpec] = (),
-        options: Mapping[str, Any] | None = None,
-    ) -> Completion:
+    async def send(self, request: Request) -> Completion:
         self._channel.check_budget()
-        self._conversation.add_new(messages)
+        self._conversation.add_new(request.messages)
         try:
-            completion = await super().complete(messages, tools, options)
+            completion = await super().send(request)
         except (errors.EndpointError, errors.ContextOverflow, errors.ContentFiltered) as error:
             if self.role.name != MODEL_ROLE:
                 raise errors.JudgeError(f"{self.name}: {error}") from None

@@ -1,4 +1,9 @@
-"""Collects output of any size in a fixed amount of memory."""
+"""Reads a process's output in bounded memory: all of it, or a line at a time."""
+
+from evalkit.core.sandbox import STDOUT, Process
+from evalkit.core.text import one_line
+
+_LINE_LIMIT = 512 << 20
 
 
 class BoundedOutput:
@@ -25,3 +30,18 @@ class BoundedOutput:
 
     def text(self) -> str:
         return self.content().decode(errors="replace")
+
+
+class ProcessEnded(Exception):
+    """With the last that it printed as an error."""
+
+
+async def next_line(process: Process) -> bytearray:
+    line, complaints = bytearray(), bytearray()
+    while not line.endswith(b"\n"):
+        if len(line) > _LINE_LIMIT or (piece := await process.read()) is None:
+            raise ProcessEnded(one_line(complaints.decode(errors="replace")))
+        stream, data = piece
+        (line if stream == STDOUT else complaints).extend(data)
+        del complaints[:-300]
+    return line

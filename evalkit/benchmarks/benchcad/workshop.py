@@ -13,7 +13,7 @@ from evalkit.core.errors import SandboxError
 from evalkit.core.paths import bundled
 from evalkit.core.sandbox import Process, Sandbox
 from evalkit.core.text import one_line
-from evalkit.sandbox.lines import ProcessEnded, next_line
+from evalkit.sandbox.output import ProcessEnded, next_line
 
 IMAGE = bundled("images/cad")
 ENVIRONMENT = Environment(

@@ -8,20 +8,9 @@ from msgspec import Struct, field
 
 from evalkit.core.messages import Completion, Image, Message, ToolCall, Usage
 from evalkit.endpoint.wire import as_json_object
+from evalkit.gateway.dialects import base
 from evalkit.gateway.dialects.anthropic_tools import Tool, as_function
-from evalkit.gateway.dialects.base import (
-    UNREADABLE_FILE,
-    Call,
-    Dialect,
-    Json,
-    Problem,
-    Refusal,
-    content_of,
-    decode,
-    frame,
-    image_from,
-    with_turns_merged,
-)
+from evalkit.gateway.dialects.base import UNREADABLE_FILE, Call, Dialect, Json, Problem, Refusal
 
 _STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
 _ERROR_TYPES = {
@@ -74,11 +63,11 @@ class _Request(Struct):
 
 class Anthropic(Dialect):
     def read(self, body: bytes) -> Call:
-        request = decode(body, _Request)
+        request = base.decode(body, _Request)
         system = [_Message("system", request.system)] if request.system else []
         messages = [each for given in system + request.messages for each in _messages(given)]
         tools = [as_function(tool) for tool in request.tools]
-        call = Call(with_turns_merged(messages), tools, bool(request.stream))
+        call = Call(base.with_turns_merged(messages), tools, bool(request.stream))
         choice = request.tool_choice
         call.choose_tool("required" if choice.type == "any" else choice.type, choice.name)
         call.allow(temperature=request.temperature, top_p=request.top_p)
@@ -113,7 +102,7 @@ class Anthropic(Dialect):
         yield _event("message_stop")
 
     def refusal_event(self, refusal: Refusal) -> bytes:
-        return frame(self.refusal_body(refusal), "error")
+        return base.frame(self.refusal_body(refusal), "error")
 
     def refusal_body(self, refusal: Refusal) -> Json:
         # Claude Code compacts its history on these words.
@@ -138,7 +127,7 @@ def _messages(given: _Message) -> Iterator[Message]:
     blocks = _as_blocks(given.content)
     for block in blocks:
         if block.type == "tool_result":
-            result = content_of(map(_part, _as_blocks(block.content)))
+            result = base.content_of(map(_part, _as_blocks(block.content)))
             yield Message("tool", result, tool_call_id=block.tool_use_id)
     calls = tuple(
         ToolCall(block.id, block.name, json.dumps(block.input, ensure_ascii=False))
@@ -146,7 +135,7 @@ def _messages(given: _Message) -> Iterator[Message]:
         if block.type == "tool_use"
     )
     reasoning = "".join(block.thinking for block in blocks)
-    if (content := content_of(map(_part, blocks))) or reasoning or calls:
+    if (content := base.content_of(map(_part, blocks))) or reasoning or calls:
         yield Message(given.role, content, reasoning, calls)
 
 
@@ -158,7 +147,7 @@ def _part(block: _Block) -> str | Image:
     if (source := block.source) is None:
         return block.text
     if block.type == "image":
-        return image_from(source.data or source.url)
+        return base.image_from(source.data or source.url)
     return source.data if source.type == "text" else UNREADABLE_FILE
 
 
@@ -188,4 +177,4 @@ def _usage(usage: Usage) -> Json:
 
 
 def _event(kind: str, **fields: object) -> bytes:
-    return frame({"type": kind, **fields}, kind)
+    return base.frame({"type": kind, **fields}, kind)

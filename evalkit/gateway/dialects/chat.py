@@ -7,6 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from evalkit.core.messages import Completion, Image, Message, ToolCall, ToolSpec, Usage
+from evalkit.gateway.dialects import base
 from evalkit.gateway.dialects.base import (
     NO_PARAMETERS,
     UNREADABLE_FILE,
@@ -15,11 +16,6 @@ from evalkit.gateway.dialects.base import (
     Json,
     Problem,
     Refusal,
-    content_of,
-    decode,
-    frame,
-    image_from,
-    server_tool,
 )
 
 
@@ -73,7 +69,7 @@ class _Request(Struct):
 
 class Chat(Dialect):
     def read(self, body: bytes) -> Call:
-        request = decode(body, _Request)
+        request = base.decode(body, _Request)
         if request.n not in (None, 1):
             raise Refusal(Problem.INVALID, "Only one choice can be asked for.")
         later = [tool for message in request.messages for tool in message.tools or ()]
@@ -110,11 +106,11 @@ class Chat(Dialect):
         yield b"data: [DONE]\n\n"
 
     def refusal_event(self, refusal: Refusal) -> bytes:
-        return frame(self.refusal_body(refusal))
+        return base.frame(self.refusal_body(refusal))
 
     def _chunk(self, delta: Json, finish_reason: str | None = None, **rest: Json) -> bytes:
         choice = {"delta": delta, "finish_reason": finish_reason}
-        return frame(self._envelope("chat.completion.chunk", [choice], **rest))
+        return base.frame(self._envelope("chat.completion.chunk", [choice], **rest))
 
     def _envelope(self, kind: str, choices: list[Json], **rest: Json) -> Json:
         return {
@@ -135,7 +131,7 @@ def _message(given: _Message) -> Message:
     calls = [(call.id, call.function) for call in given.tool_calls or () if call.function]
     return Message(
         "system" if given.role == "developer" else given.role,
-        content if isinstance(content, str) else content_of(map(_part, content)),
+        content if isinstance(content, str) else base.content_of(map(_part, content)),
         given.reasoning_content or given.reasoning or "",
         tuple(ToolCall(id, function.name, function.arguments) for id, function in calls),
         given.tool_call_id or "",
@@ -144,13 +140,15 @@ def _message(given: _Message) -> Message:
 
 def _part(part: _Part) -> str | Image:
     if part.type == "image_url":
-        return image_from(part.image_url if isinstance(part.image_url, str) else part.image_url.url)
+        return base.image_from(
+            part.image_url if isinstance(part.image_url, str) else part.image_url.url
+        )
     return UNREADABLE_FILE if part.type in ("file", "input_audio", "video_url") else part.text
 
 
 def _tool(tool: _Tool) -> ToolSpec:
     if tool.type != "function" or (function := tool.function) is None:
-        raise server_tool(tool.type)
+        raise base.server_tool(tool.type)
     return ToolSpec(function.name, function.description or "", function.parameters or NO_PARAMETERS)
 
 

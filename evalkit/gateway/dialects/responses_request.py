@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from evalkit.core.messages import Content, Image, Message, ToolCall, ToolSpec
+from evalkit.gateway.dialects import base
 from evalkit.gateway.dialects.base import (
     NO_PARAMETERS,
     UNREADABLE_FILE,
@@ -15,11 +16,6 @@ from evalkit.gateway.dialects.base import (
     Json,
     Problem,
     Refusal,
-    content_of,
-    decode,
-    image_from,
-    server_tool,
-    with_turns_merged,
 )
 
 FREE_TEXT = "input"
@@ -108,7 +104,7 @@ class Request:
 
 def read_request(body: bytes, *, is_compaction: bool = False) -> Request:
     """Read a request. A compaction is asked for by its route, or else by an item of the input."""
-    request = decode(body, _Request)
+    request = base.decode(body, _Request)
     if request.previous_response_id:
         raise Refusal(Problem.INVALID, "Responses are not stored: send the whole conversation.")
     items = [_Item(content=request.input)] if isinstance(request.input, str) else request.input
@@ -119,7 +115,7 @@ def read_request(body: bytes, *, is_compaction: bool = False) -> Request:
     is_compaction |= any(item.type == "compaction_trigger" for item in items)
     items = [item for item in items if item.type not in ("additional_tools", "compaction_trigger")]
     tools = list(_flattened([tool for tool in asked_for if tool.type in _CLIENT_TOOLS]))
-    messages = with_turns_merged(list(map(_message, items)))
+    messages = base.with_turns_merged(list(map(_message, items)))
     call = Call(messages, [spec for spec, _ in tools], bool(request.stream))
     call.server_tools = [tool.type for tool in asked_for if tool.type not in _CLIENT_TOOLS]
     if is_compaction:
@@ -162,12 +158,12 @@ def _message(item: _Item) -> Message:
 
 
 def _content(given: str | list[_Part] | None) -> Content:
-    return given if isinstance(given, str) else content_of(map(_part, given or ()))
+    return given if isinstance(given, str) else base.content_of(map(_part, given or ()))
 
 
 def _part(part: _Part) -> str | Image:
     if part.type == "input_image":
-        return image_from(part.image_url or "")
+        return base.image_from(part.image_url or "")
     if part.type in ("input_file", "input_audio"):
         return UNREADABLE_FILE
     return part.text or part.encrypted_content
@@ -189,7 +185,7 @@ def _flattened(
             spec = ToolSpec(name, description, _FREE_TEXT_PARAMETERS)
             yield spec, Origin(tool.name, namespace, is_custom=True)
         else:
-            raise server_tool(tool.type)
+            raise base.server_tool(tool.type)
 
 
 def _flat_name(namespace: str | None, name: str) -> str:

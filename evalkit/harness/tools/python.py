@@ -18,7 +18,7 @@ from evalkit.core.plugins import Function, Tool
 from evalkit.core.sandbox import Process, Sandbox
 from evalkit.core.task import Phase, Task
 from evalkit.harness.calls import spec_of
-from evalkit.sandbox.lines import ProcessEnded, next_line
+from evalkit.sandbox.output import ProcessEnded, next_line
 
 _DRIVER = bundled("harnesses") / "scripts/drive_kernel.py"
 _START_SEC = 120
