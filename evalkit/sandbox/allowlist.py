@@ -13,7 +13,6 @@ import h11
 
 from evalkit.core.environment import Network
 from evalkit.sandbox import outbound
-from evalkit.sandbox.allowlist import rules
 from evalkit.sandbox.relay import PIECE, Connections, Streams, pour, relay
 from evalkit.sandbox.settings import SandboxSettings
 
@@ -147,16 +146,14 @@ class AllowListProxy:
     async def _admitted(self, host: str, *, resolve: bool) -> list[str]:
         """The connection goes to the very addresses that were checked."""
         network, places = self._network, [host]
-        is_listed = rules.admits(network, host)
-        if resolve and (is_listed or rules.ranges(network)):
+        is_listed = admits(network, host)
+        if resolve and (is_listed or ranges(network)):
             found = await asyncio.get_running_loop().getaddrinfo(host, 0, type=socket.SOCK_STREAM)
             places = [str(entry[4][0]) for entry in found]
-        if not (places := [place for place in places if is_listed or rules.admits(network, place)]):
+        if not (places := [place for place in places if is_listed or admits(network, place)]):
             raise _Refusal(HTTPStatus.FORBIDDEN, f"{host} is not on this task's allow-list")
         loopback = self._settings.allow_host_loopback
-        if not (
-            places := [p for p in places if not rules.is_forbidden(p, allow_loopback=loopback)]
-        ):
+        if not (places := [p for p in places if not is_forbidden(p, allow_loopback=loopback)]):
             raise _Refusal(HTTPStatus.FORBIDDEN, f"{host} is local to the sandbox's host")
         return places
 
