@@ -182,8 +182,8 @@ def symptoms(before: Measurement, after: Measurement) -> list[str]:
         if now >= was * _RATE_FACTOR + _RATE_POINTS:
             found.append(f"{words} rose from {was:.1%} to {now:.1%} of trials")
     amounts = {
-        "output tokens a trial": (_tokens_a_trial(old), _tokens_a_trial(new)),
-        "tokens a second": (old.tokens_per_second or 0, new.tokens_per_second or 0),
+        "output tokens per trial": (_tokens_per_trial(old), _tokens_per_trial(new)),
+        "tokens per second": (old.tokens_per_second or 0, new.tokens_per_second or 0),
     }
     for words, (was, now) in amounts.items():
         if max(was, now) > min(was, now) * _AMOUNT_FACTOR > 0:
@@ -193,7 +193,7 @@ def symptoms(before: Measurement, after: Measurement) -> list[str]:
     return found
 
 
-def _tokens_a_trial(row: RowSummary) -> float:
+def _tokens_per_trial(row: RowSummary) -> float:
     usage = row.usage.get(MODEL_ROLE, {})
     return (usage.get("completion_tokens") or 0) / row.graded if row.graded else 0
 

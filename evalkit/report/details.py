@@ -25,7 +25,7 @@ def _facts(row: RowSummary) -> list[str]:
     ):
         facts.append(f"{tokens:,} tokens")
     if row.tokens_per_second:
-        facts.append(f"{row.tokens_per_second:,.0f} tokens/s a stream")
+        facts.append(f"{row.tokens_per_second:,.0f} tokens/s per stream")
     if row.usage:
         facts.append("cost unknown" if row.cost is None else f"cost {row.cost:,.2f}")
     return facts

@@ -13,7 +13,7 @@ import h11
 
 from evalkit.core.environment import Network
 from evalkit.sandbox import outbound
-from evalkit.sandbox.relay import PIECE, Connections, Streams, pour, relay
+from evalkit.sandbox.relay import PIECE, Connections, Streams, copy_stream, relay
 from evalkit.sandbox.settings import SandboxSettings
 
 _CONNECT_SEC = 30
@@ -121,7 +121,7 @@ class AllowListProxy:
             if is_tunnel:
                 return await _tunnel(parser.trailing_data[0], client, server, bool(upstream))
             # Only this request goes on: a second one could name another host.
-            answering = asyncio.create_task(pour(server[0], client[1]))
+            answering = asyncio.create_task(copy_stream(server[0], client[1]))
             try:
                 while sender.our_state is h11.SEND_BODY:
                     server[1].write(sender.send(await _next_event(parser, client)) or b"")

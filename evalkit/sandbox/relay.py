@@ -37,15 +37,15 @@ class Connections:
 
 async def relay(client: Streams, server: Streams) -> None:
     """Both ways, until the server has no more to say."""
-    asking = asyncio.create_task(pour(client[0], server[1]))
+    asking = asyncio.create_task(copy_stream(client[0], server[1]))
     try:
-        await pour(server[0], client[1])
+        await copy_stream(server[0], client[1])
     finally:
         asking.cancel()
         server[1].close()
 
 
-async def pour(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
+async def copy_stream(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
     try:
         while piece := await source.read(PIECE):
             sink.write(piece)
