@@ -16,7 +16,7 @@ import msgspec
 from evalkit.catalog.config import Config, read_config
 from evalkit.catalog.options import RunOptions, each
 from evalkit.catalog.published import CARD, read_all_published
-from evalkit.core.errors import StopRun, UsageError, suggest
+from evalkit.core.errors import StopRun, UsageError, blaming_plugins, suggest
 from evalkit.endpoint.settings import Effort
 from evalkit.execution.executor import Executor
 from evalkit.execution.local import LocalExecutor
@@ -41,10 +41,11 @@ _Result = TypeVar("_Result")
 
 
 def _public(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Make a misspelt keyword an `EvalkitError` that names the nearest one."""
+    """Make a misspelt keyword, or a plug-in's exception, an `EvalkitError` that names it."""
     known = inspect.signature(function).parameters
 
     @wraps(function)
+    @blaming_plugins()
     def checked(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
         for name in keywords:
             if name not in known:

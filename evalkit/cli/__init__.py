@@ -8,7 +8,7 @@ import click
 
 from evalkit.cli import measuring, reading
 from evalkit.cli.console import Exit, log_to_stderr, say
-from evalkit.core.errors import EvalkitError, StopRun
+from evalkit.core.errors import EvalkitError, StopRun, blaming_plugins
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -28,7 +28,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        status = cli.main(prog_name="evalkit", standalone_mode=False)
+        with blaming_plugins():
+            status = cli.main(prog_name="evalkit", standalone_mode=False)
     except click.ClickException as error:
         from evalkit.endpoint.address import without_keys
 

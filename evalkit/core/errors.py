@@ -1,9 +1,15 @@
 """Errors, named for who failed. Each carries a message that is fit to show without a traceback."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+from traceback import walk_tb
 
 from evalkit.core.secrets import redact
+
+PLUGIN_PACKAGES: set[str] = set()
+"""The packages that plug-ins have been loaded from."""
 
 
 class EvalkitError(Exception):
@@ -96,6 +102,26 @@ class PageError(EvalkitError):
 
 class SandboxWrecked(EvalkitError):
     """The engine is well, but what ran inside the sandbox has made it unusable."""
+
+
+@contextmanager
+def blaming_plugins(*, reveal: bool = True) -> Iterator[None]:
+    """Turn an exception from a plug-in's own code into a `UsageError` that says where it arose."""
+    try:
+        yield
+    except EvalkitError:
+        raise
+    except Exception as error:
+        for frame, line in reversed(list(walk_tb(error.__traceback__))):
+            package = frame.f_globals.get("__name__", "").partition(".")[0]
+            if package in PLUGIN_PACKAGES - {"evalkit"}:
+                logging.getLogger("evalkit").debug("A plug-in failed.", exc_info=True)
+                raise UsageError(
+                    f"The plug-in {package} failed in {frame.f_code.co_filename}, line {line}, "
+                    f"with {repr(error) if reveal else type(error).__name__}. "
+                    "EVALKIT_DEBUG=1 prints the traceback."
+                ) from error
+        raise
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 from evalkit.core.context import Context
 from evalkit.core.definition import Plugin
 from evalkit.core.environment import Environment, Mount
-from evalkit.core.errors import UsageError
+from evalkit.core.errors import PLUGIN_PACKAGES, UsageError
 from evalkit.core.messages import Content, ToolSpec
 from evalkit.core.results import Attempt, Deviation, Grade
 from evalkit.core.task import Task
@@ -228,6 +228,7 @@ class PluginTable(Mapping[str, type[_Base]]):
             raise UsageError(f"{point.value} must be a subclass of evalkit.{self._base.__name__}.")
         if missing := sorted(getattr(loaded, "__abstractmethods__", ())):
             raise UsageError(f"{point.value} must define {' and '.join(missing)}.")
+        PLUGIN_PACKAGES.add(point.module.partition(".")[0])
         return loaded
 
     def __contains__(self, name: object) -> bool:

@@ -87,11 +87,7 @@ async def _attempt(row: PlannedRow, task: Task, context: TrialContext) -> Attemp
                 if not limit.expired():
                     raise
                 attempt = _cut_short(row, "timed_out", context)
-            except (
-                errors.ContextOverflow,
-                errors.ContentFiltered,
-                errors.SandboxWrecked,
-            ) as outcome:
+            except tuple(_STOPS) as outcome:
                 attempt = _cut_short(row, _STOPS[type(outcome)], context)
     if not isinstance(attempt, Attempt):
         raise errors.TrialError(

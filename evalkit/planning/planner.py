@@ -24,6 +24,7 @@ from evalkit.planning.plan import Plan, PlannedRow
 from evalkit.planning.tasks import TaskLoader, narrowed
 from evalkit.sandbox.backend import SandboxHost
 from evalkit.sandbox.limits import fitted
+from evalkit.scoring.metrics import value_of
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import RowRecord
 
@@ -101,6 +102,8 @@ def _chosen_benchmarks(options: RunOptions) -> list[Benchmark]:
 
 def _new_row(benchmark: Benchmark, options: RunOptions, config: Config) -> PlannedRow:
     file, fewest = benchmark.file, min(metric.fewest_repeats for metric in benchmark.metrics)
+    for metric in benchmark.metrics:  # One on another scale should fail now, not after the run.
+        value_of(metric, [1.0] * max(metric.fewest_repeats, file.repeats))
     row = PlannedRow(
         benchmark,
         repeats=options.repeats or (fewest if options.quick else file.repeats),

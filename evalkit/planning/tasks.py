@@ -9,7 +9,7 @@ from pathlib import Path
 from evalkit.catalog.config import Config
 from evalkit.catalog.options import RunOptions
 from evalkit.core.digest import digest_value, rank, sha256_file
-from evalkit.core.errors import UnmetNeed, UsageError, suggest
+from evalkit.core.errors import UnmetNeed, UsageError, blaming_plugins, suggest
 from evalkit.core.results import Deviation
 from evalkit.core.task import Task
 from evalkit.core.text import count
@@ -49,9 +49,9 @@ class TaskLoader:
                 digests = {id: plan.digest for id, plan in finished.items()}
                 row = replace(row, finished=finished, expected=len(finished), digests=digests)
                 return self._checked_against_pin(row)
-            row = self._read(row, path, ids)
-            row = self._selected(row, path, stored)
-            return await self._provided_for(row, path)
+            with blaming_plugins(reveal=not row.benchmark.file.confidential):
+                row = self._read(row, path, ids)
+                return await self._provided_for(self._selected(row, path, stored), path)
         except UnmetNeed as need:
             return row.left_out(need)
         except UsageError as fault:

@@ -15,7 +15,7 @@ from evalkit.core.messages import MODEL_ROLE, Usage
 from evalkit.core.plugins import Figure, Metric
 from evalkit.core.results import Deviation, Grade
 from evalkit.core.text import count
-from evalkit.scoring.metrics import NEEDS_MATCHES, stored_metric
+from evalkit.scoring.metrics import NEEDS_MATCHES, stored_metric, value_of
 from evalkit.scoring.tally import Tally, tally_row
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import RowRecord
@@ -171,7 +171,7 @@ def task_values(
             if sum(sizes := [grade.extras.get(key, 0) for grade in given]):
                 scored[task] = fmean(values, sizes), fmean(sizes)
         elif len(values) >= fewest:
-            scored[task] = metric.of_task(values), row.tasks[task].weight
+            scored[task] = value_of(metric, values), row.tasks[task].weight
     return scored
 
 

@@ -204,3 +204,39 @@ def test_an_exception_that_may_quote_a_confidential_task_stays_out_of_the_log(cl
     assert "grader error: ValueError" in result.err and "How many" not in result.err
     assert "How many" in cli("export", "run", "--reveal").lines[0]["error"]
     assert "How many" in cli.run(ROW, server, status=3).err
+
+
+@pytest.mark.parametrize(
+    ("module", "method"),
+    [
+        ("reader", "def deviations(self, data)"),
+        ("reader", "def fetch(self, tasks, data)"),
+        ("harness", "def needs_sandbox(self, task)"),
+        ("grader", "def check(self, task)"),
+        ("grader", "def judge_names(self)"),
+        ("metric", "def of_task(self, grades)"),
+    ],
+)
+def test_an_exception_outside_a_trial_names_its_line(cli, serve, module, method):
+    source = FILES[f"wordgames/{module}.py"]
+    upgrade(cli, module, source, f"{source}    {method}: return {{}}['absent']\n")
+    said = cli.run(ROW, server := serve(five), status=2).err
+    line = source.count("\n") + 1
+    assert f"wordgames/{module}.py, line {line}, with KeyError('absent')" in said
+    assert "Traceback" not in said and not server.requests
+
+
+def test_a_readers_exception_does_not_quote_confidential_data(cli, serve):
+    upgrade(cli, "reader", '{"word": word}', '{"word": {}[word]}')
+    cli.write("words/secret.yaml", "extends: unaided.yaml\nconfidential: true\n")
+    said = cli.run("words/secret.yaml", serve(five), status=2).err
+    assert "with KeyError." in said and "'fig'" not in said
+
+
+@pytest.mark.parametrize("value", ["100 * min(grades)", "None", "float('nan')"])
+def test_a_metric_on_another_scale_is_refused_before_any_call(cli, serve, value):
+    cli.run(ROW, server := serve(five))
+    upgrade(cli, "metric", "min(grades)", value)
+    assert "'worst' must give from 0 to 1" in cli("table", "run", status=2).err
+    cli("run", "-s", ROW, "--base-url", server.url, "-o", "later", status=2)
+    assert len(server.requests) == 16
