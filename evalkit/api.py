@@ -1,17 +1,18 @@
 """The public functions. The command line runs benchmarks through the same `drive`."""
 
 import asyncio
-import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import wraps
 from importlib.util import find_spec
+from inspect import Parameter, signature
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
 import msgspec
+from pydantic import TypeAdapter, ValidationError
 
 from evalkit.catalog.config import Config, read_config
 from evalkit.catalog.options import RunOptions, each
@@ -41,16 +42,25 @@ _Result = TypeVar("_Result")
 
 
 def _public(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Make a misspelt keyword, or a plug-in's exception, an `EvalkitError` that names it."""
-    known = inspect.signature(function).parameters
+    """Make a misspelt keyword, a value of another type or a plug-in's bug an `EvalkitError`."""
+    known = signature(function).parameters
 
     @wraps(function)
     @blaming_plugins()
     def checked(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
-        for name in keywords:
-            if name not in known:
-                raise UsageError(f"There is no option '{name}'. {suggest(name, known)}")
-        return function(*arguments, **keywords)
+        for name in keywords.keys() - known.keys():
+            raise UsageError(f"There is no option '{name}'. {suggest(name, known)}")
+        given = signature(function).bind(*arguments, **keywords)
+        for name in given.arguments.keys() - RunOptions.model_fields.keys():  # It has the others.
+            kind, value = known[name].annotation, given.arguments[name]
+            if known[name].kind is Parameter.VAR_POSITIONAL:
+                kind = Sequence[kind]  # type: ignore[valid-type]
+            try:
+                given.arguments[name] = TypeAdapter(kind).validate_python(value)
+            except ValidationError as invalid:
+                problem = invalid.errors()[0]["msg"].replace("Input ", "it ")
+                raise UsageError(f"Invalid value for '{name}': {problem}, not {value!r}.") from None
+        return function(*given.args, **given.kwargs)
 
     return checked
 
@@ -135,7 +145,7 @@ def doctor(
     fit_to_host: bool = False,
     output: _Place | None = None,
     config: _Place | None = None,
-    time_limit: int = 60,
+    time_limit: float = 60,
 ) -> dict[str, Any]:
     """Check an endpoint, its judges and this machine. Give what `evalkit doctor --json` prints."""
     options = RunOptions.of({name: it for name, it in locals().items() if name != "time_limit"})
@@ -152,7 +162,7 @@ def compare(
     *,
     benchmark: _Names = (),
     exclude: _Names = (),
-    margin: float | Mapping[str, float] | None = None,
+    margin: float | str | Mapping[str, float] | Sequence[float | str] | None = None,
     min_coverage: float = 95,
     allow_differences: bool = False,
     published: _Place | None = None,
@@ -189,7 +199,7 @@ def load(run: _Place | Sequence[_Place], *more: _Place, reveal: bool = False) ->
 
 @_public
 def table(
-    *runs: _Place, format: str = "markdown", published: _Place | Sequence[_Place] = CARD
+    *runs: _Place, format: str = "markdown", published: _Place | Sequence[_Place] | None = CARD
 ) -> str:
     """Give the table that `evalkit table` prints."""
     if format not in FORMATS:

@@ -76,12 +76,8 @@ def rated_rows(runs: Sequence[RunFolder], chosen: Sequence[str]) -> list[RowReco
 
 def check_tasks(runs: Sequence[RunFolder], row_id: str, anchor: str) -> None:
     """Refuses runs that would quietly give fewer matches than they seem to, or no rating."""
-    plans = {
-        run.manifest.label: row.tasks
-        for run in runs
-        for row in run.manifest.rows
-        if row.id == row_id and row.tasks
-    }
+    rows = ((run.manifest.label, row) for run in runs for row in run.manifest.rows)
+    plans = {label: row.tasks for label, row in rows if row.id == row_id and row.tasks}
     if anchor not in plans:
         raise UsageError(
             f"The anchor '{anchor}' has not run {row_id}. Name another with --anchor, or choose "

@@ -70,7 +70,7 @@ class FalseClaims(Grader):
     def judge_names(self) -> Sequence[str]:
         return [self.judge]
 
-    def figures(self) -> Sequence[str]:
+    def metrics_beside(self) -> Sequence[str]:
         return ["claim-count"]
 
     def offered_tools(self) -> Sequence[Tool]:

@@ -24,7 +24,7 @@ from evalkit.core.task import Task
 from evalkit.core.text import count, one_line
 from evalkit.data.fetch.programs import install, with_python
 from evalkit.data.sources import fetch_hub_files, hub_files_entry
-from evalkit.graders.files import keep_file
+from evalkit.graders.deliverables import keep_file
 from evalkit.sandbox.limits import MOST_PROCESSES
 from evalkit.sandbox.owner import ownership
 

@@ -271,6 +271,7 @@ class RowFile:
                 raise document.error(("metric",), f"{metric.type} is no score. Put it in `beside`.")
         grader = build(GRADERS, document, grading, ("grader",))
         beside = build_metrics(document, "beside", file.beside or [], file.repeats)
+        beside += build_metrics(document, "grader", list(grader.metrics_beside()), file.repeats)
         return Benchmark(
             id=self.id,
             path=self.path,
@@ -286,7 +287,7 @@ class RowFile:
             own_harness=Path(harness_of(document)[0]).stem,
             grader=grader,
             metrics=metrics,
-            beside=beside + build_metrics(document, "grader", list(grader.figures()), file.repeats),
+            beside=beside,
         )
 
 

@@ -124,8 +124,9 @@ class RunOptions(Sampling):
                 continue
             if not items and kind is not bool and name not in _WITHOUT_VARIABLE:
                 items = each(os.environ.get(f"EVALKIT_{name.upper()}") or None)
-            if items:
-                values[name] = " ".join(map(str, items)) if name == "base_url" else items[-1]
+            if items:  # As text, True passes for a switch but not for the number 1.
+                last = "True" if items[-1] is True else items[-1]
+                values[name] = " ".join(map(str, items)) if name == "base_url" else last
         try:
             return cls.model_validate(values)
         except ValidationError as invalid:

@@ -69,9 +69,8 @@ def build_harness(row: Document, chosen: str | None, *, is_needed: bool) -> Name
     try:
         definition = _find_definition(name, folder)
     except LookupError as missing:
-        raise (
-            UsageError(str(missing)) if chosen else row.error(("harness",), str(missing))
-        ) from None
+        problem = str(missing)
+        raise UsageError(problem) if chosen else row.error(("harness",), problem) from None
     if name == own:
         definition = options.over(definition)
     plugin = HARNESSES.get(str(definition.values.get("type")))

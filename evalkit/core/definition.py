@@ -1,8 +1,8 @@
 """The base classes of everything that users write in YAML."""
 
 import logging
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from itertools import cycle
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Self, Union, get_args, get_origin
@@ -16,7 +16,6 @@ from evalkit.core.errors import suggest
 _log = logging.getLogger("evalkit")
 REAL_PATHS = "real paths"
 """The context of a JSON dump that is to be read back, so that its paths must lead to the files."""
-_SHORTEST_SECRET = 8
 
 
 class Definition(pydantic.BaseModel):
@@ -77,7 +76,9 @@ class Plugin(Definition):
 
         Defaults are left out, so that a new option does not strand older runs.
         """
-        return self.model_dump(mode="json", exclude_defaults=True)
+        given = self.model_dump(mode="json", exclude_defaults=True)
+        sets = (name for name in given if isinstance(getattr(self, name, None), set | frozenset))
+        return given | {name: sorted(given[name], key=str) for name in sets}
 
     @pydantic.model_validator(mode="wrap")
     @classmethod
@@ -93,10 +94,9 @@ class Plugin(Definition):
             written[str(path)] = str(Path(text))
             return str(path)
 
-        for name, field in cls.model_fields.items():
-            if name in given and _holds_paths(field.annotation):
-                folder = info.context["folder_of"](name)
-                options[name] = _map_texts(given[name], resolve)
+        for name in given.keys() & cls.model_fields.keys():
+            folder = info.context["folder_of"](name)
+            options[name] = _map_paths(cls.model_fields[name].annotation, given[name], resolve)
         plugin = parse(options)
         plugin._written = written
         return plugin
@@ -111,18 +111,35 @@ class Plugin(Definition):
         return _map_texts(dump(self), lambda text: self._written.get(text, text))
 
 
-def _holds_paths(annotation: Any) -> bool:
-    members = get_args(annotation)
-    if get_origin(annotation) in (Union, UnionType) and str in members:
-        return False  # Such an option takes its value as text.
-    return annotation is Path or any(map(_holds_paths, members))
+def _map_paths(kind: Any, given: Any, change: Callable[[str], str]) -> Any:
+    """Change each text in `given` that this type takes as a path."""
+    origin, members = get_origin(kind), get_args(kind)
+    if kind is Path:
+        return change(given) if isinstance(given, str) else given
+    if origin in (Union, UnionType, Annotated):
+        if isinstance(given, str) and any(it is str or given in get_args(it) for it in members):
+            return given
+        changed = (_map_paths(it, given, change) for it in members)
+        return next((it for it in changed if it != given), given)
+    if isinstance(given, list) and members:
+        kinds = cycle(it for it in members if it is not ...)
+        return [_map_paths(next(kinds), it, change) for it in given]
+    if isinstance(given, dict) and members:
+        return {key: _map_paths(members[-1], it, change) for key, it in given.items()}
+    if isinstance(given, dict) and isinstance(kind, type) and issubclass(kind, Definition):
+        fields = {name: field.annotation for name, field in kind.model_fields.items()}
+        return {key: _map_paths(fields.get(key), it, change) for key, it in given.items()}
+    return given
 
 
 def _find(path: Path, folder: Path) -> Path:
-    if (folder / path).exists() or not path.exists():
-        return (folder / path).resolve()
-    _log.warning(f"Warning: {path} is not in {folder}, so that of the current folder is used.")
-    return path.resolve()
+    """Prefer the path beside the file. The first release took it from the current folder."""
+    found = (folder / path if (folder / path).exists() or not path.exists() else path).resolve()
+    if path.exists() and not (folder / path).exists():
+        _log.warning(f"Warning: {path} is not in {folder}, so that of the current folder is used.")
+    elif path.exists() and found != path.resolve():
+        _log.warning(f"Warning: {found} is used, not the {path} of the current folder.")
+    return found
 
 
 def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
@@ -131,26 +148,3 @@ def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, list):
         return [_map_texts(item, change) for item in value]
     return change(value) if isinstance(value, str) else value
-
-
-def resolved_options(definition: pydantic.BaseModel, prefix: str) -> Iterator[tuple[str, Any]]:
-    """Each option that shapes results, defaults included, under its dotted name.
-
-    It omits what a plug-in keeps out of its fingerprint, paths, which differ between machines,
-    and values of environment variables, which may be keys.
-    """
-    ignored: set[str] = set()
-    if isinstance(definition, Plugin):
-        ignored = Plugin.fingerprint(definition).keys() - definition.fingerprint().keys()
-    variables = [it for it in os.environ.values() if len(it) >= _SHORTEST_SECRET]
-    for key, dumped in definition.model_dump(mode="json", exclude=ignored).items():
-        name, value = f"{prefix}.{key}", getattr(definition, key, None)
-        if isinstance(value, pydantic.BaseModel):
-            yield from resolved_options(value, name)
-        elif value and isinstance(value, list | tuple) and isinstance(value[0], pydantic.BaseModel):
-            for index, item in enumerate(value):
-                yield from resolved_options(item, f"{name}.{index}")
-        elif isinstance(value, set | frozenset):
-            yield name, sorted(dumped, key=str)
-        elif dumped not in variables and not (isinstance(value, Path) and dumped == str(value)):
-            yield name, dumped

@@ -139,7 +139,7 @@ class Grader(Plugin):
         """The tools that it gives a judge that works as an agent."""
         return ()
 
-    def figures(self) -> Sequence[str]:
+    def metrics_beside(self) -> Sequence[str]:
         """The names of the metrics that report its grades' extra values beside the score."""
         return ()
 

@@ -1,5 +1,6 @@
 """Keeps keys out of messages, logs and run folders, even when a server echoes them."""
 
+import os
 import re
 from urllib.parse import quote, quote_plus
 
@@ -9,6 +10,7 @@ _SHORTEST_SECRET = 8
 _STAND_INS = {"placeholder", "anything", "whatever", "password", "required", "optional", "12345678"}
 # Moonshot's rate-limit messages name the account and the key's id.
 _ACCOUNT_IDS = re.compile(r"\borg-[0-9a-z]{20,}|<ak-[0-9a-z]+>")
+CREDENTIAL_NAME = re.compile(r"KEY|SECRET|TOKEN(?!S)|PASSWORD|CREDENTIAL|AUTH", re.I)
 _secrets: list[str] = []
 
 
@@ -24,6 +26,14 @@ def conceal(secret: str) -> None:
 def redact(text: str) -> str:
     for secret in _secrets:
         text = text.replace(secret, "[redacted]")
+    return text
+
+
+def mask_credentials(text: str) -> str:
+    """Put the name of each credential of the environment where the text has its value."""
+    for name, value in os.environ.items():
+        if len(value) >= _SHORTEST_SECRET and value in text and CREDENTIAL_NAME.search(name):
+            text = text.replace(value, f"${name}")
     return text
 
 

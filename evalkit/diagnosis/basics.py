@@ -38,10 +38,8 @@ async def list_models(probe: Probe) -> Listing:
     soon = asyncio.get_running_loop().time() + _LISTING_SEC
     with suppress(TimeoutError):
         async with asyncio.timeout_at(min(soon, probe.deadline)):
-            return {
-                str(model.get("id")): model
-                for model in await probe.client.replicas[0].transport.models()
-            }
+            models = await probe.client.replicas[0].transport.models()
+            return {str(model.get("id")): model for model in models}
     return {}
 
 
@@ -79,9 +77,8 @@ def explain_no_reply(probe: Probe, listing: Listing, error: Exception) -> Findin
 
 
 def _name_fix(probe: Probe, listing: Listing) -> str:
-    return f"Start the server with `--served-model-name {probe.name}`, or pass --model. " + suggest(
-        probe.name, listing
-    )
+    hint = suggest(probe.name, listing)
+    return f"Start the server with `--served-model-name {probe.name}`, or pass --model. {hint}"
 
 
 def check_streaming(probe: Probe) -> Finding:

@@ -42,7 +42,7 @@ _FIX = (
 
 async def examine(options: RunOptions, time_limit_sec: float) -> Findings:
     """Check the model, the judges and the host. Bad usage is raised before any call is made."""
-    if not (isinstance(time_limit_sec, int | float) and 1 <= time_limit_sec < inf):
+    if not 1 <= time_limit_sec < inf:
         raise UsageError(f"--time-limit must be 1 second or more, not {time_limit_sec!r}.")
     config = read_config(options.config)
     roles, clients = Roles(options, config), Clients(RETRIES)
@@ -89,10 +89,8 @@ async def _examine_model(probe: Probe) -> Findings:
         concluded(images.check_tool_images(probe), images.TOOL_FIX),
         check_window(probe, listing.get(probe.name, {})),
     )
-    if tool_images.verdict is Verdict.FAULT and Verdict.FAULT in (
-        tools["tool_calls"].verdict,
-        user_images.verdict,
-    ):
+    needed = tools["tool_calls"].verdict, user_images.verdict
+    if tool_images.verdict is Verdict.FAULT and Verdict.FAULT in needed:
         tool_images = skipped("it needs working tool calls and user images")
     return {
         "model": basics.check_model(probe, listing),

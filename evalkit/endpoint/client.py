@@ -10,15 +10,9 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
+from evalkit.core import errors
 from evalkit.core.clock import AgentClock
 from evalkit.core.concurrency import Limit
-from evalkit.core.errors import (
-    ContentFiltered,
-    ContextOverflow,
-    EndpointError,
-    RequestRefused,
-    StopRun,
-)
 from evalkit.core.messages import Completion, Usage
 from evalkit.core.text import count
 from evalkit.endpoint.address import Address
@@ -37,11 +31,11 @@ _MOST_ADAPTATIONS = 10
 _NOTICEABLE_WAIT_SEC, _NOTICES_EVERY_SEC = 3.0, 60.0
 
 
-class Unreachable(EndpointError):
+class Unreachable(errors.EndpointError):
     """Nothing has answered at this address, ever or for long. Other trials would fare no better."""
 
 
-class RejectedSetting(StopRun):
+class RejectedSetting(errors.StopRun):
     """The server refuses a setting that every request has."""
 
     def __init__(self, message: str, setting: str = "") -> None:
@@ -188,7 +182,7 @@ class Client:
         if failed > max(retries, PATIENT_RETRIES - 1) and failure.kind is Kind.UNREACHABLE:
             raise Unreachable(f"{self.address} has gone ({failure.message}). Bring it back up.")
         if failed > retries:
-            raise EndpointError(
+            raise errors.EndpointError(
                 f"{failure.message} (after {count(failed, 'request')})"
             ) from failure
         if wait >= _NOTICEABLE_WAIT_SEC and time.monotonic() >= self._next_notice:
@@ -200,18 +194,18 @@ class Client:
         said = f"({failure.message})"
         match failure.kind:
             case Kind.OVERFLOW:
-                raise ContextOverflow(failure.message)
+                raise errors.ContextOverflow(failure.message)
             case Kind.FILTERED:
-                raise ContentFiltered(failure.message)
+                raise errors.ContentFiltered(failure.message)
             case Kind.KEY:
                 variable = address.key_variable
                 signed = "Authorization" in address.headers
                 fix = f"Check the key in {variable}." if signed else f"Put a key in {variable}."
-                raise StopRun(f"{address} refused the API key {said}. {fix}")
+                raise errors.StopRun(f"{address} refused the API key {said}. {fix}")
             case Kind.QUOTA:
-                raise StopRun(f"The quota at {address} is used up {said}. Top it up.")
+                raise errors.StopRun(f"The quota at {address} is used up {said}. Top it up.")
             case Kind.NOT_FOUND:
-                raise StopRun(
+                raise errors.StopRun(
                     f"{address} does not serve the model '{self.model}' {said}. "
                     "Check the model's name and the base URL."
                 )
@@ -222,4 +216,4 @@ class Client:
                         f"value, or add `omit: [{setting}]` to the endpoint in evalkit.yaml.",
                         setting,
                     )
-                raise RequestRefused(failure.message)
+                raise errors.RequestRefused(failure.message)

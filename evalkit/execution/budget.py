@@ -39,9 +39,8 @@ class Budget:
         """Raise `Postponed` if a call, or a trial of that length, may not start."""
         options, now = self._options, time.monotonic()
         if now >= self._hours_end:
-            self._refuse(
-                f"The budget of {options.budget_hours:g} hours is spent.", "--budget-hours"
-            )
+            spent = f"{options.budget_hours:g} hours"
+            self._refuse(f"The budget of {spent} is spent.", "--budget-hours")
         if now + seconds_needed >= self._deadline:
             self._refuse("The remaining trials could not finish before the deadline.")
         if options.budget_tokens is not None or options.budget_cost is not None:

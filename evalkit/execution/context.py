@@ -24,6 +24,8 @@ from evalkit.execution import executor as events
 from evalkit.execution.executor import Channel, Job
 from evalkit.execution.sandboxes import SandboxPool
 
+_REFUSALS = (errors.RequestRefused, errors.ContextOverflow, errors.ContentFiltered)
+
 
 class TrialContext:
     """The `Context` of one try. Its other members are for the trial itself."""
@@ -167,7 +169,9 @@ class TrialModel(ModelAdapter):
         self._conversation.add_new(request.messages)
         try:
             completion = await super().send(request)
-        except (errors.EndpointError, errors.ContextOverflow, errors.ContentFiltered) as error:
+        except (errors.EndpointError, *_REFUSALS) as error:
+            if self.role.name != MODEL_ROLE and isinstance(error, _REFUSALS):  # It may be echoed.
+                raise errors.JudgeError(self.name, confidential=f": {error}") from None
             if self.role.name != MODEL_ROLE:
                 raise errors.JudgeError(f"{self.name}: {error}") from None
             if isinstance(error, Unreachable):

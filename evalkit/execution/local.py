@@ -30,9 +30,8 @@ class LocalExecutor(AsyncExitStack):
         self.push_async_callback(self.sandboxes.close)
 
     async def find_host(self, environments: Sequence[Environment]) -> Backend:
-        backend = await choose_backend(self._settings, environments)
-        self.sandboxes.use(backend)
-        return backend
+        self.sandboxes.started = await choose_backend(self._settings, environments)
+        return self.sandboxes.started
 
     def hold_images(self, environments: Sequence[Environment]) -> AbstractAsyncContextManager[None]:
         return self.sandboxes.hold_images(environments)

@@ -65,9 +65,8 @@ class Recorder:
         if self.errors[job.row.id] <= _ERRORS_SHOWN_PER_ROW:
             # Logs get published.
             words = one_line(error.text(reveal=not job.row.benchmark.file.confidential), 600)
-            _log.warning(
-                f"{one_line(f'{job.row.id}/{job.task.id}')}: {error.source} error: {words}"
-            )
+            name = one_line(f"{job.row.id}/{job.task.id}")
+            _log.warning(f"{name}: {error.source} error: {words or 'see `evalkit show --reveal`'}")
 
     def note_unmet(self, job: Job, need: UnmetNeed) -> None:
         """Leave a task out for a need that shows only inside its sandbox, such as glibc."""

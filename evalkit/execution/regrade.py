@@ -1,7 +1,8 @@
 """Grades a run's stored attempts again, without the model."""
 
+import logging
 from collections.abc import Sequence
-from copy import copy
+from copy import deepcopy
 
 from evalkit.catalog.config import read_config
 from evalkit.catalog.options import RunOptions
@@ -33,7 +34,7 @@ async def regrade(run: RunWriter, options: RunOptions, again: bool) -> list[RowR
         jobs = [_jobs(run, *pair) for pair in zip(records, plan.rows, strict=True)]
         _refuse_live([job for each in jobs for job in each])
         for record, row, each in zip(records, plan.rows, jobs, strict=True):
-            earlier = copy(record)
+            earlier = deepcopy(record)
             _adopt(record, record_of(row, plan), asks_again=again or not row.all_judges)
             await _grade_row(run, record, earlier, each, plan, executor)
     return records
@@ -55,6 +56,9 @@ async def _grade_row(
         waiting = list(filter(recorder.awaits_grade, jobs))
         await Scheduler(executor, recorder, plan.options, paced=None).run(waiting)
     finally:
+        for task, need in record.unmet.items() - earlier.unmet.items():
+            logging.getLogger("evalkit").warning(f"{record.id}/{task}: {need}")
+        record.unmet = earlier.unmet
         is_fruitless = jobs and not any(map(recorder.is_graded, jobs))
         if is_fruitless:
             run.manifest.rows = [earlier if it is record else it for it in run.manifest.rows]
@@ -100,7 +104,8 @@ def _adopt(record: RowRecord, new: RowRecord, *, asks_again: bool) -> None:
         record.grade_fingerprint = new.grade_fingerprint
     record.grade_options, record.task_judges = new.grade_options, new.task_judges
     record.metrics, record.beside = new.metrics, new.beside
-    kept = [it for it in record.deviations if it.kind not in ("judge", "earlier_grader")]
+    stale, valid = ("judge", "earlier_grader"), new.deviations
+    kept = [it for it in record.deviations if it.kind not in stale or it.without_kind() in valid]
     record.deviations = kept + [it for it in new.deviations if it.kind == "judge"]
     record.add_deviations([it for it in tolerated_changes(record, new) if it.kind == "plugin"])
     record.plugins = record.plugins | new.plugins

@@ -40,7 +40,9 @@ def reconcile(run: RunFolder, plan: Plan, records: Sequence[RowRecord]) -> None:
         elif row.reason:
             stored[row.id] = replace(earlier, reason=row.reason)
         else:
-            record.add_deviations([it for it in earlier.deviations if it.kind not in _REPLANNED])
+            declared = set(record.deviations)
+            lasting = (it for it in earlier.deviations if it.kind not in _REPLANNED)
+            record.add_deviations([it for it in lasting if it.without_kind() not in declared])
             carry_on(record, earlier)
             _refuse_changes(run, record, earlier, trials)
             record.regrades = earlier.regrades
@@ -53,11 +55,8 @@ def _grown(earlier: RowRecord, record: RowRecord, digests: Mapping[str, str]) ->
     judges = earlier.task_judges | record.task_judges
     if earlier.tasks == record.tasks:
         return replace(record, task_judges=judges)
-    tasks = {
-        task: replace(plan, digest=digests[task] or plan.digest)
-        for task, plan in earlier.tasks.items()
-        if task in digests
-    }
+    kept = ((task, plan) for task, plan in earlier.tasks.items() if task in digests)
+    tasks = {task: replace(plan, digest=digests[task] or plan.digest) for task, plan in kept}
     unmet = {task: need for task, need in earlier.unmet.items() if task not in record.tasks}
     for task, plan in record.tasks.items():
         tasks[task] = replace(plan, repeats=max(plan.repeats, tasks.get(task, plan).repeats))
@@ -72,9 +71,8 @@ def _refuse_changes(
         _refuse(run, record, "attempts", changes)
     changes = grade_changes(earlier, record)
     for name in earlier.task_judges.keys() & record.task_judges.keys():
-        changes += differences(
-            earlier.task_judges[name], record.task_judges[name], f"judges.{name}"
-        )
+        was, now = earlier.task_judges[name], record.task_judges[name]
+        changes += differences(was, now, f"judges.{name}")
     grade_digest = earlier.grade_digest
     if changes and any(grade_digest in trial.grades for trial in trials):
         _refuse(run, record, "grades", changes)
@@ -98,8 +96,5 @@ def trials_to_redo(
             hint = suggest(name, runnable)
             raise UsageError(f"--redo takes ROW/TASK, and this run has no '{name}'. {hint}")
     tasks = {runnable[name] for name in names}
-    return [
-        key
-        for key, trial in run.trials.items()
-        if (key.row, key.task) in tasks and trial.attempt_offset is not None
-    ]
+    attempted = (key for key, trial in run.trials.items() if trial.attempt_offset is not None)
+    return [key for key in attempted if (key.row, key.task) in tasks]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
-from itertools import product
+from itertools import count, product
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -78,17 +78,14 @@ class Run:
     async def execute(self) -> None:
         """Run the jobs. Raises `StopRun` if it cannot go on; finished work is always kept."""
         options, model, budget = self.plan.options, self.plan.model, self._recorder.budget
-        paced = None
-        if model and not (options.concurrency or options.ray):
-            paced = self.executor.clients.of(model)
+        is_fixed = options.concurrency or options.ray
+        paced = self.executor.clients.of(model) if model and not is_fixed else None
         scheduler = Scheduler(self.executor, self._recorder, options, paced)
         work = asyncio.create_task(scheduler.run(self._jobs))
         self._saved = time.monotonic()
         try:
             while True:
-                await asyncio.wait(
-                    [work], timeout=max(min(_SYNC_EVERY_SEC, budget.seconds_left), 0)
-                )
+                await asyncio.wait([work], timeout=min(_SYNC_EVERY_SEC, budget.seconds_left))
                 if work.done():
                     break
                 if budget.seconds_left <= 0:
@@ -125,19 +122,16 @@ def _own_part(row: PlannedRow, record: RowRecord) -> RowRecord | None:
 
 def _new_folder(label: str) -> Path:
     name = time.strftime("%Y%m%d-%H%M%S-") + re.sub(r"[^\w.]+", "-", label).strip("-")[:60]
-    number = 1
+    path, numbers = RUNS_FOLDER / name, count(2)
     while True:
-        path = RUNS_FOLDER / (name if number == 1 else f"{name}-{number}")
         try:
             path.mkdir(parents=True)
-        except FileExistsError:
-            number += 1
-        except OSError as error:
-            raise UsageError(
-                f"Cannot make {path}: {error.strerror}. Name a folder with -o."
-            ) from None
-        else:
             return path
+        except FileExistsError:
+            path = RUNS_FOLDER / f"{name}-{next(numbers)}"
+        except OSError as error:
+            problem = f"Cannot make {path}: {error.strerror}. Name a folder with -o."
+            raise UsageError(problem) from None
 
 
 @dataclass(frozen=True)

@@ -32,14 +32,11 @@ class SandboxPool:
 
     def __init__(self, most: int, *, fits_all: bool) -> None:
         self._most, self._fits_all = most, fits_all
-        self._started: Backend | None = None
+        self.started: Backend | None = None
         self._admitted: list[Resources] = []
         self._waiting: deque[tuple[Resources, asyncio.Event]] = deque()
         self._idle: dict[_Held, asyncio.TimerHandle] = {}
         self._removals: set[asyncio.Task[None]] = set()
-
-    def use(self, backend: Backend) -> None:
-        self._started = backend
 
     async def close(self) -> None:
         for held in list(self._idle):
@@ -47,14 +44,14 @@ class SandboxPool:
         try:
             await shielded(asyncio.gather(*self._removals))
         finally:
-            if self._started:
-                await self._started.close()
+            if self.started:
+                await self.started.close()
 
     @property
     def _backend(self) -> Backend:
-        if self._started is None:
+        if self.started is None:
             raise SandboxError("a sandbox was opened that no harness or grader had declared")
-        return self._started
+        return self.started
 
     def _fit(self, environment: Environment) -> Environment:
         return fitted(environment, self._backend.capacity, fits_all=self._fits_all)
@@ -67,7 +64,7 @@ class SandboxPool:
         return self._backend.hold_images(wanted) if wanted else nullcontext()
 
     def transfers(self) -> Sequence[str]:
-        return self._started.transfers() if self._started else ()
+        return self.started.transfers() if self.started else ()
 
     def deviations(self, environment: Environment) -> Sequence[Deviation]:
         return self._backend.deviations(self._fit(environment))

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import replace
 from math import isfinite
 from typing import get_args
@@ -75,7 +75,7 @@ async def _prepare(job: Job, context: TrialContext) -> Task:
 async def _attempt(row: PlannedRow, task: Task, context: TrialContext) -> Attempt:
     """Run the harness within the task's time limit, and keep the files that grading will need."""
     meter = await _furnish(row, task, context) if context.agent_sandbox else None
-    async with _watching_host(context.agent_sandbox):
+    async with _watching_host(context.sandbox) if meter else nullcontext():
         with blaming(errors.TrialError):
             try:
                 async with (
@@ -88,11 +88,12 @@ async def _attempt(row: PlannedRow, task: Task, context: TrialContext) -> Attemp
                     raise
                 attempt = _cut_short(row, "timed_out", context)
             except tuple(_STOPS) as outcome:
-                attempt = _cut_short(row, _STOPS[type(outcome)], context)
-    if not isinstance(attempt, Attempt):
-        raise errors.TrialError(
-            "the harness must return an Attempt", confidential=f", not {attempt!r:.200}"
-        )
+                stop = next(it for kind, it in _STOPS.items() if isinstance(outcome, kind))
+                attempt = _cut_short(row, stop, context)
+    is_sound = isinstance(attempt, Attempt) and isinstance(attempt.reply, str)
+    if not (is_sound and attempt.stop in get_args(Stop)):
+        rule = f"the harness must return an Attempt with a text and a stop of {get_args(Stop)}"
+        raise errors.TrialError(rule, confidential=f", not {attempt!r:.200}")
     if meter and attempt.stop != "wrecked":
         try:
             await _collect(row, task, attempt, meter, context)
@@ -114,11 +115,8 @@ async def _furnish(row: PlannedRow, task: Task, context: TrialContext) -> LoadMe
 
 
 @asynccontextmanager
-async def _watching_host(sandbox: Sandbox | None) -> AsyncIterator[None]:
+async def _watching_host(sandbox: Sandbox) -> AsyncIterator[None]:
     """End the block if the host fails the sandbox, since void work should not be paid for."""
-    if sandbox is None:
-        yield
-        return
     try:
         async with asyncio.TaskGroup() as group:
             watching = group.create_task(sandbox.watch_host())
@@ -207,9 +205,8 @@ def blaming(
     except (errors.TrialError, errors.StopRun, errors.UnmetNeed, unless):
         raise
     except errors.EvalkitError as error:
-        raise culprit(one_line(str(error), 1000), confidential=error.confidential) from None
+        raise culprit("", confidential=one_line(error.text(), 1000)) from None
     except Exception as error:
         _log.debug("A trial failed.", exc_info=True)
-        raise culprit(
-            type(error).__name__, confidential=f": {one_line(str(error), 1000)}"
-        ) from None
+        said = one_line(str(error), 1000)
+        raise culprit(type(error).__name__, confidential=f": {said}") from None

@@ -8,24 +8,17 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from evalkit.core import errors
 from evalkit.core.context import Model
-from evalkit.core.errors import (
-    ContentFiltered,
-    ContextOverflow,
-    EndpointError,
-    EvalkitError,
-    RequestRefused,
-    StopRun,
-)
 from evalkit.core.messages import Completion, Message, Usage
 from evalkit.endpoint.wire import as_json_object, estimate_tokens
 from evalkit.gateway.dialects.base import Call, Problem, Refusal
 
 _Result = TypeVar("_Result")
-_LEFT_TO_THE_PROGRAM: dict[type[EvalkitError], Problem] = {
-    ContextOverflow: Problem.OVERFLOW,
-    ContentFiltered: Problem.FILTERED,
-    RequestRefused: Problem.INVALID,
+_LEFT_TO_THE_PROGRAM: dict[type[errors.EvalkitError], Problem] = {
+    errors.ContextOverflow: Problem.OVERFLOW,
+    errors.ContentFiltered: Problem.FILTERED,
+    errors.RequestRefused: Problem.INVALID,
 }
 _MOST_INVALID_IN_A_ROW = 3
 
@@ -37,7 +30,7 @@ class Guest:
         self.token = f"evalkit-{secrets.token_urlsafe(24)}"
         self.last: Completion | None = None
         """The latest reply, leaving aside side calls, such as for a title, which offer no tools."""
-        self.unresolved: EvalkitError | None = None
+        self.unresolved: errors.EvalkitError | None = None
         """Why a call has no reply, until a later call shows that the program has recovered."""
         self.unanswered: set[int] = set()
         """The requests that are under way, or were hung up on and not made again."""
@@ -70,7 +63,7 @@ class Guest:
         self._uses_tools |= bool(call.tools)
         is_main = bool(call.tools) or not self._uses_tools
         if is_main:
-            self.unresolved = EndpointError("the program ended while a call was unanswered")
+            self.unresolved = errors.EndpointError("the program ended while a call was unanswered")
         self.unanswered.add(key)
         try:
             completion = await self.model.complete(messages, call.tools, call.options)
@@ -90,27 +83,31 @@ class Guest:
 
     def refuse(self, refusal: Refusal) -> Refusal:
         """Note a request that cannot be passed on."""
-        self._leave_to_program(RequestRefused(f"the gateway refused a request: {refusal.message}"))
+        self._leave_to_program(
+            errors.RequestRefused(f"the gateway refused a request: {refusal.message}")
+        )
         return refusal
 
     def fail(self, error: Exception) -> None:
         if not self._failure.done():
             self._failure.set_result(error)
 
-    def _leave_to_program(self, error: EvalkitError) -> None:
+    def _leave_to_program(self, error: errors.EvalkitError) -> None:
         self.unresolved = error
-        self._invalid_in_a_row += isinstance(error, RequestRefused)
+        self._invalid_in_a_row += isinstance(error, errors.RequestRefused)
         # A program that kept asking would run out of time, and be graded.
         if self._invalid_in_a_row >= _MOST_INVALID_IN_A_ROW:
             self.fail(error)
 
     def _refusal_for(self, error: Exception) -> Refusal:
-        if isinstance(error, EvalkitError) and (problem := _LEFT_TO_THE_PROGRAM.get(type(error))):
+        if isinstance(error, errors.EvalkitError) and (
+            problem := _LEFT_TO_THE_PROGRAM.get(type(error))
+        ):
             self._leave_to_program(error)
             return Refusal(problem, str(error))
         self.fail(error)
         # The cause stays outside the sandbox: it may name the user's server.
-        if isinstance(error, StopRun):
+        if isinstance(error, errors.StopRun):
             return Refusal(Problem.QUOTA, "The run has stopped, and no more calls are served.")
         return Refusal(Problem.OUTAGE, "The model's endpoint has failed.")
 

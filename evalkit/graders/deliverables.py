@@ -2,6 +2,7 @@
 
 import posixpath
 import shlex
+import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -91,3 +92,15 @@ class Delivered(Grader):
         if documents := await read_documents(self.folder, context, self.pages):
             return Grade(1.0, f"{count(len(documents), 'file')} delivered")
         return Grade(0.0, f"{self.folder} holds no file", flag="no_answer")
+
+
+async def keep_file(context: Context, path: str, name: str) -> None:
+    """Keep one plain file of the agent's sandbox, if it is there. Raises `ArchiveTooLarge`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        archive, copy = Path(scratch, "archive"), Path(scratch, "copy")
+        if await context.sandbox.download(path, archive):
+            for found, content in read_files(archive):
+                if found == Path(path).name:
+                    with copy.open("wb") as file:
+                        shutil.copyfileobj(content, file)
+                    context.keep(name, copy)

@@ -46,7 +46,7 @@ class Judge(Judged):
     confidence: bool = False
     """Keep the confidence that the reply states, for the calibration error."""
 
-    def figures(self) -> Sequence[str]:
+    def metrics_beside(self) -> Sequence[str]:
         return ["calibration"] if self.confidence else []
 
     def check(self, task: Task) -> None:

@@ -36,8 +36,8 @@ class PythonFile(Grader):
         if isinstance(result, Real) and 0 <= float(result) <= 1:
             return Grade(float(result))
         raise GraderError(
-            f"{self.path.name} returned {one_line(repr(result), 60)}; "
-            "a grade is a number from 0 to 1, a bool or an evalkit.Grade"
+            f"{self.path.name} must return a number from 0 to 1, a bool or an evalkit.Grade",
+            confidential=f", but returned {one_line(repr(result), 60)}",
         )
 
     def _call(self, task: Task, attempt: Attempt) -> Any:
@@ -46,7 +46,8 @@ class PythonFile(Grader):
             result = self._function(task, attempt)
             result = asyncio.run(result) if inspect.iscoroutine(result) else result
         except (Exception, SystemExit) as error:
-            raise GraderError(f"{self.path.name} raised {type(error).__name__}: {error}") from None
+            said = f"{self.path.name} raised {type(error).__name__}"
+            raise GraderError(said, confidential=f": {error}") from None
         return result.item() if hasattr(result, "item") else result  # a NumPy scalar
 
     @cached_property

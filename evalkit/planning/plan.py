@@ -140,9 +140,8 @@ class PlannedRow:
 
     def agent_environment(self, task: Task) -> Environment | None:
         """The sandbox that the attempt works in, if it needs one."""
-        if not (
-            task.steps or self.harness.needs_sandbox(task) or self.grader.needs(task) != "reply"
-        ):
+        is_examined = self.grader.needs(task) != "reply"
+        if not (task.steps or self.harness.needs_sandbox(task) or is_examined):
             return None
         own = self.benchmark.file.sandbox
         environment = task.environment or own.environment()
@@ -206,6 +205,8 @@ class Plan:
     sandbox: str | None
     """What will run the sandboxes, if any are needed."""
     capacity: Resources
+    backend: str | None = None
+    """The name of the sandbox backend, if one was chosen and is needed."""
     keeps_images: bool = False
     is_resumed: bool = False
     sizes: Mapping[str, Size] = field(default_factory=dict)

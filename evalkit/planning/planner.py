@@ -62,8 +62,9 @@ async def plan_run(
         rows = [_with_task_judges(row, roles) for row in rows]
     plan, host = await _placed(narrowed(rows, options), options, find_host)
     sizes = {row.id: size_of(row, options, config, host, earlier) for row in plan.rows}
-    keeps_images = config.sandbox.keep_images
-    plan = replace(plan, sizes=sizes, keeps_images=keeps_images, is_resumed=bool(earlier))
+    plan = replace(plan, sizes=sizes, keeps_images=config.sandbox.keep_images)
+    backend = options.sandbox_settings(config).backend_name if host else None
+    plan = replace(plan, backend=backend, is_resumed=bool(earlier))
     return replace(plan, estimate=estimate_of(plan, earlier))
 
 
@@ -79,8 +80,7 @@ async def plan_regrade(
         [file] = select_rows(options.suite or list(filter(None, [origin.file])), [record.id], ())
         benchmark = file.load(Choices(own_prompts=origin.own_prompts, is_for_grading=True))
         if isinstance(benchmark.grader, Reported):
-            id = record.id
-            raise UsageError(f"{id} is scored by its runner. Leave it out with -x {id}.")
+            raise UsageError(f"{file.id} is scored by its runner. Leave it out with -x {file.id}.")
         data = options.data.get(record.id) or origin.data or config.data.get(record.id)
         row = PlannedRow(benchmark, benchmark.file.repeats, Path(data) if data else None)
         row = await loader.load(_with_roles(row, roles, config), stored=record)
@@ -94,8 +94,7 @@ def _chosen_benchmarks(options: RunOptions) -> list[Benchmark]:
     files = select_rows(options.suite, options.benchmark, options.exclude)
     ids = [file.id for file in files]
     for flag, given in (("--data", options.data), ("--results", options.results)):
-        name = next((name for name in given if name not in ids), None)
-        if name:
+        if name := next((name for name in given if name not in ids), None):
             raise UsageError(f"{flag} names '{name}', which is not being run. {suggest(name, ids)}")
     return [file.load(choices) for file in files]
 
@@ -189,10 +188,8 @@ async def _placed(
         try:
             host = await find_host(environments)
         except UnmetNeed as need:
-            unmet = [{task: str(need) for task, _ in pairs} for pairs in wanted]
-            rows = [
-                replace(row, unmet={**row.unmet, **it}) for row, it in zip(rows, unmet, strict=True)
-            ]
+            unmet = zip(rows, [{id: str(need) for id, _ in it} for it in wanted], strict=True)
+            rows = [replace(row, unmet={**row.unmet, **tasks}) for row, tasks in unmet]
         else:
             rows = [_on_host(*pair, host, options) for pair in zip(rows, wanted, strict=True)]
     name, capacity = (host.name, host.capacity) if host else (None, Resources())
@@ -214,11 +211,8 @@ def _on_host(
         else:
             is_fitted |= given != environment
             has_gpus |= bool(environment.resources.gpus)
-    row, kind, gpus = (
-        replace(row, unmet=unmet),
-        row.benchmark.file.gpu,
-        sorted({*capacity.gpu_types}),
-    )
+    row = replace(row, unmet=unmet)
+    kind, gpus = row.benchmark.file.gpu, sorted({*capacity.gpu_types})
     if is_fitted:
         most = f"at most {capacity.cpus:g} CPUs and {capacity.memory_mb:,} MB"
         row = row.deviating(Deviation("resources", "what the tasks declare", most, "host"))

@@ -1,15 +1,20 @@
 """A planned row as the manifest records it: with its fingerprints, options and deviations."""
 
+import warnings
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import PurePath
 from typing import Any
 
 import msgspec
+from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from evalkit.catalog.source import UNPINNED
-from evalkit.core.definition import REAL_PATHS, resolved_options
+from evalkit.core.definition import REAL_PATHS, Plugin
 from evalkit.core.paths import bundled
 from evalkit.core.results import Deviation
-from evalkit.core.secrets import redact
+from evalkit.core.secrets import mask_credentials, redact
 from evalkit.core.text import model_key
 from evalkit.data.tasks import format_deviations
 from evalkit.graders.judged import DEFAULT_JUDGE, named_models
@@ -25,10 +30,7 @@ def record_of(row: PlannedRow, plan: Plan) -> RowRecord:
     is_bundled = benchmark.path.is_relative_to(bundled("suites"))
     is_pinned = not row.local_data and file.data.revision != UNPINNED
     tasks = {it.id: PlannedTask(it.digest, row.repeats, it.group, it.weight) for it in row.tasks}
-    attempt_options = (
-        *resolved_options(benchmark.reader, "reader"),
-        *resolved_options(row.harness, "harness"),
-    )
+    attempt_options = (*_options(benchmark.reader, "reader"), *_options(row.harness, "harness"))
     return RowRecord(
         id=row.id,
         name=file.name,
@@ -57,8 +59,8 @@ def record_of(row: PlannedRow, plan: Plan) -> RowRecord:
         attempt_fingerprint=_as_stored(_attempt_fingerprint(row, plan.label)),
         attempt_options=_encoded(dict(attempt_options)),
         grade_fingerprint=_as_stored(_grade_fingerprint(row)),
-        grade_options=_encoded(dict(resolved_options(row.grader, "grader"))),
-        plugins=benchmark.plugin_versions | BACKENDS.versions([plan.sandbox or ""]),
+        grade_options=_encoded(dict(_options(row.grader, "grader"))),
+        plugins=benchmark.plugin_versions | BACKENDS.versions([plan.backend or ""]),
         task_judges=_as_stored(_judges(row.task_judges)),
         unmet=dict(row.unmet),
         source=row.source,
@@ -95,6 +97,47 @@ def _grade_fingerprint(row: PlannedRow) -> dict[str, Any]:
         "audit": row.benchmark.file.audit and row.benchmark.file.audit.model_dump(),
         "judges": _judges(row.judges),
     }
+
+
+def _options(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Each option that shapes results, defaults included, under its dotted name.
+
+    Groups are taken apart, so that a new option in one does not strand older runs.
+    """
+    parts = dict(enumerate(value)) if isinstance(value, list | tuple) else value
+    if isinstance(value, BaseModel):
+        parts = {key: it for key, it in value if _shapes_results(value, key)}
+        yield name, "a group"
+    elif isinstance(parts, dict) and any(isinstance(it, BaseModel) for it in parts.values()):
+        yield name, sorted(f"{name}.{key}" for key in parts)
+    else:
+        parts = {}
+        yield name, _plain(value)
+    for key, part in parts.items():
+        yield from _options(part, f"{name}.{key}")
+
+
+def _shapes_results(group: BaseModel, key: str) -> bool:
+    """Whether another value of this option would change the fingerprint."""
+    if not isinstance(group, Plugin) or type(group).fingerprint is Plugin.fingerprint:
+        return key in type(group).model_fields and not type(group).model_fields[key].exclude
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        return group.fingerprint() != group.model_copy(update={key: "?"}).fingerprint()
+    return True  # It tripped over the value, so it reads it.
+
+
+def _plain(value: Any) -> Any:
+    """A value as JSON that holds no key, and is the same on every machine."""
+    if isinstance(value, dict):
+        return {str(_plain(key)): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        items = list(map(_plain, value))
+        return items if isinstance(value, list | tuple) else sorted(items, key=str)
+    if isinstance(value, PurePath):
+        return f".../{value.name}"
+    with suppress(ValueError, PydanticSerializationError):
+        return mask_credentials(value) if type(value) is str else to_jsonable_python(value)
+    return getattr(value, "__qualname__", type(value).__name__)
 
 
 def _judges(panels: Panels) -> dict[str, Any]:

@@ -172,9 +172,8 @@ class TaskLoader:
             actual = f"a local copy of {len(row.digests):,}"
             return row.deviating(Deviation("data", f"{source.expected_tasks:,} tasks", actual))
         if matches is None and is_pinned:
-            return row.deviating(
-                Deviation("data", None, "a local copy, which could not be checked")
-            )
+            actual = "a local copy, which could not be checked"
+            return row.deviating(Deviation("data", None, actual))
         if matches is None and (source.tasks is None or source.sample):
             return row.deviating(Deviation("data", source.describe(), "a local copy"))
         return row

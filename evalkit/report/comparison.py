@@ -96,11 +96,8 @@ def _conclusion(comparison: Comparison) -> str:
         "Worse than the baseline": comparison.failed,
         "Too little to tell": comparison.undecided,
     }
-    said = [
-        f"{kind}: {', '.join(one_line(row.name) for row in rows)}."
-        for kind, rows in kinds.items()
-        if rows
-    ]
+    names = {kind: ", ".join(one_line(row.name) for row in rows) for kind, rows in kinds.items()}
+    said = [f"{kind}: {listed}." for kind, listed in names.items() if listed]
     return " ".join(said) or "No regression found."
 
 

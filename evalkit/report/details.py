@@ -32,9 +32,8 @@ def _facts(row: RowSummary) -> list[str]:
 
 
 def agreement_as_text(row: Agreement) -> str:
-    said = (
-        f"{one_line(row.name)}: {format_score(row.before)} before, {format_score(row.after)} now."
-    )
+    before, after = format_score(row.before), format_score(row.after)
+    said = f"{one_line(row.name)}: {before} before, {after} now."
     if row.compared:
         kappa = "" if row.kappa is None else f", kappa {row.kappa:.2f}"
         share = row.agreed / row.compared

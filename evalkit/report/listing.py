@@ -43,6 +43,4 @@ def needs_of(benchmark: Benchmark) -> list[str]:
         "search": any(tool.needs_search for tool in benchmark.tools),
         "official runner": isinstance(benchmark.harness.plugin, Runner),
     }
-    return list(
-        dict.fromkeys([*(need for need, applies in derived.items() if applies), *file.needs])
-    )
+    return list(dict.fromkeys([*filter(derived.get, derived), *file.needs]))

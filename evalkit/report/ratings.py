@@ -7,17 +7,10 @@ from evalkit.report.table import Cell, Column, Row, Table
 
 
 def ratings_table(standings: Sequence[Standing], labels: Sequence[str]) -> Table:
-    rows = [
-        Row(
-            it.id,
-            it.name,
-            it.section,
-            False,
-            {n: _cell(it, label) for n, label in enumerate(labels)},
-            is_rating=True,
-        )
-        for it in standings
-    ]
+    rows = []
+    for it in standings:
+        cells = {column: _cell(it, label) for column, label in enumerate(labels)}
+        rows.append(Row(it.id, it.name, it.section, False, cells, is_rating=True))
     return Table([Column(label, "measured") for label in labels], rows)
 
 

@@ -46,11 +46,8 @@ class ShownTrial:
 
     @property
     def reply(self) -> str:
-        return (
-            attempt.reply
-            if not self.is_withheld and (attempt := self.run.attempt(self.trial))
-            else ""
-        )
+        attempt = None if self.is_withheld else self.run.attempt(self.trial)
+        return attempt.reply if attempt else ""
 
     def entries(self) -> list[Entry]:
         if self.is_withheld:

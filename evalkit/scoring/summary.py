@@ -199,9 +199,8 @@ def _incident_bounds(metric: Metric, row: RowRecord, tally: Tally) -> Range | No
 
 def _mean_extra(tally: Tally, key: str) -> float | None:
     grades = chain.from_iterable(tally.grades.values()) if key else ()
-    return (
-        fmean(values) if (values := [it.extras[key] for it in grades if key in it.extras]) else None
-    )
+    values = [it.extras[key] for it in grades if key in it.extras]
+    return fmean(values) if values else None
 
 
 def _figures(row: RowRecord, tally: Tally) -> dict[str, float]:

@@ -14,6 +14,7 @@ from evalkit.core.text import one_line
 from evalkit.store.manifest import RowRecord
 
 Settings = dict[str, Any]
+_KINDS: dict[str, DeviationKind] = {"harness": "earlier_harness", "grader": "earlier_grader"}
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,9 @@ class _Revision:
     """
 
     part: str
-    kind: DeviationKind
     keys: tuple[str, ...]
-    released: str
-    """The digest of those keys of that part of a fingerprint, as the release stored them."""
-    current: str
+    digests: tuple[str, str]
+    """Of those keys of that part of a fingerprint: as the release stored them, and now."""
     lack: str
     """What the released definition did otherwise."""
 
@@ -39,27 +38,18 @@ class _Revision:
 _REVISIONS = (
     _Revision(
         "harness",
-        "earlier_harness",
         ("install", "command", "provides", "lacks_online", "output"),
-        "094949fcb444fe7c",
-        "b919e4e12c10e666",
+        ("094949fcb444fe7c", "b919e4e12c10e666"),
         "Claude Code had no ps, curl, Node or WebFetch",
     ),
     _Revision(
         "grader",
-        "earlier_grader",
         ("fail_on",),
-        "1d8fc6ceb1f94c63",
-        "211b4918ab497764",
+        ("1d8fc6ceb1f94c63", "211b4918ab497764"),
         "timeouts and overflows could pass, until `evalkit regrade` is run",
     ),
     _Revision(
-        "grader",
-        "earlier_grader",
-        ("judge",),
-        "1d8fc6ceb1f94c63",
-        "17b83735b5a3355c",
-        "the row named no judge",
+        "grader", ("judge",), ("1d8fc6ceb1f94c63", "17b83735b5a3355c"), "the row named no judge"
     ),
 )
 
@@ -82,12 +72,10 @@ def grade_changes(before: RowRecord, now: RowRecord) -> list[str]:
 def tolerated_changes(before: RowRecord, now: RowRecord) -> list[Deviation]:
     """Footnotes for what has changed and is not refused: corrections, and plug-ins' versions."""
     stored, current = (it.attempt_fingerprint | it.grade_fingerprint for it in (before, now))
-    notes = [
-        Deviation(
-            f"earlier {it.part}", None, f"for trials from an earlier evalkit, {it.lack}", it.kind
-        )
-        for it in _revisions_between(stored, current)
-    ]
+    notes = []
+    for it in _revisions_between(stored, current):
+        actual = f"for trials from an earlier evalkit, {it.lack}"
+        notes.append(Deviation(f"earlier {it.part}", None, actual, _KINDS[it.part]))
     for package, version in before.plugins.items():
         if now.plugins.get(package, version) != version:
             actual = f"versions {version} and {now.plugins[package]}"
@@ -116,10 +104,8 @@ def _changes(
         kept = {key: it for key, it in old[revision.part].items() if key not in revision.keys}
         corrected = {key: it for key, it in new[revision.part].items() if key in revision.keys}
         old = old | {revision.part: kept | corrected}
-        old_options = old_options | {
-            name: new_options.get(name)
-            for name in (f"{revision.part}.{it}" for it in revision.keys)
-        }
+        names = (f"{revision.part}.{it}" for it in revision.keys)
+        old_options = old_options | {name: new_options.get(name) for name in names}
     before, now = (
         {name: options[name] for name in shared} | dict(_flattened(fingerprint, shared))
         for fingerprint, options in ((old, old_options), (new, new_options))
@@ -128,11 +114,7 @@ def _changes(
 
 
 def _revisions_between(stored: Settings, current: Settings) -> list[_Revision]:
-    return [
-        it
-        for it in _REVISIONS
-        if (it.digest(stored), it.digest(current)) == (it.released, it.current)
-    ]
+    return [it for it in _REVISIONS if (it.digest(stored), it.digest(current)) == it.digests]
 
 
 def _flattened(value: Any, options: Collection[str], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -109,7 +109,7 @@ class RowRecord(Struct, kw_only=True):
 class Manifest(Struct, kw_only=True):
     format: int = FORMAT
     minor: int = 0
-    """Counts the additions to the format, which earlier versions of evalkit ignore."""
+    """Counts the additions to the format, so that a folder from before one can be migrated."""
     label: str
     model: str | None
     host: str | None = None
@@ -160,7 +160,10 @@ def _migrated(manifest: Manifest) -> Manifest:
         **dict.fromkeys(("context_window", "extra_body"), "endpoint"),
         **dict.fromkeys(("resources", "gpu"), "host"),
         **dict.fromkeys(("time limit", "allow-lists", "agent's tools"), "trial"),
+        **dict.fromkeys(("processes", "prebuilt images"), "trial"),
         "judge": "judge",
+        "earlier harness": "earlier_harness",
+        "earlier grader": "earlier_grader",
     }
     for row in manifest.rows:
         row.deviations = [replace(it, kind=kinds.get(it.setting, it.kind)) for it in row.deviations]

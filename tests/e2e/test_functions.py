@@ -95,6 +95,13 @@ def test_loose_values_and_variables_still_work(cli, serve, monkeypatch):
         (lambda: evalkit.doctor(modle="x"), "Did you mean 'model'"),
         (lambda: evalkit.compare("a", "b", margin=-1), "--margin"),
         (lambda: evalkit.load("absent"), "not a run folder"),
+        (lambda: evalkit.run("smoke", limit=True), "--limit"),
+        (lambda: evalkit.run("smoke", dry_run="perhaps"), "'dry_run': it should be a valid bool"),
+        (lambda: evalkit.doctor(time_limit="30s"), "'time_limit': it should be a valid number"),
+        (lambda: evalkit.compare("a", None), "'candidate'"),
+        (lambda: evalkit.load(None), "'run'"),
+        (lambda: evalkit.load("a", ["b"]), "'more'"),
+        (lambda: evalkit.table(["a", "b"]), "'runs'"),
     ],
 )
 def test_bad_input_is_an_evalkit_error(call, said):

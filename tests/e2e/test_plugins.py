@@ -11,7 +11,7 @@ import pytest
 
 import evalkit
 from tests.support.cli import ROOT
-from tests.support.server import Call, Reply
+from tests.support.server import Call, Refusal, Reply
 
 PAGE = (ROOT / "docs/plugins.md").read_text()
 FILES = dict(re.findall(r"(?ms)^```\w+\n# (\S+)\n(.*?)^```", PAGE))
@@ -50,7 +50,7 @@ def upgrade(cli, module="grader", old="", new=""):
         (cli.folder / f"site/wordgames/{module}.py", old, new),
         (cli.folder / "site/wordgames-1.0.dist-info/METADATA", "Version: 1.0", "Version: 1.1"),
     ):
-        assert was in path.read_text()
+        assert was in path.read_text() or "METADATA" in path.name
         path.write_text(path.read_text().replace(was, now))
     shutil.rmtree(cli.folder / "site/wordgames/__pycache__", ignore_errors=True)
 
@@ -170,7 +170,8 @@ def test_a_plain_path_is_beside_its_file_and_is_fingerprinted_as_written(cli, se
     upgrade(cli, "reader", "skip: RelativeFile", "skip: Path")
     cli.write("skipped.txt", "fig plum apple")
     server = serve(five)
-    assert cli.run(ROW, server).row["planned"] == 8
+    result = cli.run(ROW, server)
+    assert result.row["planned"] == 8 and "not the skipped.txt of the current folder" in result.err
     [row] = json.loads((cli.folder / "run/manifest.json").read_text())["rows"]
     assert row["attempt_fingerprint"]["reader"] == {"type": "word-list", "skip": "skipped.txt"}
     (cli.folder / "words/skipped.txt").unlink()
@@ -178,10 +179,97 @@ def test_a_plain_path_is_beside_its_file_and_is_fingerprinted_as_written(cli, se
     assert result.row["planned"] == 4 and "that of the current folder is used" in result.err
 
 
-def test_a_default_from_the_environment_is_not_stored(cli, serve):
-    upgrade(cli, "grader", "int = 0", "int = 0\n    pin: str = __import__('os').environ['PIN']")
-    cli.run(ROW, serve(five), PIN="open-sesame-123")
-    assert b"grader.tolerance" in cli.stored_bytes() and b"sesame" not in cli.stored_bytes()
+def with_option(cli, option):
+    """Give the grader one more option, which its grades' reasons show."""
+    opening = "import os\nfrom pathlib import Path\nfrom typing import *\nimport evalkit\n"
+    group = "class Rule(evalkit.Definition):\n    n: int = 1\n    at: Path | None = None\n"
+    source = FILES["wordgames/grader.py"].replace("int = 0", f"int = 0\n    extra: {option}")
+    source = source.replace('f"it is off by {miss}"', "repr(self.extra)")
+    cli.write("site/wordgames/grader.py", opening + group + source)
+    shutil.rmtree(cli.folder / "site/wordgames/__pycache__", ignore_errors=True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "new"),
+    [
+        ("tuple[Rule, ...]", "(Rule(),)", "(Rule(), Rule())"),
+        ("dict[str, Rule]", "{'a': Rule()}", "{'a': Rule(n=2)}"),
+        ("Rule | None", "None", "Rule()"),
+        ("Path", "Path(__file__).with_name('a.txt')", "Path(__file__).with_name('b.txt')"),
+        ("str", "'also-a-variable'", "'another'"),
+        ("Callable", "str.lower", "str.upper"),
+    ],
+)
+def test_a_changed_default_of_any_type_is_refused(cli, serve, kind, old, new):
+    with_option(cli, f"{kind} = {old}")
+    cli.run(ROW, server := serve(five), "--limit", 1, NAME="also-a-variable")
+    with_option(cli, f"{kind} = {new}")
+    assert "grader.extra" in cli.run(ROW, server, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("option", "given"),
+    [
+        ("dict[str, frozenset[str]] = {'yes': frozenset('abcdefgh')}", ""),
+        ("frozenset[str] = frozenset()", "extra: [a, b, c, d, e, f, g, h]"),
+        ("tuple[Path, ...] = (Path(__file__),)", ""),
+        ("Rule = Rule()", "extra: {at: words.txt}"),
+        ("bytes = bytes([255])", ""),
+        ("str = 'Bearer ' + os.environ['MY_TOKEN']", ""),
+    ],
+)
+def test_the_same_options_resume_elsewhere_and_store_no_key(cli, serve, option, given):
+    with_option(cli, option)
+    cli.write(ROW, FILES[ROW].replace("grader: near", f"grader: {{type: near, {given}}}"))
+    cli.run(ROW, server := serve(five), "--limit", 1, PYTHONHASHSEED="1", MY_TOKEN="open-sesame")
+    for name in ("words", "site"):
+        (cli.folder / name).rename(cli.folder / f"other-{name}")
+    moved = {"PYTHONPATH": "other-site", "PYTHONHASHSEED": "2", "MY_TOKEN": "new-sesame"}
+    assert cli.run(f"other-{ROW}", server, **moved).row["reused"] == 2
+    assert "sesame" not in (cli.folder / "run/manifest.json").read_text()
+
+
+def test_a_default_that_the_fingerprint_leaves_out_may_change(cli, serve):
+    exempt = "{k: v for k, v in Grader.fingerprint(self).items() if k != 'extra'}"
+    method = f"\n    def fingerprint(self): return {exempt}"
+    with_option(cli, f"int = 4{method}")
+    cli.run(ROW, server := serve(five))
+    with_option(cli, f"int = 8{method}")
+    assert cli.run(ROW, server).row["reused"] == 8
+    upgrade(cli, "grader", "tolerance: int = 0", "tolerance: int = 1")
+    assert "grader.tolerance: was 0" in cli.run(ROW, server, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "seen"),
+    [
+        ("Path | Literal['auto']", "auto", "'auto'"),
+        ("Path | Literal['auto']", "a", "PosixPath('{}/a')"),
+        ("list[tuple[str, Path]]", "[[gold, a]]", "[('gold', PosixPath('{}/a'))]"),
+        ("dict[str, Rule]", "{k: {at: a}}", "{'k': Rule(n=1, at=PosixPath('{}/a'))}"),
+    ],
+)
+def test_only_what_is_typed_as_a_path_is_put_beside_the_file(cli, serve, kind, given, seen):
+    with_option(cli, kind)
+    cli.write(ROW, FILES[ROW].replace("grader: near", f"grader: {{type: near, extra: {given}}}"))
+    cli.run(ROW, serve(five), "--limit", 1)
+    assert cli("export", "run").lines[0]["reason"] == seen.replace("{}", f"{cli.folder}/words")
+
+
+@pytest.mark.parametrize("attempt", ["None, stop", "'5', 'finished'"])
+def test_a_malformed_attempt_is_not_stored(cli, serve, attempt):
+    upgrade(cli, "harness", "second.message.visible_text, stop", attempt)
+    assert "must return an Attempt" in cli.run(ROW, server := serve(five), status=3).err
+    upgrade(cli, "harness", attempt, "'5', stop")
+    assert cli.run(ROW, server).row["score"] == 25
+
+
+def test_a_regrade_names_an_unmet_need_and_does_not_store_it(cli, serve):
+    cli.run(ROW, serve(five))
+    need = "if task.id == 'fig': raise __import__('evalkit').UnmetNeed('no licence')"
+    upgrade(cli, "grader", "numbers = ", f"{need}\n        numbers = ")
+    assert "unaided/fig: no licence" in cli("regrade", "run", status=3).err
+    assert "no licence" not in (cli.folder / "run/manifest.json").read_text()
 
 
 def test_a_class_that_lacks_its_method_is_named(cli, serve):
@@ -240,3 +328,16 @@ def test_a_metric_on_another_scale_is_refused_before_any_call(cli, serve, value)
     assert "'worst' must give from 0 to 1" in cli("table", "run", status=2).err
     cli("run", "-s", ROW, "--base-url", server.url, "-o", "later", status=2)
     assert len(server.requests) == 16
+
+
+@pytest.mark.parametrize("grader", ["{type: python, path: rule.py}", "near", "judge"])
+def test_a_regrade_keeps_confidential_tasks_out_of_the_log(cli, serve, grader):
+    cli.write(ROW, FILES[ROW] + "confidential: true\n")
+    cli.run(ROW, serve(five))
+    cli.write("words/rule.py", "def grade(task, attempt): return float(task.prompt)")
+    failing = "raise __import__('evalkit').EvalkitError(task.prompt)"
+    upgrade(cli, "grader", "numbers = ", f"{failing}\n        numbers = ")
+    cli.write(ROW, FILES[ROW].replace("near", grader) + "confidential: true\n")
+    judge = serve(lambda _: Refusal(400, "content policy: How many letters"))
+    said = cli("regrade", "run", "--judge-model", "j", "--judge-base-url", judge.url, status=3).err
+    assert " error: " in said and "How many" not in said

@@ -6,14 +6,8 @@ from typing import Literal
 
 from pydantic import PositiveFloat
 
+from evalkit.benchmarks.benchcad import workshop
 from evalkit.benchmarks.benchcad.references import reference_of
-from evalkit.benchmarks.benchcad.workshop import (
-    ENVIRONMENT,
-    AnswerWorkshop,
-    JobFailed,
-    exporting,
-    program_in,
-)
 from evalkit.core.archives import ArchiveTooLarge
 from evalkit.core.context import Context
 from evalkit.core.environment import Environment
@@ -21,7 +15,7 @@ from evalkit.core.errors import UsageError
 from evalkit.core.plugins import Grader
 from evalkit.core.results import Attempt, Grade
 from evalkit.core.task import Task
-from evalkit.graders.files import keep_file
+from evalkit.graders.deliverables import keep_file
 
 _KEPT = "program.py"
 _MOST_BYTES = 16 << 20
@@ -36,7 +30,7 @@ class VoxelIou(Grader):
         return "files" if self.file else "reply"
 
     def environments(self, task: Task) -> Sequence[Environment]:
-        return [ENVIRONMENT]
+        return [workshop.ENVIRONMENT]
 
     def check(self, task: Task) -> None:
         if not isinstance(task.target, str):
@@ -51,13 +45,17 @@ class VoxelIou(Grader):
         reference = await reference_of(task, context)
         if (kept := context.kept(_KEPT)) and kept.stat().st_size > _MOST_BYTES:
             return Grade(0.0, f"the program is over {_MOST_BYTES >> 20} MB", {"built": 0})
-        program = kept.read_text("utf-8-sig", "replace") if kept else program_in(attempt.reply)
+        program = (
+            kept.read_text("utf-8-sig", "replace") if kept else workshop.program_in(attempt.reply)
+        )
         if not program.strip():
             return Grade(0.0, "there is no program", flag="no_answer")
         try:
-            step = await AnswerWorkshop.do("build", exporting(program), context, self.timeout)
-            voxels = await AnswerWorkshop.do("voxelise", step, context)
-        except JobFailed as failure:
+            step = await workshop.AnswerWorkshop.do(
+                "build", workshop.exporting(program), context, self.timeout
+            )
+            voxels = await workshop.AnswerWorkshop.do("voxelise", step, context)
+        except workshop.JobFailed as failure:
             flag: Literal["timed_out"] | None = "timed_out" if failure.timed_out else None
             return Grade(0.0, f"the program made no solid: {failure.reason}", {"built": 0}, flag)
         ours, theirs = int.from_bytes(voxels), int.from_bytes(reference.voxels)

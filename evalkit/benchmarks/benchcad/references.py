@@ -8,13 +8,7 @@ from functools import cache
 
 import msgspec
 
-from evalkit.benchmarks.benchcad.workshop import (
-    ENVIRONMENT,
-    IMAGE,
-    JobFailed,
-    ReferenceWorkshop,
-    exporting,
-)
+from evalkit.benchmarks.benchcad import workshop
 from evalkit.core.context import Context
 from evalkit.core.digest import digest_folder, digest_value
 from evalkit.core.environment import Environment
@@ -31,17 +25,17 @@ class Reference(msgspec.Struct):
 
 
 async def reference_of(task: Task, context: Context) -> Reference:
-    program = exporting(str(task.target))
+    program = workshop.exporting(str(task.target))
     entry = cache_dir() / "benchcad" / digest_value([_image_digest(), program])
     with suppress(OSError, msgspec.DecodeError):
         return msgspec.msgpack.decode(entry.read_bytes(), type=Reference)
     try:
-        step = await ReferenceWorkshop.do("build", program, context)
+        step = await workshop.ReferenceWorkshop.do("build", program, context)
         reference = Reference(
-            png=await ReferenceWorkshop.do("draw", step, context),
-            voxels=await ReferenceWorkshop.do("voxelise", step, context),
+            png=await workshop.ReferenceWorkshop.do("draw", step, context),
+            voxels=await workshop.ReferenceWorkshop.do("voxelise", step, context),
         )
-    except JobFailed as failure:
+    except workshop.JobFailed as failure:
         raise GraderError(
             f"the reference solid is broken: {failure.reason}. "
             f"`--exclude-task {task.id}` leaves it out"
@@ -52,14 +46,14 @@ async def reference_of(task: Task, context: Context) -> Reference:
 
 @cache
 def _image_digest() -> str:
-    return digest_folder(IMAGE)
+    return digest_folder(workshop.IMAGE)
 
 
 class Views(Reader):
     """Shows the model its target, drawn as the official runner does: the data has only previews."""
 
     def environments(self, task: Task) -> Sequence[Environment]:
-        return [ENVIRONMENT]
+        return [workshop.ENVIRONMENT]
 
     async def prepare(self, task: Task, context: Context) -> Task:
         png = (await reference_of(task, context)).png

@@ -13,13 +13,8 @@ from evalkit.core.errors import UsageError
 from evalkit.core.messages import Message
 from evalkit.core.task import Artifact, Hook, Phase, Solution, Step, Task, Verifier
 from evalkit.core.text import read_text
+from evalkit.data.harbor import environments
 from evalkit.data.harbor.config import StepTable, read_task_file
-from evalkit.data.harbor.environments import (
-    COMPOSE_FILE,
-    environment_of,
-    has_build_file,
-    healthcheck_of,
-)
 from evalkit.data.harbor.variables import HostVariables, split_judge_keys
 
 TASK_FILE = "task.toml"
@@ -39,7 +34,9 @@ class TaskFolder:
         self._host = HostVariables(allowed_variables)
         self._file = read_task_file(folder / TASK_FILE)
         self._judge_keys: tuple[str, ...] = ()
-        if not (folder / "environment" / COMPOSE_FILE).exists():  # Sidecars have no gateway.
+        if not (
+            folder / "environment" / environments.COMPOSE_FILE
+        ).exists():  # Sidecars have no gateway.
             self._judge_keys, variables = split_judge_keys(self._file.environment.env)
             environment = self._file.environment.model_copy(update={"env": variables})
             self._file = self._file.model_copy(update={"environment": environment})
@@ -55,7 +52,7 @@ class TaskFolder:
         hooks = [hook for verifier in verifiers for hook in verifier.hooks]
         phases += [Phase(hook.user) for hook in hooks if hook.service == MAIN_SERVICE]
         table = file.environment
-        environment = environment_of(
+        environment = environments.environment_of(
             table, self._folder / "environment", table.docker_image, self._host
         )
         pairs = zip(self._steps, verifiers, strict=True)
@@ -94,7 +91,7 @@ class TaskFolder:
             name=step.name,
             task=task,
             files=files if files.is_dir() else None,
-            healthcheck=healthcheck_of(step.healthcheck),
+            healthcheck=environments.healthcheck_of(step.healthcheck),
             minimums=least if isinstance(least, dict) else {"reward": least},
         )
 
@@ -158,10 +155,12 @@ class TaskFolder:
         candidates = [(own, self._home(step) / "tests")] if self._file.steps else []
         for stated, folder in [*candidates, (inherited, self._folder / "tests")]:
             image = stated.docker_image if stated else None
-            if image or has_build_file(folder):
-                return environment_of(table, folder, image, self._host), True
+            if image or environments.has_build_file(folder):
+                return environments.environment_of(table, folder, image, self._host), True
         image = self._file.environment.docker_image
-        return environment_of(table, self._folder / "environment", image, self._host), False
+        return environments.environment_of(
+            table, self._folder / "environment", image, self._host
+        ), False
 
     def _tests(self, step: StepTable) -> tuple[Path, ...]:
         folders = dict.fromkeys([self._folder / "tests", self._home(step) / "tests"])

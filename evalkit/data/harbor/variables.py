@@ -4,12 +4,11 @@ import os
 import re
 from collections.abc import Collection, Mapping
 
-from evalkit.core.secrets import conceal
+from evalkit.core.secrets import CREDENTIAL_NAME, conceal
 from evalkit.core.task import JUDGE_URLS
 
 _WHOLE = re.compile(r"\A\$\{([^}:]+)(?::-(.*))?\}\Z")
 _EMBEDDED = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
-_CREDENTIAL = re.compile(r"KEY|SECRET|TOKEN(?!S)|PASSWORD|CREDENTIAL|AUTH", re.I)
 _JUDGE_KEY = re.compile(r"\$\{(ANTHROPIC|OPENAI)_(API_KEY|AUTH_TOKEN)(:-.*)?\}")
 
 
@@ -37,11 +36,11 @@ class HostVariables:
     def optional(self, name: str, default: str) -> str | None:
         """For a compose file, where a variable that is not set is blank."""
         if name in self._allowed and name in os.environ:
-            if _CREDENTIAL.search(name):
+            if CREDENTIAL_NAME.search(name):
                 conceal(os.environ[name])
             return os.environ[name]
         # Tests that are handed an empty key fail, and that would look like the model's failure.
-        if _CREDENTIAL.search(name) and not default and name not in self._allowed:
+        if CREDENTIAL_NAME.search(name) and not default and name not in self._allowed:
             self._lack(name)
         return None
 

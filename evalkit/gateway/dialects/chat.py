@@ -8,15 +8,7 @@ from msgspec import Struct
 
 from evalkit.core.messages import Completion, Image, Message, ToolCall, ToolSpec, Usage
 from evalkit.gateway.dialects import base
-from evalkit.gateway.dialects.base import (
-    NO_PARAMETERS,
-    UNREADABLE_FILE,
-    Call,
-    Dialect,
-    Json,
-    Problem,
-    Refusal,
-)
+from evalkit.gateway.dialects.base import Call, Dialect, Json, Problem, Refusal
 
 
 class _Url(Struct):
@@ -143,13 +135,15 @@ def _part(part: _Part) -> str | Image:
         return base.image_from(
             part.image_url if isinstance(part.image_url, str) else part.image_url.url
         )
-    return UNREADABLE_FILE if part.type in ("file", "input_audio", "video_url") else part.text
+    return base.UNREADABLE_FILE if part.type in ("file", "input_audio", "video_url") else part.text
 
 
 def _tool(tool: _Tool) -> ToolSpec:
     if tool.type != "function" or (function := tool.function) is None:
         raise base.server_tool(tool.type)
-    return ToolSpec(function.name, function.description or "", function.parameters or NO_PARAMETERS)
+    return ToolSpec(
+        function.name, function.description or "", function.parameters or base.NO_PARAMETERS
+    )
 
 
 def _reply(message: Message) -> Json:

@@ -9,14 +9,7 @@ from msgspec import Struct, field
 
 from evalkit.core.messages import Content, Image, Message, ToolCall, ToolSpec
 from evalkit.gateway.dialects import base
-from evalkit.gateway.dialects.base import (
-    NO_PARAMETERS,
-    UNREADABLE_FILE,
-    Call,
-    Json,
-    Problem,
-    Refusal,
-)
+from evalkit.gateway.dialects.base import Call, Json, Problem, Refusal
 
 FREE_TEXT = "input"
 """The one argument of the function that stands for a custom tool."""
@@ -165,7 +158,7 @@ def _part(part: _Part) -> str | Image:
     if part.type == "input_image":
         return base.image_from(part.image_url or "")
     if part.type in ("input_file", "input_audio"):
-        return UNREADABLE_FILE
+        return base.UNREADABLE_FILE
     return part.text or part.encrypted_content
 
 
@@ -177,7 +170,7 @@ def _flattened(
         if tool.type == "namespace":
             yield from _flattened(tool.tools, tool.name)
         elif tool.type == "function":
-            spec = ToolSpec(name, description, tool.parameters or NO_PARAMETERS)
+            spec = ToolSpec(name, description, tool.parameters or base.NO_PARAMETERS)
             yield spec, Origin(tool.name, namespace)
         elif tool.type == "custom":
             if grammar := (tool.format or {}).get("definition"):

@@ -7,13 +7,7 @@ from typing import Any
 from evalkit.core.digest import digest_value
 from evalkit.core.environment import Environment
 from evalkit.core.errors import UnmetNeed
-from evalkit.sandbox.docker.compose.reading import (
-    HOST_LOGS,
-    Document,
-    read_compose,
-    sources,
-    unescaped,
-)
+from evalkit.sandbox.docker.compose import reading
 from evalkit.sandbox.docker.images import Source
 
 _POWERS = ("privileged", "devices", "device_cgroup_rules", "use_api_socket", "provider")
@@ -24,13 +18,13 @@ _CAPABILITIES = {"ALL", "SYS_ADMIN", "SYS_MODULE", "SYS_RAWIO", "DAC_READ_SEARCH
 class ComposeFiles:
     def __init__(self, *, are_trusted: bool) -> None:
         self._are_trusted = are_trusted
-        self._documents: dict[str, Document] = {}
+        self._documents: dict[str, reading.Document] = {}
 
-    def document(self, environment: Environment) -> Document:
+    def document(self, environment: Environment) -> reading.Document:
         """Raises `UnmetNeed`."""
         assert environment.compose
         if (key := digest_value(environment)) not in self._documents:
-            document = read_compose(environment)
+            document = reading.read_compose(environment)
             claims = ", ".join(claims_on_host(document, environment.compose.parent))
             if claims and not self._are_trusted:
                 raise UnmetNeed(
@@ -41,12 +35,12 @@ class ComposeFiles:
 
     def images(self, environment: Environment) -> dict[str, Source]:
         """By service. Raises `UnmetNeed`."""
-        return sources(self.document(environment), environment)
+        return reading.sources(self.document(environment), environment)
 
 
-def claims_on_host(document: Document, folder: Path) -> Iterator[str]:
+def claims_on_host(document: reading.Document, folder: Path) -> Iterator[str]:
     """`folder` holds the compose file."""
-    document = unescaped(document)
+    document = reading.unescaped(document)
     for name, service in document["services"].items():
         yield from (f"{claim} for {name}" for claim in _of_service(service, folder))
     for kind in ("network", "volume", "secret", "config"):
@@ -71,7 +65,11 @@ def _of_service(service: dict[str, Any], folder: Path) -> Iterator[str]:
     yield from (f"the capability {name}" for name in sorted(added & _CAPABILITIES))
     for mount in service.get("volumes", ()):
         source = Path(mount.get("source", ""))
-        if mount["type"] == "bind" and source.parent != HOST_LOGS and not lies_in(source, folder):
+        if (
+            mount["type"] == "bind"
+            and source.parent != reading.HOST_LOGS
+            and not lies_in(source, folder)
+        ):
             yield f"the host's {source}"
     if "build" in service and not lies_in(service["build"]["context"], folder.parent):
         yield f"the host's {service['build']['context']}"
