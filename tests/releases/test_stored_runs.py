@@ -6,6 +6,7 @@ run has the bundled definition of Claude Code, but a small program took its plac
 of Claude Code's is stored.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -100,3 +101,15 @@ def test_a_stored_run_merges_with_one_of_a_corrected_definition(cli, agents, ser
     merged = resume(cli, server, "all", *row).row
     assert (merged["score"], merged["reused"], len(server.requests)) == (50, 2, calls)
     assert "earlier harness" in [it["setting"] for it in merged["deviations"]]
+
+
+def test_footnotes_that_were_stored_without_a_kind_last_as_long_as_they_hold(cli, serve):
+    declared = "deviations: [{setting: judge, actual: other}]\n"
+    cli.write("sums.yaml", (cli.folder / "sums.yaml").read_text() + declared)
+    manifest = json.loads((cli.folder / "runs/one-turn/manifest.json").read_text())
+    settings = ["judge", "processes", "earlier grader"]
+    notes = [{"setting": it, "expected": None, "actual": "other"} for it in settings]
+    manifest["rows"][0]["deviations"] = notes
+    cli.write("runs/one-turn/manifest.json", json.dumps(manifest))
+    cli("regrade", "runs/one-turn", *SUMS)
+    assert resume(cli, serve(right), "one-turn", *SUMS).row["deviations"] == notes[:2]
