@@ -34,7 +34,7 @@ def test_a_rule_gives_the_grade(returning, expression, value):
 
 @pytest.mark.parametrize("expression", ["90", "None", "'1'", "float('nan')", "1 / 0", "exit()"])
 def test_anything_else_is_an_error(returning, expression):
-    with pytest.raises(GraderError, match=r"rule\.py (returned|raised)"):
+    with pytest.raises(GraderError, match=r"rule\.py (must return|raised)"):
         grade(returning(expression))
 
 
