@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import comb, fsum
 from statistics import fmean
-from typing import Any, ClassVar, Self, SupportsFloat
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, PositiveInt, ValidationError, model_validator
 
@@ -95,7 +95,7 @@ class Threshold(Metric):
 def value_of(metric: Metric, grades: Sequence[float]) -> float:
     """A metric's value for one task, checked, since another scale would pass for a score."""
     value = metric.of_task(grades)
-    if not (isinstance(value, SupportsFloat) and 0 <= round(float(value), 9) <= 1):
+    if not (hasattr(value, "__float__") and 0 <= round(float(value), 9) <= 1):
         raise UsageError(f"The metric '{metric.name}' must give from 0 to 1, but gave {value!r}.")
     return float(value)
 
