@@ -97,19 +97,21 @@ def remove_labelled(
 ) -> list[str]:
     removed: list[str] = []
     filters = {"label": label}
-    # An error means that another run is removing it, or that a kept container uses it.
     for container in api.containers(all=True, filters=filters):
         if is_doomed(container["Labels"]):
             with suppress(OSError):
                 api.remove_container(container["Id"], force=True, v=True)
                 removed += [name.lstrip("/") for name in container["Names"]]
+                continue
+            with suppress(OSError):  # Another run is removing it, or has done so.
+                api.wait(container["Id"], timeout=15, condition="removed")
     for found, remove in (
         (api.networks(filters=filters), api.remove_network),
         (api.volumes(filters=filters)["Volumes"] or (), api.remove_volume),
     ):
         for each in found:
             if is_doomed(each["Labels"]):
-                with suppress(OSError):
+                with suppress(OSError):  # A kept container uses it, or it has gone.
                     remove(each["Name"])
                     removed.append(each["Name"])
     return removed

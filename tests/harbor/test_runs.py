@@ -151,15 +151,12 @@ def test_ctrl_c_leaves_nothing_and_a_kill_leaves_it_to_others(cli, start_busy_ru
     first.send_signal(signal.SIGKILL)
     first.wait()
     second = start_busy_run("second")
-    # Another test's run may have begun to remove them first, and not be done yet.
-    wait_until(lambda: owned_by(first) == 0, 15)
-    assert owned_by(live) == 4
+    assert (owned_by(first), owned_by(live)) == (0, 4)
 
     second.send_signal(signal.SIGKILL)
     second.wait()
     cli("clean")
-    wait_until(lambda: owned_by(second) == 0, 15)
-    assert owned_by(live) == 4
+    assert (owned_by(second), owned_by(live)) == (0, 4)
 
     live.send_signal(signal.SIGINT)
     cli.finish(live, status=130)

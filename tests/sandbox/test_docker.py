@@ -1,6 +1,7 @@
 """What only the Docker backend does."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
 import pytest
@@ -9,7 +10,13 @@ from docker.errors import APIError
 from evalkit.core.environment import Environment, Network
 from evalkit.core.errors import SandboxError, SandboxWrecked, SetupError
 from evalkit.sandbox.docker.images import Images
-from evalkit.sandbox.owner import KEPT_LABEL, OWNER_LABEL, remove_orphans, this_process
+from evalkit.sandbox.owner import (
+    KEPT_LABEL,
+    OWNER_LABEL,
+    remove_labelled,
+    remove_orphans,
+    this_process,
+)
 from tests.support.cli import wait_until
 
 pytestmark = pytest.mark.anyio
@@ -208,3 +215,16 @@ def test_only_orphans_are_removed(docker_engine, tiny_image):
     finally:
         for name in left():
             docker_engine.remove_container(prefix + name)
+
+
+def test_a_removal_waits_for_one_that_another_has_begun(docker_engine, tiny_image):
+    label = f"evalkit.test.{this_process()}"
+    container = docker_engine.create_container(tiny_image, "sleep 60", labels={label: ""})
+    docker_engine.start(container)
+
+    def left_after_removal(_):
+        remove_labelled(docker_engine, label, lambda _: True)
+        return docker_engine.containers(all=True, filters={"label": label})
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(left_after_removal, range(4))) == [[]] * 4
