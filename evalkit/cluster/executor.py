@@ -146,7 +146,7 @@ class RayExecutor:
             await self._carry_out(Order(job), member, channel)
 
     async def grade(self, job: Job, attempt: Attempt, channel: Channel) -> None:
-        environments = job.row.grader.environments(job.task)
+        environments = job.environments_to_grade(attempt.files)
         if not environments:
             await self._local.grade(job, attempt, channel)
             return

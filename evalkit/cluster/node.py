@@ -127,7 +127,7 @@ class Node:
             self._check_keys(order)
             with blaming(TrialError):
                 if order.attempt:
-                    async with executor.hold_images(job.row.grader.environments(job.task)):
+                    async with executor.hold_images(job.environments_to_grade(order.files)):
                         await executor.grade(job, order.attempt, sender)
                 else:
                     environments = list(job.row.environments(job.task))

@@ -53,6 +53,7 @@ def compare_with_cited(
                 reason=why_not,
                 deviations=list(map(str, measured.summary.deviations)),
             )
+            row.note_incidents("candidate", measured.summary)
             verdicts.append(row)
             if not why_not:
                 cases.append((row, measured, metric, number))

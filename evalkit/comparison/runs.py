@@ -78,6 +78,8 @@ def _compare_runs(
             notes = fingerprints.tolerated_changes(before[id].record, after[id].record)
             row.deviations = [*changes[id], *map(str, notes)]
             row.warnings = symptoms(before[id], after[id])
+            row.note_incidents("baseline", before[id].summary)
+            row.note_incidents("candidate", after[id].summary)
             _judge(row, before[id], after[id], terms, critical_value(len(shared)))
         elif id in before and _is_scored(before[id]):
             row.verdict, row.reason = Verdict.INCONCLUSIVE, "the candidate did not run it"

@@ -10,7 +10,8 @@ from typing import Self
 from msgspec import Struct
 
 from evalkit.core.errors import UsageError
-from evalkit.scoring.summary import FORMAT, Range
+from evalkit.scoring.incidents import described
+from evalkit.scoring.summary import FORMAT, Range, RowSummary
 
 _FALSE_ALARMS = 0.05
 
@@ -74,6 +75,17 @@ class RowVerdict(Struct, kw_only=True):
     """The tasks that flipped, the largest change first."""
     warnings: list[str] = []
     deviations: list[str] = []
+    incidents: dict[str, dict[str, int]] = {}
+    """Of the `baseline` and the `candidate`, where they had any."""
+
+    def note_incidents(self, side: str, summary: RowSummary) -> None:
+        if not summary.incidents:
+            return
+        self.incidents[side] = summary.incidents
+        self.warnings += [f"in the {side}, {it}" for it in described(summary.incidents)]
+        if summary.incident_bounds:
+            low, high = summary.incident_bounds
+            self.warnings.append(f"so the {side}'s score lies between {low:.1f} and {high:.1f}")
 
     @property
     def has_failed(self) -> bool:

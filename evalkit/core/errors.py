@@ -54,6 +54,10 @@ class RequestRefused(EndpointError):
     """The server will not take this request, though it may take others."""
 
 
+class EndpointHung(EndpointError):
+    """An agent's time ran out while the server had long been silent. The trial is tried again."""
+
+
 class JudgeError(TrialError):
     source = "judge"
 

@@ -7,6 +7,9 @@ from typing import Any, Literal, Self, TypeVar
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from evalkit.core import markup
+from evalkit.core.results import Incident
+
 _Number = TypeVar("_Number", int, float)
 MODEL_ROLE = "model"
 """The name of the model under test among those who answer calls. The others are judges."""
@@ -50,9 +53,9 @@ class Message(Struct, frozen=True, omit_defaults=True):
 
     @property
     def visible_text(self) -> str:
-        """The text without the thinking that a server with no reasoning parser leaves in it."""
-        text = self.text.rpartition("</think>")[2]
-        return "" if text.lstrip().startswith("<think>") else text.strip()
+        """The text without any thought or channel marker that a server has left in it."""
+        parts = markup.split(self.text)
+        return parts.reply if parts else self.text.strip()
 
 
 class ToolSpec(Struct, frozen=True):
@@ -74,6 +77,10 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     unmetered_calls: int = 0
     seconds: float = 0.0
     cost: float | None = None
+    discarded_calls: int = 0
+    """Of the calls, those whose replies were thrown away. Their tokens may be estimates."""
+    discarded_tokens: int = 0
+    """Of the completion tokens, those of such replies."""
 
     @property
     def tokens(self) -> int:
@@ -91,6 +98,8 @@ class Usage(Struct, frozen=True, omit_defaults=True):
             self.unmetered_calls + other.unmetered_calls,
             self.seconds + other.seconds,
             _add_known(self.cost, other.cost),
+            self.discarded_calls + other.discarded_calls,
+            self.discarded_tokens + other.discarded_tokens,
         )
 
 
@@ -113,3 +122,5 @@ class Completion(Struct, frozen=True):
     message: Message
     finish_reason: FinishReason
     usage: Usage
+    incidents: tuple[Incident, ...] = ()
+    """What the server did to this reply, or to an earlier try at it."""

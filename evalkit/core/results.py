@@ -8,7 +8,15 @@ Stop = Literal[
     "done", "gave_up", "truncated", "step_limit", "timed_out", "overflow", "filtered", "wrecked"
 ]
 Flag = Literal["no_answer", "timed_out", "wrecked", "disqualified", "fallback"]
-Incident = Literal["starved", "doubtful_setup"]
+Incident = Literal[
+    "redrawn",
+    "unparsed_tool_call",
+    "leaked_markup",
+    "reattempted",
+    "resumed",
+    "starved",
+    "doubtful_setup",
+]
 """Something that happened to a trial, is not the model's doing, and may have moved its grade."""
 DeviationKind = Literal[
     "declared",  # It follows from the definition, the data or an option.

@@ -38,8 +38,7 @@ async def list_models(probe: Probe) -> Listing:
     soon = asyncio.get_running_loop().time() + _LISTING_SEC
     with suppress(TimeoutError):
         async with asyncio.timeout_at(min(soon, probe.deadline)):
-            models = await probe.client.replicas[0].transport.models()
-            return {str(model.get("id")): model for model in models}
+            return await probe.client.read_listing()
     return {}
 
 

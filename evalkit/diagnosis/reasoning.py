@@ -21,11 +21,10 @@ _COUNTING_CAP = 16
 
 
 def check_reasoning(probe: Probe, reply: Completion) -> Finding:
-    message = reply.message
-    if message.reasoning.strip():
-        return ok(f"it comes in `{probe.client.writer.dialect.reasoning_field}`")
-    if "think>" in message.text or "<|open|>" in message.text:
-        return fault("it is left in the reply's text, and cannot be sent back", _PARSER_FIX)
+    if "leaked_markup" in reply.incidents:
+        return fault("it is left in the reply's text, or its markers are", _PARSER_FIX)
+    if reply.message.reasoning.strip() and (field := probe.client.writer.dialect.reasoning_field):
+        return ok(f"it comes in `{field}`")
     if reply.finish_reason != "stop":
         return OUT_OF_TOKENS
     return fault("the reply has none, in `reasoning_content` or in `reasoning`", _PARSER_FIX)

@@ -22,6 +22,7 @@ _USUAL_KEY_VARIABLES = {
 _SECRET_NAME = re.compile(r"key|token|secret|auth|sig|pass|cookie|code", re.IGNORECASE)
 _TOKEN_LIKE = re.compile(r"sk-.+|(?=.*\d)(?=.*[A-Za-z])(?:[\w-]{20,}|[\w.~+/=:-]{32,})")
 _URL = re.compile(r"(https?://)(?:([^/?#\s]*)@)?([^/?#\s]*)([^?#\s]*)(?:\?([^#\s]*))?", re.I)
+_LOCAL_HOST = re.compile(r"(?:.+\.)?localhost\.?|(?:::ffff:)?127(?:\.\d+){1,3}|0\.0\.0\.0|::1?")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
@@ -35,6 +36,18 @@ class Address:
 
     def __str__(self) -> str:
         return redact(self.base_url)
+
+    @property
+    def is_local(self) -> bool:
+        return bool(_LOCAL_HOST.fullmatch(urlsplit(self.base_url).hostname or ""))
+
+    @property
+    def is_behind_proxy(self) -> bool:
+        from urllib.request import getproxies, proxy_bypass
+
+        url = urlsplit(self.base_url)
+        has_proxy = bool(getproxies().keys() & {url.scheme, "all"})
+        return has_proxy and not self.is_local and not proxy_bypass(url.netloc)
 
 
 def without_keys(text: str) -> str:

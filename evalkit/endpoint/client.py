@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import inf
 from typing import Any, Protocol
 
@@ -16,18 +16,22 @@ from evalkit.core.concurrency import Limit
 from evalkit.core.messages import Completion, Usage
 from evalkit.core.text import count
 from evalkit.endpoint.address import Address
+from evalkit.endpoint.cuts import Cuts, Reply
 from evalkit.endpoint.failures import Failure, Kind
 from evalkit.endpoint.images import ImageLimits
+from evalkit.endpoint.listing import Listing, read_listing
+from evalkit.endpoint.meanings import read_reply
 from evalkit.endpoint.replicas import Replica
 from evalkit.endpoint.request import Limits, Request, RequestWriter
 from evalkit.endpoint.settings import EndpointSettings
-from evalkit.endpoint.stream import BrokenStream
+from evalkit.endpoint.stream import ReplyBuilder
+from evalkit.endpoint.wire import estimate_tokens
 
 _log = logging.getLogger("evalkit")
 # About two minutes of waiting, and thirteen if the server is down or earlier turns are at stake.
-DEFAULT_RETRIES, PATIENT_RETRIES = 8, 20
+DEFAULT_RETRIES, PATIENT_RETRIES, _RETRIES_IF_BLOCKED = 8, 20, 2
 _FIRST_WAIT_SEC, _LONGEST_WAIT_SEC = 0.5, 60.0
-_MOST_ADAPTATIONS = 10
+_MOST_ADAPTATIONS = 32
 _NOTICEABLE_WAIT_SEC, _NOTICES_EVERY_SEC = 3.0, 60.0
 
 
@@ -51,6 +55,30 @@ class Observer(Protocol):
     def overloaded(self, started: float) -> None: ...
 
 
+class Caller:
+    """Whoever makes a call, and hears what becomes of each of its requests."""
+
+    def __init__(self) -> None:
+        self.clock = AgentClock()
+
+    def before_request(self) -> None:
+        """May raise to keep a request from being sent."""
+
+    def on_limits(self, limits: Limits) -> None:
+        """Hears what the server imposes on each request."""
+
+    def on_output(self) -> None:
+        """Hears that a reply has begun."""
+
+    def on_end(
+        self, request: Request, reply: ReplyBuilder, discarded: Usage | None, *, is_cancelled: bool
+    ) -> None:
+        """Hears that a request has ended in any way, and of the output that is thrown away."""
+
+    def on_failure(self, failure: Failure) -> None:
+        """Hears of each request that fails, even if a later one succeeds."""
+
+
 class Client:
     """One endpoint. Its back-off and its limit on calls in flight are shared by all trials."""
 
@@ -66,6 +94,8 @@ class Client:
         self.writer = RequestWriter(model, settings, any(it.is_moonshot for it in addresses))
         self.calls = Limit(settings.concurrency or inf)
         self.observer: Observer | None = None
+        self.cuts = Cuts()
+        self._listing: asyncio.Task[Listing] | None = None
         self._retries = retries
         self._images = ImageLimits(settings.max_image_px, int(settings.max_image_mb * 1e6))
         self._not_before = self._next_notice = 0.0
@@ -76,45 +106,59 @@ class Client:
         return ", ".join(map(str, self.addresses))
 
     async def close(self) -> None:
+        if self._listing:
+            self._listing.cancel()
         for replica in self.replicas:
             await replica.close()
 
-    async def complete(
-        self,
-        request: Request,
-        clock: AgentClock,
-        on_failure: Callable[[Failure], None],
-        before_try: Callable[[], None] = lambda: None,
-        on_limits: Callable[[Limits], None] = lambda _: None,
-    ) -> Completion:
-        """Make one call, with its retries. `on_limits` hears what the server imposed on it."""
+    async def read_listing(self) -> Listing:
+        """Ask once what the servers offer, and take the smallest window that they state."""
+        self._listing = self._listing or asyncio.create_task(self._read_listings())
+        return await asyncio.shield(self._listing)
+
+    async def _read_listings(self) -> Listing:
+        asked = (read_listing(it.transport.get, self.model) for it in self.replicas)
+        listings, windows = zip(*await asyncio.gather(*asked), strict=True)
+        self.writer.lower_limits(min(filter(None, windows), default=None))
+        return next(filter(None, listings), {})
+
+    async def complete(self, request: Request, caller: Caller) -> Completion:
+        """Make one call, with its retries."""
         request.messages = await self._images.applied(request.messages)
         failed = adapted = 0
+        is_redrawn = False
         while True:
-            await self._take_turn(clock)
+            await self._take_turn(caller.clock)
             started, replica = time.monotonic(), request.route.through(self.replicas)
             try:
-                before_try()
+                caller.before_request()
                 body = self.writer.body(request)
-                on_limits(self.writer.limits)
-                return await self._try(body, replica)
+                caller.on_limits(self.writer.limits)
+                completion = await self._try(request, body, replica, caller)
+                caller.on_limits(self.writer.limits)
+                incidents = ("redrawn", *completion.incidents) if is_redrawn else None
+                return replace(completion, incidents=incidents) if incidents else completion
             except Failure as raised:
                 failure = raised
             finally:
                 self.calls.release()
-            on_failure(failure)
+            caller.on_failure(failure)
+            is_redrawn |= failure.discarded is not None
             self._has_answered |= failure.kind is not Kind.UNREACHABLE
-            if adapted < _MOST_ADAPTATIONS and self.writer.adapt(request, body, failure):
-                adapted += 1
-                continue
-            on_limits(self.writer.limits)
-            self._raise_if_final(failure, body, replica.address)
-            if self.observer and failure.kind in (Kind.BUSY, Kind.SILENT):
-                self.observer.overloaded(started)
-            replica.avoid()
-            if failed or failure.kind is Kind.UNREACHABLE:
-                request.route.replica = None
-            with clock.paused(since=started):
+            is_adapted = adapted < _MOST_ADAPTATIONS and self.writer.adapt(request, body, failure)
+            caller.on_limits(self.writer.limits)
+            with caller.clock.paused(since=started):
+                if is_adapted:
+                    adapted += 1
+                    continue
+                if failure.kind in (Kind.KEY, Kind.NOT_FOUND):
+                    failure.kind = await replica.cause_of(failure, body, started)
+                self._raise_if_final(failure, body, replica.address)
+                if self.observer and failure.kind in (Kind.BUSY, Kind.SILENT):
+                    self.observer.overloaded(started)
+                replica.avoid()
+                if failed or failure.kind is Kind.UNREACHABLE:
+                    request.route.replica = None
                 if failure.kind is not Kind.UNREACHABLE or not self._has_spare(adapted):
                     failed += 1
                     await self._back_off(failure, failed, self._retries_for(request, failure))
@@ -135,25 +179,49 @@ class Client:
                 self.calls.release()
                 raise
 
-    async def _try(self, body: dict[str, Any], replica: Replica) -> Completion:
+    async def _try(
+        self, request: Request, body: dict[str, Any], replica: Replica, caller: Caller
+    ) -> Completion:
         transport = replica.transport
-        started = time.monotonic()
+        reply = ReplyBuilder(caller.on_output)
         replica.in_flight += 1
         try:
-            reply = await transport.send(body)
-            message, finish_reason = reply.finish()
-        except BrokenStream as broken:
-            raise Failure(Kind.BROKEN_STREAM, str(broken)) from None
+            await transport.send(body, reply)
+            completion = read_reply(
+                reply.message(),
+                reply.finish_reason,
+                self._priced(reply.usage()),
+                offers_tools=bool(request.tools) and body.get("tool_choice") != "none",
+                thinks=self.writer.dialect.thinks and body.get("reasoning_effort") != "none",
+            )
+        except asyncio.CancelledError:
+            caller.on_end(request, reply, self._discarded(request, reply), is_cancelled=True)
+            raise
+        except Failure as failure:
+            failure.discarded = self._discarded(request, reply)
+            caller.on_end(request, reply, failure.discarded, is_cancelled=False)
+            self._note_cut(reply, failure)
+            raise
         finally:
             replica.in_flight -= 1
+        caller.on_end(request, reply, None, is_cancelled=False)
         self._has_answered = True
-        dialect = self.writer.dialect
-        dialect.reasoning_field = reply.reasoning_field or dialect.reasoning_field
-        dialect.streams = reply.is_streamed
-        usage = reply.usage(seconds=round(time.monotonic() - started, 4))
+        replica.last_accepted = max(replica.last_accepted, reply.started)
+        self.writer.learn(body, reply, completion)
+        self.cuts.note_whole(completion.usage.seconds, reply.characters)
         if self.observer:
-            self.observer.answered(started, usage)
-        return Completion(message, finish_reason, self._priced(usage))
+            self.observer.answered(reply.started, completion.usage)
+        return completion
+
+    def _discarded(self, request: Request, reply: ReplyBuilder) -> Usage | None:
+        if not reply.pieces:
+            return None
+        return self._priced(reply.discarded(estimate_tokens(request.messages)))
+
+    def _note_cut(self, reply: ReplyBuilder, failure: Failure) -> None:
+        if failure.is_cut:
+            self.cuts.note_cut(Reply(reply.started, reply.usage().seconds, reply.characters))
+            self.writer.note_cut(self.cuts.limit)
 
     def _priced(self, usage: Usage) -> Usage:
         if (prices := self.settings.prices) is None or usage.unmetered_calls:
@@ -161,6 +229,12 @@ class Client:
         return replace(usage, cost=prices.cost_of(usage))
 
     def _retries_for(self, request: Request, failure: Failure) -> int:
+        if failure.kind is Kind.BLOCKED:
+            return (
+                _RETRIES_IF_BLOCKED
+                if self._retries is None
+                else min(self._retries, _RETRIES_IF_BLOCKED)
+            )
         if self._retries is not None:
             return self._retries
         has_turns = any(message.role == "assistant" for message in request.messages)
@@ -182,9 +256,12 @@ class Client:
         if failed > max(retries, PATIENT_RETRIES - 1) and failure.kind is Kind.UNREACHABLE:
             raise Unreachable(f"{self.address} has gone ({failure.message}). Bring it back up.")
         if failed > retries:
-            raise errors.EndpointError(
-                f"{failure.message} (after {count(failed, 'request')})"
-            ) from failure
+            said = f"{failure.message} (after {count(failed, 'request')})"
+            if failure.kind is Kind.BLOCKED:
+                said += "; other requests are taken, so look for a firewall or a router's rule"
+            elif failure.is_cut and self.cuts.limit:
+                said += f"; {self.cuts.limit}"
+            raise errors.EndpointError(said) from failure
         if wait >= _NOTICEABLE_WAIT_SEC and time.monotonic() >= self._next_notice:
             self._next_notice = time.monotonic() + _NOTICES_EVERY_SEC
             _log.warning(f"{self.model}: {failure.message}. Trying again in {wait:,.0f} s.")
@@ -192,6 +269,8 @@ class Client:
 
     def _raise_if_final(self, failure: Failure, sent: dict[str, Any], address: Address) -> None:
         said = f"({failure.message})"
+        if failure.kind in (Kind.KEY, Kind.NOT_FOUND) and address.is_behind_proxy:
+            said = f"({failure.message}; this may be the proxy's word, which NO_PROXY avoids)"
         match failure.kind:
             case Kind.OVERFLOW:
                 raise errors.ContextOverflow(failure.message)

@@ -5,14 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from evalkit.core.clock import AgentClock
 from evalkit.core.digest import digest_value
 from evalkit.core.messages import Completion, Message, ToolSpec, Usage
 from evalkit.core.results import Deviation
 from evalkit.core.secrets import redact
 from evalkit.endpoint.address import resolve_addresses
-from evalkit.endpoint.client import Client
-from evalkit.endpoint.failures import Failure
+from evalkit.endpoint.client import Caller, Client
 from evalkit.endpoint.replicas import Route
 from evalkit.endpoint.request import Limits, Request
 from evalkit.endpoint.settings import CARD_CONTEXT_WINDOW, EndpointSettings
@@ -57,6 +55,8 @@ class Role:
             found.append(("extra_body", None, redact(json.dumps(self.settings.extra_body))))
         if limits.context_window and limits.context_window < CARD_CONTEXT_WINDOW:
             found.append(("context_window", CARD_CONTEXT_WINDOW, limits.context_window))
+        if limits.cut:
+            found.append(("server's limit", None, limits.cut))
         return [Deviation(*each, "endpoint") for each in found]
 
 
@@ -78,12 +78,13 @@ class Clients:
             await client.close()
 
 
-class ModelAdapter:
+class ModelAdapter(Caller):
     """A role's client as the `Model` that harnesses, graders, checks and matches call."""
 
     def __init__(self, role: Role, client: Client) -> None:
+        super().__init__()
         self.role, self.client, self.name, self.sampling = role, client, role.model, role.sampling
-        self.clock, self.route, self.usage = AgentClock(), Route(), Usage()
+        self.route, self.usage = Route(), Usage()
 
     @property
     def context_window(self) -> int:
@@ -101,14 +102,4 @@ class ModelAdapter:
         return completion
 
     async def send(self, request: Request) -> Completion:
-        hooks = self.on_failure, self.before_request, self.on_limits
-        return await self.client.complete(request, self.clock, *hooks)
-
-    def before_request(self) -> None:
-        """May raise to keep a request from being sent."""
-
-    def on_failure(self, failure: Failure) -> None:
-        """Hears of each request that fails, even if a later one succeeds."""
-
-    def on_limits(self, limits: Limits) -> None:
-        """Hears what the server imposes on each request."""
+        return await self.client.complete(request, self)

@@ -1,17 +1,21 @@
 """The servers behind one endpoint. A conversation stays on one, for its prefix cache."""
 
+import asyncio
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from evalkit.endpoint.address import Address
+from evalkit.endpoint.failures import Failure, Kind
+from evalkit.endpoint.stream import ReplyBuilder
 
 if TYPE_CHECKING:
     from evalkit.endpoint.transport import Transport
 
 _AVOIDED_SEC = 10.0
+_CONTROL_MESSAGES, _CONTROL_CAP = [{"role": "user", "content": "Say OK."}], 16
 
 
 @dataclass(eq=False)
@@ -21,12 +25,40 @@ class Replica:
     in_flight: int = 0
     conversations: int = 0
     avoided_until: float = 0.0
+    last_accepted: float = 0.0
+    """When the latest request that it has taken was sent."""
+    _last_refused: float = 0.0
+    _asking: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @cached_property
     def transport(self) -> "Transport":
         from evalkit.endpoint.transport import Transport  # `openai` takes a second to import
 
         return Transport(self.address, self.silence_sec)
+
+    async def cause_of(self, refusal: Failure, sent: dict[str, Any], when: float) -> Kind:
+        """Whether a refusal of the key or the model holds for all requests, or for that one alone.
+
+        A firewall's refusal of one prompt reads the same. Unless a request sent since has shown
+        which it is, a harmless one does.
+        """
+        if refusal.status == 401 and not self.last_accepted:
+            return refusal.kind
+        async with self._asking:
+            if max(self.last_accepted, self._last_refused) < when:
+                control = {"model": sent["model"], "messages": _CONTROL_MESSAGES, "stream": True}
+                caps = sent.keys() & {"max_tokens", "max_completion_tokens"}
+                reply = ReplyBuilder()
+                try:
+                    await self.transport.send(control | dict.fromkeys(caps, _CONTROL_CAP), reply)
+                except Failure as failure:
+                    if failure.kind in (Kind.KEY, Kind.NOT_FOUND, Kind.QUOTA):
+                        self._last_refused = time.monotonic()
+                        return refusal.kind
+                    if failure.kind not in (Kind.BAD_REQUEST, Kind.FILTERED):
+                        return Kind.BLOCKED  # It shows nothing, and the retry asks again.
+                self.last_accepted = reply.started
+        return Kind.BLOCKED if self.last_accepted >= when else refusal.kind
 
     def avoid(self) -> None:
         """A server that fails at once is the least busy, and would draw every new conversation."""

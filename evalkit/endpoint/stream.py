@@ -6,18 +6,22 @@ A reply can be tens of thousands of chunks, so they are decoded with msgspec rat
 
 import json
 import secrets
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, cast, get_args
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from evalkit.core.messages import FinishReason, Message, ToolCall, Usage
+from evalkit.core.messages import Message, ToolCall, Usage
 from evalkit.core.secrets import redact
 from evalkit.core.text import well_formed
+from evalkit.endpoint.wire import is_json_object
 
 RESPONSE_LIMIT = 512 << 20
 LINE_LIMIT = 32 << 20
+CHARACTERS_A_TOKEN = 4
 
 
 class BrokenStream(Exception):
@@ -73,6 +77,7 @@ class _Chunk(Struct, gc=False):
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
     error: Any = None
+    object: Any = None
 
 
 _decode = msgspec.json.Decoder(_Chunk).decode
@@ -80,19 +85,28 @@ _decode = msgspec.json.Decoder(_Chunk).decode
 
 @dataclass
 class _Call:
+    index: int
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
 
 
 class ReplyBuilder:
-    def __init__(self) -> None:
+    """One request's reply, as far as it has come."""
+
+    def __init__(self, on_first_output: Callable[[], None] = lambda: None) -> None:
+        self.started = self.last_output = time.monotonic()
+        self.longest_silence = 0.0
+        self.pieces = 0
+        """How many deltas held output. Comments and empty deltas only keep a stream warm."""
+        self._on_first_output = on_first_output
         self.reasoning_field: str | None = None
         self.finish_reason: str | None = None
         self.is_streamed = False
         self._content: list[str] = []
         self._reasoning: list[str] = []
-        self._calls: dict[int, _Call] = {}
+        self._calls: list[_Call] = []
+        self._open_calls: dict[int, _Call] = {}
         self._usage: _Usage | None = None
         self._unfinished_line = bytearray()
         self._size = 0
@@ -108,17 +122,32 @@ class ReplyBuilder:
         self._unfinished_line += rest
         if self._size > RESPONSE_LIMIT or len(self._unfinished_line) > LINE_LIMIT:
             raise BrokenStream("the reply is over the size limit")
+        before = self.pieces
         for line in lines:
             if line.startswith(b"data:") and len(line) > 7 and b"[DONE]" not in line[:13]:
-                self.take(line[5:])
+                self._take(line[5:])
+        if self.pieces > before:
+            self._note_output(is_first=not before)
 
-    def take(self, frame: bytes) -> None:
-        """Take one chunk, or the whole body from a server that does not stream."""
+    def take_whole(self, body: bytes) -> None:
+        """Take the body from a server that does not stream."""
+        self._take(body)
+        if self.pieces:
+            self._note_output(is_first=True)
+
+    def _note_output(self, *, is_first: bool) -> None:
+        before, self.last_output = self.last_output, time.monotonic()
+        if self.last_output - before > self.longest_silence:
+            self.longest_silence = self.last_output - before
+        if is_first:
+            self._on_first_output()
+
+    def _take(self, frame: bytes) -> None:
         try:
             chunk = _decode(frame)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             chunk = _decode_leniently(frame)
-        if chunk.error:
+        if chunk.error or chunk.object == "error":
             raise ErrorFrame(frame)
         # Some servers report usage twice, or in every chunk: the last report is the total.
         self._usage = chunk.usage or self._usage
@@ -135,6 +164,9 @@ class ReplyBuilder:
         elif delta.reasoning:
             self._reasoning.append(delta.reasoning)
             self.reasoning_field = "reasoning"
+        elif not (delta.content or delta.tool_calls):
+            return
+        self.pieces += 1
         if delta.content:
             self._content.append(delta.content)
         if delta.tool_calls:
@@ -142,35 +174,57 @@ class ReplyBuilder:
                 self._take_call(call)
 
     def _take_call(self, delta: _CallDelta) -> None:
-        index = delta.index
-        if index is None:
-            index = len(self._calls) if delta.id or not self._calls else max(self._calls)
-        call = self._calls.setdefault(index, _Call())
-        call.id = delta.id or call.id
-        if function := delta.function:
-            call.name = function.name or call.name
-            arguments = function.arguments or ""
-            call.arguments.append(
-                arguments if isinstance(arguments, str) else json.dumps(arguments)
-            )
+        function = delta.function or _Function()
+        given = function.arguments or ""
+        arguments = given if isinstance(given, str) else json.dumps(given)
+        call = self._call_for(delta.index or 0, delta.id or "", function.name or "", arguments)
+        self._open_calls[call.index] = call
+        call.id, call.name = call.id or delta.id or "", function.name or call.name
+        call.arguments.append(arguments)
 
-    def finish(self) -> tuple[Message, FinishReason]:
-        if self.finish_reason is None:
-            self.feed(b"\n")
-        if self.finish_reason is None:
-            raise BrokenStream("the stream ended without a finish reason")
-        if self.finish_reason not in get_args(FinishReason):
-            raise BrokenStream(f"the stream ended with finish reason '{self.finish_reason}'")
-        if self.finish_reason == "tool_calls" and not self._calls:
-            raise BrokenStream("the server announced tool calls but sent none")
+    def _call_for(self, index: int, id: str, name: str, arguments: str) -> _Call:
+        """Some servers give every call one index, or none, so the index alone does not tell."""
+        if call := self._open_calls.get(index):
+            if id and call.id not in ("", id):
+                earlier = (it for it in self._calls if (it.index, it.id) == (index, id))
+                call = next(earlier, call if arguments and not name else None)
+            elif name and arguments[:1] == "{" and is_json_object("".join(call.arguments)):
+                call = None
+        if call is None:
+            self._calls.append(call := _Call(index))
+        return call
+
+    def message(self) -> Message:
         calls = tuple(
             ToolCall(call.id or f"call_{secrets.token_hex(8)}", call.name, _join(call.arguments))
-            for _, call in sorted(self._calls.items())
+            for call in sorted(self._calls, key=lambda call: call.index)
         )
-        message = Message("assistant", _join(self._content), _join(self._reasoning), calls)
-        return message, cast(FinishReason, self.finish_reason)
+        return Message("assistant", _join(self._content), _join(self._reasoning), calls)
 
-    def usage(self, seconds: float) -> Usage:
+    @property
+    def characters(self) -> int:
+        texts = (self._content, self._reasoning, *(call.arguments for call in self._calls))
+        return sum(len(piece) for text in texts for piece in text)
+
+    def discarded(self, estimated_prompt: int) -> Usage:
+        """What it has consumed if it is thrown away. A cut stream seldom reports that."""
+        usage = self.usage()
+        estimate = max(self.pieces, self.characters // CHARACTERS_A_TOKEN)
+        thinking = sum(map(len, self._reasoning)) / max(self.characters, 1)
+        tokens = usage.completion_tokens or estimate
+        return Usage(
+            calls=1,
+            prompt_tokens=usage.prompt_tokens or estimated_prompt,
+            completion_tokens=tokens,
+            cached_tokens=usage.cached_tokens or 0,
+            reasoning_tokens=usage.reasoning_tokens or round(tokens * thinking),
+            seconds=usage.seconds,
+            discarded_calls=1,
+            discarded_tokens=tokens,
+        )
+
+    def usage(self) -> Usage:
+        seconds = round(time.monotonic() - self.started, 4)
         if (given := self._usage) is None or given.completion_tokens is None:
             return Usage(calls=1, unmetered_calls=1, seconds=seconds)
         cached = (given.prompt_tokens_details or _Details()).cached_tokens

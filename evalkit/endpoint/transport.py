@@ -1,7 +1,9 @@
 """One try of one request, over the `openai` package's raw responses."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 import aiohttp
@@ -12,10 +14,11 @@ import openai
 from evalkit.core.secrets import redact
 from evalkit.core.text import one_line
 from evalkit.endpoint.address import Address
-from evalkit.endpoint.failures import Failure, Kind, classify
+from evalkit.endpoint.failures import Failure, Kind
+from evalkit.endpoint.meanings import read_refusal
 from evalkit.endpoint.stream import LINE_LIMIT, BrokenStream, ErrorFrame, ReplyBuilder
 
-_CONNECT_TIMEOUT_SEC = 10
+_CONNECT_TIMEOUT_SEC, _GET_SEC = 10, 10
 # The aiohttp transport takes "no limit" to mean 100. Concurrency is limited elsewhere.
 _MOST_CONNECTIONS = 65_536
 _NETWORK_ERRORS = (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, OSError)
@@ -23,18 +26,20 @@ _NETWORK_ERRORS = (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientEr
 
 class Transport:
     def __init__(self, address: Address, silence_sec: float) -> None:
-        self._url = f"{address.base_url}/chat/completions"
+        self._base_url = address.base_url
         self._silence_sec = silence_sec
         self._openai = openai.AsyncOpenAI(
             api_key="unused",
             base_url=address.base_url,
             default_query=address.query,
             max_retries=0,
-            timeout=httpx2.Timeout(silence_sec, connect=_CONNECT_TIMEOUT_SEC),
+            timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT_SEC),
             http_client=openai.DefaultAioHttpClient(
                 # Servers drop idle connections after five seconds; reusing one then is a failure.
                 limits=httpx2.Limits(max_connections=_MOST_CONNECTIONS, keepalive_expiry=4),
                 follow_redirects=False,
+                # A proxy cannot reach this machine's loopback, and must not be shown the key.
+                mounts={"http://": None, "https://": None} if address.is_local else None,
                 event_hooks={"response": [_bound_unless_a_reply]},
             ),
         )
@@ -54,43 +59,44 @@ class Transport:
     async def close(self) -> None:
         await self._openai.close()
 
-    async def send(self, body: dict[str, Any]) -> ReplyBuilder:
-        """A reply that ended properly, or a `Failure`."""
-        reply = ReplyBuilder()
+    async def send(self, body: dict[str, Any], reply: ReplyBuilder) -> None:
+        """Read the response into `reply` up to its finish reason, or raise a `Failure`."""
         try:
-            response = await self._openai.post(
-                self._url,
-                cast_to=httpx2.Response,
-                content=msgspec.json.encode(body),
-                options={"headers": self._headers},
-                stream=True,
-            )
-            try:
-                await _read(response, reply)
-            finally:
-                await response.aclose()
+            async with _until_silent(reply, self._silence_sec):
+                response = await self._openai.post(
+                    f"{self._base_url}/chat/completions",
+                    cast_to=httpx2.Response,
+                    content=msgspec.json.encode(body),
+                    options={"headers": self._headers},
+                    stream=True,
+                )
+                try:
+                    await _read(response, reply)
+                finally:
+                    await response.aclose()
         except openai.APIStatusError as error:
             refusal = error.response
-            raise classify(refusal.status_code, refusal.content, refusal.headers) from None
+            raise read_refusal(refusal.status_code, refusal.content, refusal.headers) from None
         except ErrorFrame as frame:
-            raise classify(None, frame.body, {}) from None
+            raise read_refusal(None, frame.body, {}) from None
         except BrokenStream as broken:
             raise Failure(Kind.BROKEN_STREAM, str(broken)) from None
         except _NETWORK_ERRORS as error:
             # A connection lost after the finish reason costs only the usage report.
             if reply.finish_reason is None:
                 raise self._network_failure(error) from None
-        return reply
 
-    async def models(self) -> list[dict[str, Any]]:
-        """The server's list of models. Empty if it gives none."""
+    async def get(self, path: str) -> dict[str, Any]:
+        """The object at a path that starts from the base URL. Empty if the server gives none."""
+        url = str(httpx2.URL(f"{self._base_url}/").join(path))
         try:
-            response = await self._openai.get(
-                "/models", cast_to=httpx2.Response, options={"headers": self._headers}
-            )
-            return [model for model in response.json()["data"] if isinstance(model, dict)]
-        except (openai.APIStatusError, *_NETWORK_ERRORS, ValueError, LookupError, TypeError):
-            return []
+            async with asyncio.timeout(_GET_SEC):
+                options: Any = {"headers": self._headers}
+                response = await self._openai.get(url, cast_to=httpx2.Response, options=options)
+            found = response.json()
+        except (openai.APIStatusError, *_NETWORK_ERRORS, ValueError, RecursionError):
+            return {}
+        return found if isinstance(found, dict) else {}
 
     def _network_failure(self, error: BaseException) -> Failure:
         causes = [error]
@@ -105,6 +111,27 @@ class Transport:
         if any(isinstance(cause, asyncio.TimeoutError) for cause in causes):
             return Failure(Kind.SILENT, f"the server was silent for {self._silence_sec:g} s")
         return Failure(Kind.BROKEN_STREAM, f"the connection broke: {detail}")
+
+
+@asynccontextmanager
+async def _until_silent(reply: ReplyBuilder, seconds: float) -> AsyncIterator[None]:
+    """Time out when no token has come for that long. Other bytes do not count."""
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def check() -> None:
+        nonlocal timer
+        if (left := reply.last_output + seconds - time.monotonic()) > 0:
+            timer = loop.call_later(left, check)
+        else:
+            timeout.reschedule(0)
+
+    async with asyncio.timeout(None) as timeout:
+        timer = loop.call_later(seconds, check)
+        try:
+            yield
+        finally:
+            timer.cancel()
 
 
 class _Beginning(httpx2.AsyncByteStream):
@@ -133,6 +160,8 @@ async def _read(response: httpx2.Response, reply: ReplyBuilder) -> None:
     if "application/json" not in response.headers.get("content-type", ""):
         async for data in response.aiter_bytes():
             reply.feed(data)
+        if reply.finish_reason is None:
+            reply.feed(b"\n")
         return
     body = bytearray()
     async for data in response.aiter_bytes():
@@ -140,6 +169,6 @@ async def _read(response: httpx2.Response, reply: ReplyBuilder) -> None:
         if len(body) > LINE_LIMIT:
             raise BrokenStream("the reply is over the size limit")
     if body.lstrip().startswith(b"data:"):
-        reply.feed(bytes(body))
+        reply.feed(bytes(body) + b"\n")
     else:
-        reply.take(bytes(body))
+        reply.take_whole(bytes(body))

@@ -23,15 +23,22 @@ class Dialect:
     """How one server differs from the rest, as configured or learned from its replies."""
 
     reasoning_field: str | None = None
+    takes_one_reasoning_key: bool = False
+    takes_one_system_message: bool = False
+    refuses_preferred: bool = False
     moves_tool_images: bool = False
     needs_json_arguments: bool = False
     needs_simple_schemas: bool = False
     streams: bool = True
+    thinks: bool = False
+    """Whether the model is known to think before it replies."""
 
 
 def encode_messages(messages: Sequence[Message], dialect: Dialect) -> list[dict[str, Any]]:
     if dialect.moves_tool_images:
         messages = list(_with_tool_images_moved(messages))
+    if dialect.takes_one_system_message:
+        messages = _with_system_joined(messages)
     return [_encode(message, dialect) for message in messages]
 
 
@@ -53,7 +60,8 @@ def _encode(message: Message, dialect: Dialect) -> dict[str, Any]:
         # The model degrades silently without its earlier reasoning. Most servers read this key,
         # but some read only the one that they write.
         encoded["reasoning_content"] = message.reasoning
-        encoded[dialect.reasoning_field or "reasoning_content"] = message.reasoning
+        if dialect.reasoning_field and not dialect.takes_one_reasoning_key:
+            encoded[dialect.reasoning_field] = message.reasoning
     if message.tool_calls:
         encoded["tool_calls"] = [_encode_call(call, dialect) for call in message.tool_calls]
         if not message.text.strip():
@@ -88,6 +96,12 @@ def is_json_object(text: str) -> bool:
         return isinstance(msgspec.json.decode(text), dict)
     except (msgspec.DecodeError, ValueError, RecursionError):
         return False
+
+
+def _with_system_joined(messages: Sequence[Message]) -> list[Message]:
+    texts = [message.text for message in messages if message.role == "system"]
+    others = [message for message in messages if message.role != "system"]
+    return [Message("system", "\n\n".join(texts)), *others] if texts else others
 
 
 def _with_tool_images_moved(messages: Sequence[Message]) -> Iterator[Message]:

@@ -49,7 +49,8 @@ class Budget:
     def _check_spending(self) -> None:
         options = self._options
         for role, used in self._run.by_role.items():
-            if used.unmetered_calls == used.calls >= _CALLS_TO_SHOW_USAGE:
+            whole = used.calls - used.discarded_calls
+            if used.unmetered_calls == whole >= _CALLS_TO_SHOW_USAGE:
                 self._refuse(f"The {role}'s endpoint reports no usage, so no budget can be kept.")
         tokens, cost = self._tokens(self._run.by_role), self._cost(self._run.by_role)
         if options.budget_tokens is not None and tokens >= options.budget_tokens:

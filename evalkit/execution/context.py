@@ -1,7 +1,5 @@
 """What harnesses, tools and graders are lent during one try of a trial."""
 
-import itertools
-from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from functools import cached_property
@@ -13,18 +11,14 @@ from evalkit.core import errors
 from evalkit.core.clock import AgentClock
 from evalkit.core.context import SomeWorker, Web
 from evalkit.core.environment import Environment
-from evalkit.core.messages import MODEL_ROLE, Completion, Message, ToolCall, Usage
+from evalkit.core.messages import MODEL_ROLE, Message
 from evalkit.core.results import Deviation, Incident
 from evalkit.core.sandbox import Sandbox
-from evalkit.endpoint.client import Unreachable
-from evalkit.endpoint.failures import Failure
-from evalkit.endpoint.model import Clients, ModelAdapter, Role
-from evalkit.endpoint.request import Limits, Request
+from evalkit.endpoint.model import Clients
 from evalkit.execution import executor as events
+from evalkit.execution.calls import Conversation, TrialModel
 from evalkit.execution.executor import Channel, Job
 from evalkit.execution.sandboxes import SandboxPool
-
-_REFUSALS = (errors.RequestRefused, errors.ContextOverflow, errors.ContentFiltered)
 
 
 class TrialContext:
@@ -47,7 +41,7 @@ class TrialContext:
         """Where among the trial's files those of the current step are kept."""
 
     @cached_property
-    def model(self) -> "TrialModel":
+    def model(self) -> TrialModel:
         if self._row.model is None:
             raise errors.TrialError("this row's harness declares that it calls no model")
         model = TrialModel(self._row.model, self._clients, self.conversation, self._channel)
@@ -66,7 +60,7 @@ class TrialContext:
     def web(self) -> Web:
         return self._web()
 
-    def judges(self, name: str) -> Sequence["TrialModel"]:
+    def judges(self, name: str) -> Sequence[TrialModel]:
         if name not in self._row.all_judges:
             raise errors.GraderError(f"the grader did not declare the judge '{name}'")
         return [
@@ -97,6 +91,15 @@ class TrialContext:
             raise errors.SandboxError(
                 f"the sandbox broke before the agent's work: {error}"
             ) from None
+        finally:
+            self.agent_sandbox = None
+
+    @asynccontextmanager
+    async def reopened(self, environment: Environment) -> AsyncIterator[None]:
+        """Open a sandbox that stands for the agent's, which is gone."""
+        try:
+            async with self.open_sandbox(environment) as self.agent_sandbox:
+                yield
         finally:
             self.agent_sandbox = None
 
@@ -146,93 +149,14 @@ class TrialContext:
         self.send(events.DeviationsNoted([replace(deviation, kind="trial")]))
 
     def keep(self, name: str, content: bytes | Path) -> None:
-        self.send(events.FileKept(self.folder + name, content))
+        self.keep_for_trial(self.folder + name, content)
 
     def kept(self, name: str) -> Path | None:
-        return self._channel.kept(self.folder + name)
+        return self.kept_for_trial(self.folder + name)
 
+    def keep_for_trial(self, name: str, content: bytes | Path) -> None:
+        """Keep a file that belongs to no one step."""
+        self.send(events.FileKept(name, content))
 
-class TrialModel(ModelAdapter):
-    """Records one trial's calls to one role, and keeps them within the budget."""
-
-    def __init__(
-        self, role: Role, clients: Clients, conversation: "Conversation", channel: Channel
-    ) -> None:
-        try:
-            super().__init__(role, clients.of(role))
-        except errors.UsageError as error:
-            raise errors.StopRun(str(error)) from None
-        self._conversation, self._channel, self._limits = conversation, channel, role.limits
-
-    async def send(self, request: Request) -> Completion:
-        self._channel.check_budget()
-        self._conversation.add_new(request.messages)
-        try:
-            completion = await super().send(request)
-        except (errors.EndpointError, *_REFUSALS) as error:
-            if self.role.name != MODEL_ROLE and isinstance(error, _REFUSALS):  # It may be echoed.
-                raise errors.JudgeError(self.name, confidential=f": {error}") from None
-            if self.role.name != MODEL_ROLE:
-                raise errors.JudgeError(f"{self.name}: {error}") from None
-            if isinstance(error, Unreachable):
-                raise errors.StopRun(str(error)) from None
-            raise
-        return self._conversation.add_reply(completion)
-
-    def before_request(self) -> None:
-        self._channel.check_budget()
-
-    def on_failure(self, failure: Failure) -> None:
-        self._channel.send(events.NoteAdded(self.role.name, failure.message))
-
-    def on_limits(self, limits: Limits) -> None:
-        if self.role.name == MODEL_ROLE and limits != self._limits:
-            self._limits = limits
-            self._channel.send(events.DeviationsNoted(self.role.deviations(limits)))
-
-
-class Conversation:
-    """Records only what is new in each request, since each repeats the conversation so far."""
-
-    def __init__(self, role: str, channel: Channel) -> None:
-        self._role, self._channel = role, channel
-        self._recorded: Counter[int] = Counter()
-        self._call_ids: set[str] = set()
-        self.last_reply = ""
-
-    @property
-    def has_begun(self) -> bool:
-        return bool(self._recorded)
-
-    def add(self, message: Message, usage: Usage | None = None) -> None:
-        self._recorded[_identity(message)] += 1
-        self._call_ids.update(call.id for call in message.tool_calls)
-        self._channel.send(events.MessageAdded(self._role, message, usage))
-        if message.role == "assistant":
-            self.last_reply = message.visible_text
-
-    def add_new(self, messages: Sequence[Message]) -> None:
-        occurrences: Counter[int] = Counter()
-        for message in messages:
-            occurrences[identity := _identity(message)] += 1
-            if occurrences[identity] > self._recorded[identity]:
-                self.add(message)
-
-    def add_reply(self, completion: Completion) -> Completion:
-        """Record a reply, renaming repeated tool ids: Claude Code would drop those turns."""
-        if calls := completion.message.tool_calls:
-            message = replace(completion.message, tool_calls=tuple(map(self._unique, calls)))
-            completion = replace(completion, message=message)
-        self.add(completion.message, completion.usage)
-        return completion
-
-    def _unique(self, call: ToolCall) -> ToolCall:
-        others = (f"{call.id}_{number}" for number in itertools.count(len(self._call_ids)))
-        id = next(id for id in itertools.chain([call.id], others) if id not in self._call_ids)
-        self._call_ids.add(id)
-        return replace(call, id=id)
-
-
-def _identity(message: Message) -> int:
-    """Know a call by its id, since programs reword the calls that they replay."""
-    return hash(message.tool_calls[0].id if message.tool_calls else message)
+    def kept_for_trial(self, name: str) -> Path | None:
+        return self._channel.kept(name)

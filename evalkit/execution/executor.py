@@ -3,7 +3,7 @@
 An executor never writes the run folder. It sends events, and the scheduler's side stores them.
 """
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Container, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ from evalkit.core.task import Task
 from evalkit.endpoint.model import Clients
 from evalkit.planning.plan import PlannedRow
 from evalkit.sandbox.backend import SandboxHost
-from evalkit.store.trials import TrialKey
+from evalkit.store.trials import WORK_FILE, TrialKey
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +37,12 @@ class Job:
     def key(self) -> TrialKey:
         return TrialKey(self.row.id, self.task.id, self.task.digest, self.repeat)
 
+    def environments_to_grade(self, kept: Container[str]) -> list[Environment]:
+        """The sandboxes that grading opens for a stored attempt with these kept files."""
+        own = self.row.agent_environment(self.task) if WORK_FILE in kept else None
+        graders = (it for part in self.task.parts for it in self.row.grader.environments(part))
+        return [*filter(None, [own]), *graders]
+
 
 class MessageAdded(Struct, frozen=True):
     role: str
@@ -47,6 +53,15 @@ class MessageAdded(Struct, frozen=True):
 class NoteAdded(Struct, frozen=True):
     role: str
     text: str
+
+
+class OutputBegan(Struct, frozen=True):
+    """The model's first token has come, so a later try would be a second draw."""
+
+
+class ReplyDiscarded(Struct, frozen=True):
+    role: str
+    usage: Usage
 
 
 class FileKept(Struct, frozen=True):
@@ -78,9 +93,10 @@ class Graded(Struct, frozen=True):
     grade: Grade
 
 
-Event = (MessageAdded | NoteAdded | FileKept | IncidentNoted | DeviationsNoted) | (
-    WorkBegan | ModelReleased | Attempted | Graded
-)
+Milestone = WorkBegan | OutputBegan | ModelReleased | Attempted | Graded
+Event = (
+    MessageAdded | ReplyDiscarded | NoteAdded | FileKept | IncidentNoted | DeviationsNoted
+) | Milestone
 
 
 class Channel(Protocol):

@@ -9,22 +9,32 @@ from pathlib import Path
 from typing import assert_never
 
 from evalkit.core.concurrency import Slot
-from evalkit.core.errors import Postponed, SandboxError, StopRun, TrialError, UnmetNeed, WorkerLost
-from evalkit.core.messages import Message
+from evalkit.core.errors import (
+    EndpointHung,
+    Postponed,
+    SandboxError,
+    StopRun,
+    TrialError,
+    UnmetNeed,
+    WorkerLost,
+)
+from evalkit.core.messages import MODEL_ROLE, Message
 from evalkit.core.results import Deviation
 from evalkit.core.text import one_line
 from evalkit.execution import executor as events
 from evalkit.execution.budget import Budget
 from evalkit.execution.executor import Event, Job
-from evalkit.execution.trial import blaming
+from evalkit.execution.trial import UNAUDITED_GRADE, blaming
 from evalkit.store.manifest import RowRecord
-from evalkit.store.trials import Failure
+from evalkit.store.trials import WORK_FILE, Failure
 from evalkit.store.writer import RunWriter, TryLog
 
 _log = logging.getLogger("evalkit")
 _RETRY_WAIT_SEC, _ERRORS_SHOWN_PER_ROW = 1.0, 3
 # Beyond these, the trial itself may be what brings workers down.
 _MAX_LOST_WORKERS = 3
+# A try that is over sooner is spared a record of its beginning.
+_BEGUN_AFTER_SEC = 0.5
 
 
 class Recorder:
@@ -39,6 +49,7 @@ class Recorder:
         """By row, for this command alone: earlier errors are being run again."""
         self.refusal: Postponed | None = None
         """Set once any trial has been postponed."""
+        self._announced: set[str] = set()
         self._longest: defaultdict[str, float] = defaultdict(float)
 
     def is_graded(self, job: Job) -> bool:
@@ -46,11 +57,17 @@ class Recorder:
         return trial is not None and self.digests[job.row.id].grade in trial.grades
 
     def awaits_grade(self, job: Job) -> bool:
-        """Whether an attempt is stored that can be graded without making it again."""
+        """Whether an attempt is stored that is to be graded, and not made again."""
         trial = self.run.trials.get(job.key)
         if trial is None or trial.attempt_offset is None or self.is_graded(job):
             return False
-        return not job.row.is_graded_live(job.task)
+        if not job.row.is_graded_live(job.task) or trial.files.keys() & {
+            WORK_FILE,
+            UNAUDITED_GRADE,
+        }:
+            return True
+        # Its work is lost. Where that work may be why grading failed, only `--redo` draws again.
+        return trial.error is not None and trial.error.source in ("grader", "judge")
 
     def check_time_for(self, job: Job) -> None:
         """Raise `Postponed` if it could not finish: by its time limit, or its row's longest yet."""
@@ -80,6 +97,11 @@ class Recorder:
             record.add_deviations(found)
         if changed:
             self.run.save_manifest()
+        planned = job.row.model.deviations(job.row.model.limits) if job.row.model else []
+        for it in found:
+            if it.kind == "endpoint" and it not in planned and it.setting not in self._announced:
+                self._announced.add(it.setting)
+                _log.warning(f"Warning: the endpoint departs from the protocol. {it}.")
 
     def _records_of(self, job: Job) -> list[RowRecord]:
         """The row as this command selects it, and as the folder holds it."""
@@ -99,8 +121,14 @@ class Tries:
         """An attempt has a `slot` to take, and the grading of a stored one has none."""
         self._recorder, self._job, self._slot, self._on_slot = recorder, job, slot, on_slot
         # The client has retried a failed call already, and retries must not multiply.
-        self._retries = {WorkerLost: _MAX_LOST_WORKERS, SandboxError: recorder.retries}
+        self._retries = {
+            (WorkerLost,): _MAX_LOST_WORKERS,
+            (SandboxError, EndpointHung): recorder.retries,
+        }
         self._wait_sec: float | None = 0
+        self._beginning: asyncio.TimerHandle | None = None
+        self.has_given_up = False
+        """Whether what is left of the job is for a later command."""
 
     async def another(self) -> bool:
         """Whether a try is to be made: the first, or one after a failure that is worth retrying."""
@@ -119,35 +147,46 @@ class Tries:
         except TrialError as error:
             self._fail(error)
         except UnmetNeed as need:
+            self.has_given_up = True
             log.abandoned()
             self._recorder.note_unmet(self._job, need)
         except Postponed as refusal:
-            self._recorder.refusal = refusal
+            self._recorder.refusal, self.has_given_up = refusal, True
             log.abandoned()
         except (asyncio.CancelledError, StopRun):
             with suppress(StopRun):
                 log.abandoned()
             raise
         finally:
+            if self._beginning:
+                self._beginning.cancel()
             self._release_slot()
 
     def _fail(self, error: TrialError) -> None:
         recorder, job = self._recorder, self._job
-        if recorder.is_graded(job) or (self._slot and recorder.awaits_grade(job)):
+        is_stored = self._slot and recorder.awaits_grade(job)
+        if recorder.is_graded(job) or (is_stored and not job.row.is_graded_live(job.task)):
             _log.warning(f"Cleaning up after {job.row.id}/{job.task.id}: {error}")
             return
         self._log.failed(Failure(error.source, error.text()))
-        for kind, left in self._retries.items():
-            if left and isinstance(error, kind):
-                self._retries[kind], self._wait_sec = left - 1, _RETRY_WAIT_SEC
+        for kinds, left in self._retries.items():
+            if left and isinstance(error, kinds):
+                # With the work stored, it is the grading that is tried again.
+                self._retries[kinds] = left - 1
+                self._wait_sec = None if is_stored else _RETRY_WAIT_SEC
                 return
+        self.has_given_up = True
         recorder.note_error(job, error)
 
     def send(self, event: Event) -> None:
-        log, digests = self._log, self._recorder.digests[self._job.row.id]
+        log = self._log
         match event:
             case events.MessageAdded(role, message, usage):
                 log.add_message(role, message, usage)
+                if role == MODEL_ROLE and usage and message.tool_calls:
+                    log.began()
+            case events.ReplyDiscarded(role, usage):
+                log.add_usage(role, usage)
             case events.NoteAdded(role, text):
                 log.add_note(role, text)
             case events.FileKept(name, content):
@@ -156,8 +195,17 @@ class Tries:
                 log.add_incident(kind)
             case events.DeviationsNoted(deviations):
                 self._recorder.note_deviations(self._job, deviations)
+            case _:
+                self._advance(event)
+
+    def _advance(self, event: events.Milestone) -> None:
+        log, digests = self._log, self._recorder.digests[self._job.row.id]
+        match event:
             case events.WorkBegan():
                 log.restart_timer()
+            case events.OutputBegan():
+                loop = asyncio.get_running_loop()
+                self._beginning = loop.call_later(_BEGUN_AFTER_SEC, self._note_beginning)
             case events.ModelReleased():
                 self._release_slot()
             case events.Attempted(attempt):
@@ -167,6 +215,10 @@ class Tries:
                 log.graded(grade, digests.grade)
             case _:
                 assert_never(event)
+
+    def _note_beginning(self) -> None:
+        with suppress(StopRun):  # The try's next write reports a full disk.
+            self._log.began()
 
     def messages(self) -> list[Message]:
         return self._log.messages()

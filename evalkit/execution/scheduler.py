@@ -118,13 +118,14 @@ class Scheduler:
             if self._timed and job.row.is_timed(job.task):
                 self._timed -= 1
                 self._adapt_if_untimed()
+            is_to_grade = recorder.awaits_grade(job) and not tries.has_given_up
             if lease:
                 lease.make_way()
                 lease.place.release()
                 # Not in the queue, where it could wait behind those who wait for its images' room.
-                if recorder.awaits_grade(job):
+                if is_to_grade:
                     await self._grade(job)
-            elif recorder.awaits_grade(job):
+            elif is_to_grade:
                 self._queue_for_grading(job)
 
     def _queue_for_grading(self, job: Job) -> None:
@@ -137,7 +138,8 @@ class Scheduler:
     async def _grade_queue(self, row: str) -> None:
         while self._to_grade[row]:
             job = self._to_grade[row].popleft()
-            async with self._executor.hold_images(job.row.grader.environments(job.task)):
+            kept = self._recorder.run.trials[job.key].files
+            async with self._executor.hold_images(job.environments_to_grade(kept)):
                 await self._grade(job)
             # A grader that never waits would keep the streams from being read.
             await asyncio.sleep(0)

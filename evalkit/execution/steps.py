@@ -2,13 +2,17 @@
 
 from math import fsum
 
+import msgspec
+
 from evalkit.core.archives import pack_folders
-from evalkit.core.errors import SandboxWrecked, SetupError
+from evalkit.core.errors import GraderError, SandboxWrecked, SetupError
 from evalkit.core.results import Attempt, Grade
 from evalkit.core.task import Step, Task
 from evalkit.core.text import one_line
 from evalkit.execution.context import TrialContext
 from evalkit.sandbox.base import wait_until_healthy
+
+_STATE = "earlier-steps.json"
 
 
 class StepSequence:
@@ -44,10 +48,28 @@ class StepSequence:
             return None
         return step.task
 
+    def ending_with(self, attempt: Attempt) -> Attempt:
+        """The whole task's attempt, if this is that of its last step."""
+        stop = self.attempt.stop
+        return Attempt(attempt.reply, attempt.stop if stop == "done" else stop)
+
+    def keep_state(self, last: Attempt) -> None:
+        """Keep what `back_at_last` needs."""
+        self._context.keep(_STATE, msgspec.json.encode((self._grades, self.attempt, last)))
+
+    def back_at_last(self) -> tuple[Task, Attempt]:
+        """Go on from a stored attempt, and give the last step's own task and attempt."""
+        self._left = self._left[-1:]
+        self._context.folder = f"steps/{self._left[0].name}/"
+        if (state := self._context.kept(_STATE)) is None:
+            raise GraderError("the earlier steps' grades are lost; run the task again with --redo")
+        shape = tuple[dict[str, Grade], Attempt, Attempt]
+        self._grades, self.attempt, last = msgspec.json.decode(state.read_bytes(), type=shape)
+        return self._left[0].task, last
+
     def finish(self, attempt: Attempt, grade: Grade) -> None:
         """Take the current step's results. A grade below its minimums ends the sequence."""
-        step, stop = self._left.pop(0), self.attempt.stop
-        self.attempt = Attempt(attempt.reply, attempt.stop if stop == "done" else stop)
+        step, self.attempt = self._left.pop(0), self.ending_with(attempt)
         self._grades[step.name] = grade
         rewards = {"reward": grade.value} | grade.extras
         is_short = any(rewards.get(name, -1) < least for name, least in step.minimums.items())

@@ -2,11 +2,14 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import replace
-from math import isfinite
+from math import inf, isfinite
 from typing import get_args
+
+import msgspec
 
 from evalkit.core import errors
 from evalkit.core.archives import pack_inputs
@@ -17,10 +20,13 @@ from evalkit.core.text import one_line
 from evalkit.execution.context import TrialContext
 from evalkit.execution.executor import Attempted, Graded, Job, ModelReleased, WorkBegan
 from evalkit.execution.steps import StepSequence
+from evalkit.execution.work import keep_work, work_restored
 from evalkit.graders.audit import audited
 from evalkit.planning.plan import PlannedRow
 from evalkit.sandbox.load import PROCESS_LIMIT, LoadMeter
+from evalkit.store.trials import WORK_FILE
 
+UNAUDITED_GRADE, _UNCOLLECTED = "grade-before-audit.json", "files-not-collected"
 _log = logging.getLogger("evalkit")
 _STOPS: dict[type[errors.EvalkitError], Stop] = {
     errors.ContextOverflow: "overflow",
@@ -39,24 +45,62 @@ async def run_trial(job: Job, context: TrialContext) -> None:
     async with context.admitted(row.agent_environment(task)):
         context.send(WorkBegan())
         if task.steps:
-            steps = StepSequence(task, context)
-            while part := await steps.set_up_next():
-                attempt = await _attempt(row, part, context)
-                if steps.is_at_last:
-                    context.send(ModelReleased())
-                steps.finish(attempt, await _grade(row, part, attempt, context))
-            context.send(Attempted(steps.attempt))
-            context.send(Graded(steps.grade))
+            await _run_steps(row, task, context)
             return
         attempt = await _attempt(row, task, context)
+        context.send(ModelReleased())
+        try:
+            attempt = await _collect(row, task, attempt, context)
+        except errors.GraderError:
+            # Grading starts with this again, on a copy, and reports the failure if it stays.
+            if not await keep_work(context):
+                raise
+            context.keep(_UNCOLLECTED, b"")
+            context.send(Attempted(attempt))
+            return
+        if row.is_graded_live(task) and attempt.stop != "wrecked":
+            await keep_work(context)
         context.send(Attempted(attempt))
         if row.is_graded_live(task):
             context.send(Graded(await _grade(row, task, attempt, context)))
 
 
+async def _run_steps(row: PlannedRow, task: Task, context: TrialContext) -> None:
+    """Attempt and grade each step. The attempt is stored before the last step's grading."""
+    steps, is_stored = StepSequence(task, context), False
+    while part := await steps.set_up_next():
+        attempt = await _collect(row, part, await _attempt(row, part, context), context)
+        if is_stored := steps.is_at_last:
+            context.send(ModelReleased())
+            steps.keep_state(attempt)
+            await keep_work(context)
+            context.send(Attempted(steps.ending_with(attempt)))
+        steps.finish(attempt, await _grade(row, part, attempt, context))
+    if not is_stored:
+        context.send(Attempted(steps.attempt))
+    context.send(Graded(steps.grade))
+
+
 async def grade_stored(job: Job, attempt: Attempt, context: TrialContext) -> None:
     """Grade an attempt from what the run folder holds of it, and store the grade."""
-    context.send(Graded(await _grade(job.row, job.task, attempt, context)))
+    row, task = job.row, job.task
+    if UNAUDITED_GRADE in attempt.files and (kept := context.kept(UNAUDITED_GRADE)):
+        given = msgspec.json.decode(kept.read_bytes(), type=Grade)
+        grade = await _grade(row, task, attempt, context, given)
+    elif task.steps:
+        async with work_restored(job, context):
+            steps = StepSequence(task, context)
+            part, last = steps.back_at_last()
+            steps.finish(last, await _grade(row, part, last, context))
+        grade = steps.grade
+    elif row.is_graded_live(task) or WORK_FILE in attempt.files:
+        async with work_restored(job, context):
+            if _UNCOLLECTED in attempt.files:
+                attempt = await _collect(row, task, attempt, context)
+            grade = await _grade(row, task, attempt, context)
+    else:
+        grade = await _grade(row, task, attempt, context)
+    context.send(Graded(grade))
 
 
 async def _prepare(job: Job, context: TrialContext) -> Task:
@@ -64,6 +108,8 @@ async def _prepare(job: Job, context: TrialContext) -> Task:
 
     The grader's images come now too: an attempt that cannot be graded is not worth paying for.
     """
+    if job.row.model:
+        await context.model.client.read_listing()  # Agent programs are told the window.
     for environment in job.row.environments(job.task):
         await context.prepare(environment)
         if environment.user_namespaces:
@@ -73,8 +119,9 @@ async def _prepare(job: Job, context: TrialContext) -> Task:
 
 
 async def _attempt(row: PlannedRow, task: Task, context: TrialContext) -> Attempt:
-    """Run the harness within the task's time limit, and keep the files that grading will need."""
+    """Run the harness within the task's time limit, and note what the host did to it."""
     meter = await _furnish(row, task, context) if context.agent_sandbox else None
+    started = time.monotonic()
     async with _watching_host(context.sandbox) if meter else nullcontext():
         with blaming(errors.TrialError):
             try:
@@ -94,9 +141,11 @@ async def _attempt(row: PlannedRow, task: Task, context: TrialContext) -> Attemp
     if not (is_sound and attempt.stop in get_args(Stop)):
         rule = f"the harness must return an Attempt with a text and a stop of {get_args(Stop)}"
         raise errors.TrialError(rule, confidential=f", not {attempt!r:.200}")
+    if row.model:
+        context.model.check_not_hung(min(time.monotonic() - started, row.time_limit(task) or inf))
     if meter and attempt.stop != "wrecked":
         try:
-            await _collect(row, task, attempt, meter, context)
+            await _settle(task, attempt, meter, context)
         except errors.SandboxWrecked:
             return Attempt(attempt.reply, "wrecked")
     return attempt
@@ -148,10 +197,8 @@ def _cut_short(row: PlannedRow, stop: Stop, context: TrialContext) -> Attempt:
     return Attempt(context.conversation.last_reply if row.harness.replies_when_cut else "", stop)
 
 
-async def _collect(
-    row: PlannedRow, task: Task, attempt: Attempt, meter: LoadMeter, context: TrialContext
-) -> None:
-    """Note what the host did to the attempt, and let the grader take its files."""
+async def _settle(task: Task, attempt: Attempt, meter: LoadMeter, context: TrialContext) -> None:
+    """End what the agent was running, and give the sandbox its own network back."""
     sandbox = context.sandbox
     with blaming(errors.GraderError, unless=errors.SandboxWrecked):
         await sandbox.settle()
@@ -162,11 +209,23 @@ async def _collect(
             context.note_deviation(PROCESS_LIMIT)
         if task.agent.network:
             await sandbox.set_network(sandbox.environment.network)
-        await row.grader.collect(task, context)
 
 
-async def _grade(row: PlannedRow, task: Task, attempt: Attempt, context: TrialContext) -> Grade:
-    """Run the grader, and then the row's audit if it has one."""
+async def _collect(row: PlannedRow, task: Task, attempt: Attempt, context: TrialContext) -> Attempt:
+    """Let the grader keep the files that it will need. That may show the sandbox to be wrecked."""
+    if context.agent_sandbox and attempt.stop != "wrecked":
+        with blaming(errors.GraderError):
+            try:
+                await row.grader.collect(task, context)
+            except errors.SandboxWrecked:
+                return Attempt(attempt.reply, "wrecked")
+    return attempt
+
+
+async def _grade(
+    row: PlannedRow, task: Task, attempt: Attempt, context: TrialContext, given: Grade | None = None
+) -> Grade:
+    """Run the grader, unless it has `given` its grade already, and then any audit of the row's."""
     file = row.benchmark.file
     worst = 1.0 if file.lower_is_better else row.grader.floor(task)
     wrecked = Grade(worst, "the agent wrecked its sandbox", flag="wrecked")
@@ -174,10 +233,12 @@ async def _grade(row: PlannedRow, task: Task, attempt: Attempt, context: TrialCo
         return wrecked
     with blaming(errors.GraderError):
         try:
-            grade = _storable(await row.grader.grade(task, attempt, context))
+            grade = given or _storable(await row.grader.grade(task, attempt, context))
         except errors.SandboxWrecked:
             return wrecked
         if file.audit and grade.value != worst and not grade.flag:
+            if row.is_graded_live(task):
+                context.keep(UNAUDITED_GRADE, msgspec.json.encode(grade))
             grade = await audited(grade, task, context, file.audit.judge, file.audit.rule)
     # Graders flag work that they could not examine. Silence must not earn the best score.
     return Grade(worst, grade.reason, grade.extras, grade.flag) if grade.flag and worst else grade

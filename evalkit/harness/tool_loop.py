@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 
 from pydantic import InstanceOf, PositiveFloat, PositiveInt, SerializeAsAny
 
-from evalkit.core.context import Context, Model
+from evalkit.core.context import Context
 from evalkit.core.errors import ContextOverflow
 from evalkit.core.messages import Completion, Message, ToolSpec
 from evalkit.core.plugins import Function, Harness, Tool
@@ -68,7 +68,7 @@ class ToolLoop(Harness):
     ) -> Attempt:
         if self.system and messages[0].role != "system":
             messages.insert(0, Message("system", self.system))
-        history = History(messages, context.model, [each.spec for each in functions.values()])
+        history = History(messages, context, [each.spec for each in functions.values()])
         for _ in range(self.max_steps or sys.maxsize):
             completion = await history.next_reply(self.compact_at)
             reply, results = completion.message, []
@@ -88,8 +88,9 @@ def _has_mcp_servers(task: Task | None) -> bool:
 
 
 class History:
-    def __init__(self, opening: list[Message], model: Model, tools: Sequence[ToolSpec]) -> None:
-        self._opening, self._model, self._tools = opening, model, tools
+    def __init__(self, opening: list[Message], context: Context, tools: Sequence[ToolSpec]) -> None:
+        self._opening, self._context, self._tools = opening, context, tools
+        self._model = context.model
         self._earlier: list[Message] = []
         self._latest: list[Message] = []
         """The last reply and its results, which are never summarised or parted."""
@@ -123,7 +124,10 @@ class History:
         closed = [*messages, Message("user", last_word)]
         # With the tools still listed, the server can reuse its cache. Some ignore the choice.
         completion = await self._model.complete(closed, self._tools, NO_TOOLS)
-        return await self._model.complete(closed) if completion.message.tool_calls else completion
+        if not completion.message.tool_calls:
+            return completion
+        self._context.note_incident("redrawn")
+        return await self._model.complete(closed)
 
     async def _compact(self) -> bool:
         if not any(message.role == "assistant" for message in self._earlier):

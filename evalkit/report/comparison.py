@@ -87,7 +87,7 @@ def _remarks(row: RowVerdict) -> Iterator[str]:
             more = f", and {len(tasks) - _TASKS_SHOWN:,} more" if tasks[_TASKS_SHOWN:] else ""
             shown = ", ".join(map(one_line, tasks[:_TASKS_SHOWN]))
             yield f"{count(len(tasks), 'task')} {way}: {shown}{more}"
-    yield from (f"warning: {one_line(warning)}" for warning in row.warnings)
+    yield from (f"warning: {one_line(warning, 600)}" for warning in row.warnings)
     yield from (f"deviation: {one_line(deviation, 600)}" for deviation in row.deviations)
 
 

@@ -1,9 +1,10 @@
 """What a reader must know about a measured score, in words."""
 
-from evalkit.core.text import count
+from evalkit.scoring.incidents import described
 from evalkit.scoring.summary import RowSummary
 
 _LIMITS_REACHED = {
+    "no_answer": "with no answer",
     "truncated": "cut at the token cap",
     "overflow": "over the context window",
     "filtered": "stopped by a content filter",
@@ -13,11 +14,6 @@ _LIMITS_REACHED = {
     "disqualified": "disqualified by a judge for breaking the rules",
     "fallback": "given the makers' fallback score, as nothing could be measured",
 }
-_INCIDENTS = {
-    "starved": "ran out of time while the host withheld the declared CPUs (run less beside it)",
-    "doubtful_setup": "had tests whose own set-up may have failed (read what they printed)",
-}
-"""What happened to such trials, with the likely fix."""
 
 
 def remarks_on(row: RowSummary) -> list[str]:
@@ -30,12 +26,12 @@ def remarks_on(row: RowSummary) -> list[str]:
         remarks.append(
             _sentence(f"Partial, {row.graded:,} of {row.planned:,} trials graded: {row.reason}")
         )
-        if row.bounds:
+        if row.bounds and not row.incident_bounds:
             low, high = row.bounds
             remarks.append(f"The full score lies between {low:.1f} and {high:.1f}.")
     elif row.reason:
         remarks.append(_sentence(row.reason))
-    if row.graded and row.deviations:
+    if row.status != "not_run" and row.deviations:
         remarks.append(f"Deviations: {'; '.join(map(str, row.deviations))}.")
     limits = [
         f"{n:,} {words}" for name, words in _LIMITS_REACHED.items() if (n := getattr(row, name))
@@ -50,13 +46,12 @@ def remarks_on(row: RowSummary) -> list[str]:
 
 
 def _on_incidents(row: RowSummary) -> list[str]:
-    remarks = [
-        f"{count(trials, 'trial')} {_INCIDENTS.get(kind, f'had the incident {kind}')}."
-        for kind, trials in row.incidents.items()
-    ]
+    remarks = [f"{it}." for it in described(row.incidents)]
     if row.incident_bounds:
         low, high = row.incident_bounds
-        remarks.append(f"Taken as worst and as best, they give {low:.1f} to {high:.1f}.")
+        which = "these trials" if row.status == "complete" else "these and the ungraded trials"
+        span = f"between {low:.1f} and {high:.1f}"
+        remarks.append(f"With {which} taken as worst and as best, the score lies {span}.")
     return remarks
 
 

@@ -32,8 +32,9 @@ class ShownTrial:
 
     @property
     def marks(self) -> list[str]:
-        """How it was cut short or flagged."""
-        marks = dict.fromkeys((self.trial.stop, self.grade.flag if self.grade else None))
+        """How it was cut short or flagged, and its incidents."""
+        flag = self.grade.flag if self.grade else None
+        marks = dict.fromkeys((self.trial.stop, flag, *self.trial.incidents))
         return [mark.replace("_", " ") for mark in marks if mark and mark != "done"]
 
     @property

@@ -9,7 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
@@ -40,13 +40,24 @@ _PACK = (
 )
 
 
+@dataclass(frozen=True)
+class Changes:
+    """How a sandbox's files differ from those of its image, by their absolute paths."""
+
+    added: list[str]
+    modified: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    has_services: bool = False
+    """Whether it was started with processes whose state is not in those files."""
+
+
 class BaseSandbox(Sandbox, ABC):
     """A whole `Sandbox`, built on one method that a backend writes: `start_process`.
 
     The backend calls `set_up` before it hands one out, and `release` before it removes it.
     """
 
-    _tar_variables: ClassVar[Mapping[str, str]] = {}
+    tar_variables: ClassVar[Mapping[str, str]] = {}
 
     def __init__(
         self,
@@ -60,7 +71,7 @@ class BaseSandbox(Sandbox, ABC):
         self.memory_mb = memory_mb
         self.neighbours: Sequence[str] = ()
         """The names of the task's other services, which are reached without a proxy."""
-        self._download_limit = max(settings.download_limit_mb, environment.download_mb) << 20
+        self.download_limit = max(settings.download_limit_mb, environment.download_mb) << 20
         self._proxy = AllowListProxy(settings, self.listen)
         self._tags = itertools.count(IDLE_TAG - 1, -1)
         self._sessions: set[Session] = set()
@@ -80,7 +91,7 @@ class BaseSandbox(Sandbox, ABC):
     async def unpack(self, archive: IO[bytes], folder: str) -> None:
         """Unpack a tar archive into a folder that exists. By default the sandbox's `tar` does."""
         argv = ["tar", "--no-same-owner", "-xpf", "-", "-C", folder]
-        tar = await self.start_process(argv, ROOT, self._tar_variables, "/")
+        tar = await self.start_process(argv, ROOT, self.tar_variables, "/")
 
         async def feed() -> None:
             while piece := archive.read(1 << 20):
@@ -95,7 +106,7 @@ class BaseSandbox(Sandbox, ABC):
         """Do `download` for an absolute path. By default the sandbox's `tar` does."""
         place, loop = PurePosixPath(path), asyncio.get_running_loop()
         argv = ["/bin/sh", "-c", _PACK, "sh", str(place.parent), place.name or "."]
-        with closing(await self.start_process(argv, ROOT, self._tar_variables, "/")) as tar:
+        with closing(await self.start_process(argv, ROOT, self.tar_variables, "/")) as tar:
 
             def read(_size: int) -> bytes:
                 while piece := asyncio.run_coroutine_threadsafe(tar.read(), loop).result():
@@ -105,11 +116,28 @@ class BaseSandbox(Sandbox, ABC):
 
             source = cast(IO[bytes], SimpleNamespace(read=read))
             with suppress(tarfile.TarError):
-                await asyncio.to_thread(sanitize, source, archive, self._download_limit, exclude)
+                await asyncio.to_thread(sanitize, source, archive, self.download_limit, exclude)
                 return True
             if (await finish(tar))[0] == _ABSENT:
                 return False
         raise await self.blame(f"cannot copy {path} out of the sandbox")
+
+    async def changes(self) -> Changes | None:
+        """`None` if the backend cannot tell. Tests that fail to run cannot then be run again."""
+        return None
+
+    async def paths_under(self, folder: str) -> list[str]:
+        """All that is in a folder and on its file system, without what is mounted there."""
+        script = 'find "$1" -xdev -print0 && echo && cut -d " " -f 5 /proc/self/mountinfo'
+        argv = ["/bin/sh", "-c", script, "sh", folder]
+        printed = bytearray()
+        with closing(await self.start_process(argv, ROOT, self.tar_variables, "/")) as process:
+            while piece := await process.read():
+                printed += piece[1] if piece[0] == STDOUT else b""
+            if await process.exit_code():
+                raise SandboxError(f"cannot list the files in {folder}")
+        *paths, mounts = printed.decode(errors="replace").split("\0")
+        return sorted(set(paths) - set(mounts.split()))
 
     async def route(self, network: Network) -> None:
         """Give the sandbox a route out if the policy is public, and none otherwise."""

@@ -15,6 +15,7 @@ from evalkit.core.messages import MODEL_ROLE, Usage
 from evalkit.core.plugins import Figure, Metric
 from evalkit.core.results import Deviation, Grade
 from evalkit.core.text import count
+from evalkit.scoring.incidents import fixes_for
 from evalkit.scoring.metrics import NEEDS_MATCHES, stored_metric, value_of
 from evalkit.scoring.tally import Tally, tally_row
 from evalkit.store.folder import RunFolder
@@ -74,6 +75,7 @@ class RowSummary(Struct, kw_only=True):
     fallback: int
     incidents: dict[str, int]
     """Graded trials by the kind."""
+    incident_fixes: dict[str, str]
     incident_bounds: Range | None
     """The score if the trials that had one, and the ungraded, are taken as worst and as best."""
     deviations: list[Deviation]
@@ -135,8 +137,9 @@ def summarize_row(run: RunFolder, row: RowRecord) -> RowSummary:
         unpublished=row.unpublished,
         stand_in=row.stand_in or None,
         **outcomes,
-        incidents=dict(tally.incidents),
-        incident_bounds=_incident_bounds(metrics[0], row, tally) if scores[0].ci95 else None,
+        incidents=dict(sorted(tally.incidents.items())),
+        incident_fixes=fixes_for(sorted(tally.incidents)),
+        incident_bounds=_incident_bounds(metrics[0], row, tally) if scores[0].bounds else None,
         deviations=[*(it.without_kind() for it in row.deviations), *_departures(row, tally)],
         usage={role: _in_full(usage) for role, usage in tally.usage.items()},
         cost=sum(tally.usage.values(), Usage()).cost,

@@ -160,5 +160,10 @@ class Files:
             return path
         return None
 
+    def remove(self, digest: str) -> None:
+        if path := self.find(digest):
+            with suppress(OSError):
+                path.unlink()
+
     def _path(self, digest: str) -> Path:
         return self._folder / digest[:2] / digest

@@ -4,12 +4,14 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
-from evalkit.core.messages import Usage
+from evalkit.core.messages import MODEL_ROLE, Usage
 from evalkit.core.results import Grade, Stop
 
 FILE_NAME = "trials.jsonl"
+WORK_FILE = "work-to-grade"
+"""The kept file with the changes to the agent's sandbox. It goes once the trial has a grade."""
 
-Kind = Literal["attempted", "graded", "failed", "abandoned", "redo"]
+Kind = Literal["began", "attempted", "graded", "failed", "abandoned", "redo"]
 
 
 class TrialKey(NamedTuple):
@@ -78,6 +80,8 @@ class Trial(Struct, gc=False):
     time: float = 0.0
     redone: bool = False
     incidents: tuple[str, ...] = ()
+    has_begun: bool = False
+    """Whether the latest try has had any output of the model's, or has made an attempt."""
 
     def apply(self, record: Record, offset: int) -> None:
         for role, usage in record.usage.items():
@@ -87,6 +91,7 @@ class Trial(Struct, gc=False):
             self._start(record)
         self.files.update(record.files)
         self.incidents += record.incidents
+        self.has_begun |= record.kind in ("began", "attempted") or MODEL_ROLE in record.usage
         self.transcript += record.transcript
         self.seconds += record.seconds
         if record.kind == "attempted":
@@ -94,7 +99,8 @@ class Trial(Struct, gc=False):
             self.attempt_fingerprint = record.fingerprint
         if record.grade:
             self.grades[record.fingerprint] = record.grade
-        if record.kind != "abandoned":
+            self.files.pop(WORK_FILE, None)
+        if record.kind not in ("began", "abandoned"):
             self.error = record.error
 
     def _start(self, record: Record) -> None:
@@ -102,5 +108,8 @@ class Trial(Struct, gc=False):
         self.redone |= record.kind == "redo"
         self.tries += record.kind != "redo"
         self.attempt_offset = self.stop = None
-        self.incidents = ()
+        # What led to this try has chosen which draw counts.
+        draws = [kind for kind in ("redrawn", "reattempted") if kind in self.incidents]
+        self.incidents = (*draws, "reattempted") if self.has_begun else tuple(draws)
+        self.has_begun = False
         self.grades, self.files, self.transcript, self.seconds = {}, {}, [], 0.0

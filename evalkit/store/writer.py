@@ -22,7 +22,7 @@ from evalkit.store.disk import LineLog, locked
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import Manifest, write_manifest
 from evalkit.store.transcripts import Entry
-from evalkit.store.trials import Failure, FullRecord, Kind, Trial, TrialKey
+from evalkit.store.trials import WORK_FILE, Failure, FullRecord, Kind, Trial, TrialKey
 
 _LOCK = ".lock"
 
@@ -84,7 +84,11 @@ class RunWriter(RunFolder):
         return TryLog(self, key, self.trials[key])
 
     def add_record(self, record: FullRecord) -> None:
+        earlier = self.trials.get(key := record.key)
+        work = earlier and earlier.files.get(WORK_FILE)
         self._apply(record, self._records.append(_encode(record)))
+        if work and WORK_FILE not in self.trials[key].files:
+            self.files.remove(work)
 
     def add_entry(self, entry: Entry) -> int:
         return self._messages.append(_encode(entry))
@@ -98,13 +102,18 @@ class TryLog:
         self._id = earlier.try_id
         self._files = dict(earlier.files)
         self._transcript = list(earlier.transcript)
+        self._is_attempted = earlier.attempt_offset is not None
+        self.has_begun = self._is_attempted
         self._start_record()
 
     def add_message(self, conversation: str, message: Message, usage: Usage | None = None) -> None:
         if usage:
-            self._usage[conversation] = self._usage.get(conversation, Usage()) + usage
-            self._run.meter(self.key.row, conversation, usage)
+            self.add_usage(conversation, usage)
         self._add(transcripts.entry_of(self._id, conversation, message, usage, self._run.files))
+
+    def add_usage(self, conversation: str, usage: Usage) -> None:
+        self._usage[conversation] = self._usage.get(conversation, Usage()) + usage
+        self._run.meter(self.key.row, conversation, usage)
 
     def add_note(self, conversation: str, text: str) -> None:
         self._add(Entry(try_id=self._id, conversation=conversation, role="note", content=text))
@@ -137,7 +146,14 @@ class TryLog:
         """Time spent waiting for a turn is not the trial's."""
         self._started = time.monotonic()
 
+    def began(self) -> None:
+        """Leave a trace, once, so that a try which is killed is still known to have been made."""
+        if not self.has_begun:
+            self.has_begun = True
+            self._write("began")
+
     def attempted(self, attempt: Attempt, fingerprint: str) -> None:
+        self.has_begun = self._is_attempted = True
         self._write("attempted", reply=attempt.reply, stop=attempt.stop, fingerprint=fingerprint)
 
     def graded(self, grade: Grade, fingerprint: str) -> None:
@@ -148,7 +164,7 @@ class TryLog:
 
     def abandoned(self) -> None:
         """An interrupted try is no result, but its calls have been paid for."""
-        if self._usage:
+        if self._usage or (self._is_attempted and self._new_files):
             self._write("abandoned")
 
     def redo(self) -> None:

@@ -6,12 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalkit.core.clock import AgentClock
 from evalkit.core.errors import ContextOverflow, EndpointError, StopRun, UsageError
 from evalkit.core.messages import Image, Message, ToolCall
 from evalkit.endpoint import client as client_module
 from evalkit.endpoint.address import resolve_addresses
-from evalkit.endpoint.client import Client
+from evalkit.endpoint.client import Caller, Client
 from evalkit.endpoint.request import Request
 from evalkit.endpoint.settings import CARD_SAMPLING, EndpointSettings
 from evalkit.endpoint.stream import ReplyBuilder
@@ -31,9 +30,7 @@ def ask(server, messages=HELLO, retries=3, calls=1, **settings):
         client = Client("m", chosen, resolve_addresses(chosen, "NO_SUCH_KEY"), retries)
         try:
             requests = [Request(messages, (), CARD_SAMPLING) for _ in range(calls)]
-            return await asyncio.gather(
-                *(client.complete(r, AgentClock(), print) for r in requests)
-            )
+            return await asyncio.gather(*(client.complete(r, Caller()) for r in requests))
         finally:
             await client.close()
 
@@ -185,10 +182,10 @@ def test_a_stream_reads_the_same_wherever_it_is_cut(content, reasoning, commands
     builder = ReplyBuilder()
     for start, end in zip([0, *cuts], [*cuts, len(stream)], strict=True):
         builder.feed(stream[start:end])
-    message, _ = builder.finish()
+    message = builder.message()
     assert (message.content, message.reasoning) == (content, reasoning)
     assert [json.loads(call.arguments)["command"] for call in message.tool_calls] == commands
-    assert builder.usage(0).completion_tokens == 7
+    assert builder.usage().completion_tokens == 7
 
 
 @pytest.mark.parametrize("written", ["262144", "262,144"])

@@ -21,7 +21,12 @@ from evalkit.graders.verifier.run import (
     main_reward,
     note_files_of_image,
 )
-from evalkit.graders.verifier.symptoms import Symptom, setup_failure
+from evalkit.graders.verifier.symptoms import (
+    Symptom,
+    reports_failure,
+    rewards_only_a_pass,
+    setup_failure,
+)
 from evalkit.sandbox.load import wait_for_cpus
 
 _MOST_RERUNS, _MOST_PATIENCE_SEC = 2, 600
@@ -71,7 +76,10 @@ class VerifierGrader(Grader):
         if outcome.is_forged:
             return _FORGED
         if outcome.rewards is None:
-            _check_control(outcome, await tests.without_work())
+            control = await tests.without_work()
+            if control.rewards is None and not symptom and _is_unwritten_zero(outcome, context):
+                return Grade(0.0, "the tests failed, and write a reward only on a pass")
+            _check_control(outcome, control)
             reason = f"{outcome.failure}, though they give a reward without the agent's work"
             return Grade(0.0, reason, flag="timed_out" if outcome.timed_out else "wrecked")
         value = main_reward(outcome.rewards, self.reward)
@@ -178,6 +186,17 @@ async def _outcome_of(run: Awaitable[Outcome]) -> Outcome:
         return Outcome(failure=str(error))
     except (SandboxWrecked, UnknownUser) as error:
         return Outcome(failure=f"the tests' sandbox was unusable ({error})")
+
+
+def _is_unwritten_zero(outcome: Outcome, context: Context) -> bool:
+    """Whether the lack of a reward is the script's way to say no. If in doubt, that is noted."""
+    if not (outcome.exit_code and rewards_only_a_pass(outcome.script)):
+        return False
+    if reports_failure(outcome.output):
+        return True
+    if outcome.exit_code == 1:
+        context.note_incident("doubtful_setup")
+    return outcome.exit_code == 1
 
 
 def _check_control(outcome: Outcome, control: Outcome) -> None:

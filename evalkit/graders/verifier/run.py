@@ -43,6 +43,7 @@ class Outcome:
     was_starved: bool = False
     """They met a time limit, theirs or the task's, while the host withheld their CPUs."""
     script: str = ""
+    exit_code: int | None = None
     is_forged: bool = False
 
 
@@ -97,9 +98,9 @@ class TestRun:
             names.reverse()
         # One command, which leaves no time to change the reward before it is read.
         command = (
-            f"{_SCRIPT} > {_STDOUT} 2>&1; for name in {' '.join(names)}; do "
+            f"{_SCRIPT} > {_STDOUT} 2>&1; status=$?; for name in {' '.join(names)}; do "
             f"if [ -f {LOGS}/$name ]; then echo {marker}$name; cat {LOGS}/$name; "
-            f"echo {marker}; break; fi; done"
+            f"echo {marker}; break; fi; done; exit $status"
         )
         async with self._network():
             result, load = await (self._run_judged if phase.judge_keys else self._run)(command)
@@ -112,7 +113,9 @@ class TestRun:
         was_starved = load.was_starved and (result.timed_out or mentions_timeout(output))
         rewards, failure = self._read(result, marker, output)
         script = await self.sandbox.administer(f"head -c {_OUTPUT_BYTES} {_SCRIPT}")
-        return Outcome(rewards, failure, output, result.timed_out, was_starved, script.output)
+        return Outcome(
+            rewards, failure, output, result.timed_out, was_starved, script.output, result.exit_code
+        )
 
     def _read(self, result: CommandResult, marker: str, output: str) -> tuple[Rewards | None, str]:
         if result.timed_out:

@@ -43,6 +43,13 @@ _AFTERWORD = re.compile(r"\s|[EW]: |ERROR|WARNING|npm |\[notice\]|note: |hint: |
 _INSTALLING = re.compile(r"^[^#\n]*(?:\binstall\b|--with\b|\buvx\b|\bcurl\b|\bwget\b).*", re.M)
 _OPTIONAL = re.compile(r"\|\|\s*(?:true|:)(?!\w)")
 _TIMED_OUT = re.compile(r"TimeoutExpired|TimeoutError|Timeout (?:>|\()|timed out|deadline exceeded")
+_FAILED = re.compile(
+    r"\b[1-9]\d{0,9} (?:failed|failing|errors? in )|AssertionError|^(?:--- FAIL|not ok|FAIL)", re.M
+)
+_STOPS_AT_FAILURE = re.compile(
+    r"^\s*set +(?:-\w+ +)*(?:-\w*e|-o errexit)|\A#!.* -\w*e|\|\| *exit|^\s*exit 1|&&.*reward\.",
+    re.M,
+)
 _LAST_LINES, _LONGEST_LINE = 3, 400
 
 
@@ -88,6 +95,16 @@ def _sure_sign(lines: list[str], script: str, instruction: str) -> str:
         if is_last and (is_own(name) if name else required and _NOT_REACHED.search(line)):
             return line
     return ""
+
+
+def rewards_only_a_pass(script: str) -> bool:
+    """Whether a failing test ends the script before it writes its reward, as under `set -e`."""
+    return "reward." in script and bool(_STOPS_AT_FAILURE.search(script))
+
+
+def reports_failure(output: str) -> bool:
+    """Whether a test has run and failed."""
+    return bool(_FAILED.search(output))
 
 
 def mentions_timeout(output: str) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 from evalkit.core.digest import digest_value
 from evalkit.core.messages import MODEL_ROLE, ToolCall, Usage
 from evalkit.endpoint.wire import as_json_object
+from evalkit.scoring.incidents import fixes_for
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import RowRecord
 from evalkit.store.transcripts import Entry, ImageReference
@@ -56,6 +57,8 @@ def _trajectory(run: RunFolder, row: RowRecord, key: TrialKey, trial: Trial) -> 
             "repeat": key.repeat,
             "stop": trial.stop,
             "grade": grade and grade.value,
+            "incidents": sorted(set(trial.incidents)),
+            "incident_fixes": fixes_for(sorted(trial.incidents)),
         },
     }
 

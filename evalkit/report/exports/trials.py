@@ -9,6 +9,7 @@ from typing import IO, Any
 
 from evalkit.core.messages import MODEL_ROLE, Usage
 from evalkit.report.escaping import spreadsheet
+from evalkit.scoring.incidents import fixes_for
 from evalkit.store.folder import RunFolder
 
 Rows = Iterable[dict[str, Any]]
@@ -33,6 +34,7 @@ COLUMNS = {
     "completion_tokens": "int64",
     "cost": "double",
     "incidents": "string",
+    "incident_fixes": "string",
 }
 _TEXTS = ("reply", "reason", "error")
 _ROWS_A_GROUP = 2000
@@ -49,6 +51,7 @@ def trial_rows(run: RunFolder, reveal: bool = False) -> Iterator[dict[str, Any]]
             error = None if grade else trial.error
             attempt, usage = run.attempt(trial), trial.usage.get(MODEL_ROLE, Usage())
             is_metered = usage.calls and not usage.unmetered_calls
+            incidents = sorted(set(trial.incidents))
             yield {
                 "benchmark": row.id,
                 "task": key.task,
@@ -69,7 +72,8 @@ def trial_rows(run: RunFolder, reveal: bool = False) -> Iterator[dict[str, Any]]
                 "prompt_tokens": usage.prompt_tokens if is_metered else None,
                 "completion_tokens": usage.completion_tokens if is_metered else None,
                 "cost": sum(trial.usage.values(), Usage()).cost,
-                "incidents": sorted(set(trial.incidents)),
+                "incidents": incidents,
+                "incident_fixes": fixes_for(incidents),
             } | withheld
 
 

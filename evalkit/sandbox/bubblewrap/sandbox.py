@@ -14,7 +14,7 @@ from evalkit.core.environment import Environment
 from evalkit.core.errors import SandboxError, SetupError, UnmetNeed
 from evalkit.core.text import one_line
 from evalkit.sandbox import helper, limits
-from evalkit.sandbox.base import ROOT, BaseSandbox, finish
+from evalkit.sandbox.base import ROOT, BaseSandbox, Changes, finish
 from evalkit.sandbox.bubblewrap import layout
 from evalkit.sandbox.pipes import PipedProcess
 from evalkit.sandbox.settings import SandboxSettings
@@ -22,7 +22,7 @@ from evalkit.sandbox.sockets import receive_socket
 
 
 class BubblewrapSandbox(BaseSandbox):
-    _tar_variables = layout.VARIABLES
+    tar_variables = layout.VARIABLES
 
     def __init__(
         self,
@@ -83,6 +83,9 @@ class BubblewrapSandbox(BaseSandbox):
         # The signal goes to all in the sandbox but the sender and the first, which holds the files.
         argv = ["/bin/sh", "-c", "kill -s KILL -- -1"]
         await finish(await self.start_process(argv, ROOT, {}, "/"))
+
+    async def changes(self) -> Changes:
+        return Changes(await self.paths_under("/"))  # All else is the host's, and read-only.
 
     async def listen(self) -> socket.socket:
         return await self._make_socket()

@@ -19,7 +19,7 @@ from evalkit.core.concurrency import shielded
 from evalkit.core.environment import Environment, Network
 from evalkit.core.errors import EvalkitError, SandboxError, UnknownUser
 from evalkit.core.sandbox import Process
-from evalkit.sandbox.base import BaseSandbox
+from evalkit.sandbox.base import BaseSandbox, Changes
 from evalkit.sandbox.docker.disk import DiskWatch
 from evalkit.sandbox.docker.engine import Engine, EngineRefusal
 from evalkit.sandbox.docker.network import Networks
@@ -29,6 +29,7 @@ from evalkit.sandbox.settings import SandboxSettings
 
 _ENDED_WITH_ENGINE = 255
 _ENGINE_LAG_SEC = 0.3
+_INIT = "/sbin/docker-init"
 _SMALL_ARCHIVE = 1 << 16
 _LEADS_NOWHERE = ("not a directory", "too many links", "too many levels of symbolic links")
 
@@ -155,7 +156,7 @@ class Container(BaseSandbox):
                     response.raise_for_status()
                 except HTTPError as error:
                     create_api_error_from_http_exception(error)
-                sanitize(cast(IO[bytes], response.raw), archive, self._download_limit, exclude)
+                sanitize(cast(IO[bytes], response.raw), archive, self.download_limit, exclude)
 
         try:
             await self._engine.call(copy)
@@ -167,6 +168,21 @@ class Container(BaseSandbox):
             await self._engine.call(self._api.inspect_container, self.name)  # Or is all of it gone?
             return False
         return True
+
+    async def changes(self) -> Changes:
+        differences, details = await asyncio.gather(
+            self._engine.call(self._api.diff, self.name),
+            self._engine.call(self._api.inspect_container, self.name),
+        )
+        mounts = {mount["Destination"]: mount["Type"] for mount in details["Mounts"]}
+        modified, added, removed = by_kind = list[str](), list[str](), list[str]()
+        for it in differences or ():
+            if it["Path"] not in mounts and not it["Path"].endswith(_INIT):
+                by_kind[it["Kind"]].append(it["Path"])
+        for volume in (path for path, kind in mounts.items() if kind == "volume"):
+            added += await self.paths_under(volume)
+        has_services = bool(self.neighbours or details["Config"]["Entrypoint"])
+        return Changes(added, modified, removed, has_services)
 
     async def _state(self) -> dict[str, Any] | None:
         await asyncio.sleep(_ENGINE_LAG_SEC)

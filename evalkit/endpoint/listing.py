@@ -1,0 +1,46 @@
+"""What a server says of its models and their context window before any call."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from evalkit.endpoint.window import rounded
+
+Listing = dict[str, dict[str, Any]]
+"""What `/models` says of each model."""
+Get = Callable[[str], Awaitable[Mapping[str, Any]]]
+
+_LISTED_AS = ("max_model_len", "context_length", "context_window", "max_context_length", "n_ctx")
+
+
+async def read_listing(get: Get, model: str) -> tuple[Listing, int | None]:
+    """The server's models, and the smallest window that it states for this one."""
+    listing = {str(it.get("id")): it for it in _objects((await get("models")).get("data"))}
+    # Servers of one model answer to any name.
+    own = listing.get(model) or (next(iter(listing.values())) if len(listing) == 1 else {})
+    owner, meta = own.get("owned_by"), _objects([own.get("meta")])  # llama.cpp's is under `meta`.
+    sizes = [_window(it) for it in (own, *meta)]
+    if "max_model_len" in own and owner != "vllm":
+        # SGLang takes no more than its cache holds, whatever it lists.
+        sizes.append(_cache(await get("../server_info") or await get("../get_server_info")))
+    elif owner == "self_hosted":  # SMG
+        workers = _objects((await get("../workers")).get("workers"))
+        served = (it for worker in workers for it in _objects(worker.get("models")))
+        sizes += [_window(it) for it in served if it.get("id") == own.get("id")]
+    return listing, min(filter(None, sizes), default=None)
+
+
+def _window(entry: Mapping[str, Any]) -> int | None:
+    return _first_size(entry, *_LISTED_AS)
+
+
+def _cache(server_info: Mapping[str, Any]) -> int | None:
+    size = _first_size(server_info, "max_total_num_tokens", "max_req_input_len")
+    return size and rounded(size)
+
+
+def _first_size(entry: Mapping[str, Any], *keys: str) -> int | None:
+    return next((it for it in map(entry.get, keys) if type(it) is int and it > 0), None)
+
+
+def _objects(value: object) -> list[dict[str, Any]]:
+    return [it for it in value if isinstance(it, dict)] if isinstance(value, list) else []

@@ -1,0 +1,193 @@
+"""What a server's refusal or reply means. To teach evalkit a new one, add a line to a table."""
+
+import json
+import re
+import time
+from collections.abc import Container, Iterator, Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from msgspec.structs import replace
+
+from evalkit.core import markup
+from evalkit.core.messages import Completion, FinishReason, Message, Usage
+from evalkit.core.results import Incident
+from evalkit.core.secrets import redact_server_message
+from evalkit.core.text import one_line
+from evalkit.endpoint import window
+from evalkit.endpoint.failures import Failure, Kind
+
+_IN_STREAM = 0
+"""The status of an error inside a stream that names none."""
+_ANY, _4XX = range(1000), range(400, 500)
+_TOO_LONG = (
+    r"maximum (?:context|model|prompt) length|context[ _](?:length|window)[ _]?exceeded"
+    r"|(?:exceed\w*|(?:longer|greater|larger) than)[^.]{0,40}"
+    r"(?:context[ _](?:length|window|size|limit)|max_model_len|max_seq_len|max_num_tokens)"
+    r"|context (?:length is only|window exceeds|size has been exceeded)"
+    r"|(?:prompt|input|token length) (?:is )?too long|exceeded model token limit"
+    r"|exceeds the maximum (?:allowed (?:input )?length|number of tokens)"
+    r"|reduce the length of the messages|`max_new_tokens` must be <=|range of input length"
+    r"|supports at most \d+ completion|maximum allowed number of output tokens"
+)
+
+# The first line whose statuses and words both fit says what a refusal means.
+REFUSALS: tuple[tuple[Container[int], str, Kind], ...] = (
+    ({402}, "", Kind.QUOTA),
+    (_ANY, r"exceeded_current_quota|insufficient_quota|insufficient balance", Kind.QUOTA),
+    (_ANY, _TOO_LONG, Kind.OVERFLOW),  # Proxies wrap it in any status.
+    ({429, 529}, "", Kind.BUSY),
+    ({401}, "", Kind.KEY),
+    ({404, 405, *range(300, 400)}, "", Kind.NOT_FOUND),
+    ({408, 504, 524}, "", Kind.SILENT),
+    ({409, 425, 499}, "", Kind.TRANSIENT),
+    (_4XX, r"content_filter|content_?policy|considered high risk", Kind.FILTERED),
+    ({_IN_STREAM}, r"(?:type|code)=content_(?:filter|policy)|considered high risk", Kind.FILTERED),
+    ({403, 407}, "", Kind.KEY),
+    (_4XX, r"context[ _](?:length|window|size)|max_model_len", Kind.OVERFLOW),
+    (_4XX, "", Kind.BAD_REQUEST),
+    ({502, 503}, "", Kind.DOWN),
+    (_ANY, "", Kind.TRANSIENT),
+)
+
+# Refusals that another form of the request avoids, each with that field of `wire.Dialect`.
+REMEDIES = {
+    r"duplicate field .?reasoning": "takes_one_reasoning_key",
+    r"system.? (?:messages?|prompts?|role)|role.{0,4}system|must alternate": (
+        "takes_one_system_message"
+    ),
+}
+
+# Any other, such as `abort`, `error` or `server_interrupted`, is the server's failure.
+FINISH_REASONS: dict[FinishReason, str] = {
+    "stop": r"stop(?:_sequence|_token|_word)?|eos(?:_token)?|end(?:_turn)?|completed?"
+    r"|.*malformed_function_call",
+    "tool_calls": r"tool_(?:calls?|use)|function_call",
+    "length": r"(?:model_)?length|max_(?:output_)?tokens|model_context_window_exceeded"
+    r"|repetition\w*",
+    "content_filter": r"content_filter.*|(?:image_)?(?:safety|prohibited_content|recitation)"
+    r"|blocklist|spii|refusal|sensitive|guardrail_intervened",
+}
+# With this many tokens and nothing to show for them, a parser has swallowed a call.
+_SWALLOWED_TOKENS = 16
+
+_WAIT_IN_MESSAGE = re.compile(r"(?:try again|retry) (?:after|in) (\d+(?:\.\d+)?) ?s", re.I)
+_THOUSANDS_SEPARATOR = re.compile(r"(?<=\d),(?=\d{3}\b)")
+_FIXED_VALUE = re.compile(r"invalid (temperature|top_p): only (\d+(?:\.\d+)?) is allowed", re.I)
+# Validators go on to quote the request, whose words say nothing about the refusal.
+_QUOTED_REQUEST = re.compile(r"""(?:['"]input\\?['"]: ?|input_value=).*""", re.S)
+
+
+def read_refusal(status: int | None, body: bytes, headers: Mapping[str, str]) -> Failure:
+    """`status` is None for an error inside a stream, whose body may give one."""
+    text, words, code = _read_body(body)
+    text, words = (_THOUSANDS_SEPARATOR.sub("", it) for it in (text, words))
+    number = min(status or code or _IN_STREAM, 999)
+    kind = next(it for fit, said, it in REFUSALS if number in fit and re.search(said, words, re.I))
+    message = f"HTTP {status}: {text}" if status else f"error in the stream: {text}"
+    failure = Failure(kind, message, status=status, words=words)
+    if kind in (Kind.BUSY, Kind.TRANSIENT, Kind.SILENT, Kind.DOWN):
+        failure.retry_after = _retry_after(headers, text)
+        failure.kind = kind if failure.retry_after is None else Kind.BUSY
+    elif kind in (Kind.OVERFLOW, Kind.BAD_REQUEST):
+        failure.stated_window, failure.stated_output_limit = window.stated_limits(words)
+    return failure
+
+
+def remedies(failure: Failure) -> list[str]:
+    return [field for said, field in REMEDIES.items() if re.search(said, failure.words, re.I)]
+
+
+def fixed_sampling_value(failure: Failure) -> tuple[str, float] | None:
+    found = _FIXED_VALUE.search(failure.words)
+    return (found[1].lower(), float(found[2])) if found else None
+
+
+def read_reply(
+    message: Message, reason: str | None, usage: Usage, *, offers_tools: bool, thinks: bool
+) -> Completion:
+    """The reply proper and its incidents. Raises a `Failure` if it is no result of the model's."""
+    if reason is None:
+        raise Failure(Kind.BROKEN_STREAM, "the stream ended without a finish reason")
+    ends = (end for end, said in FINISH_REASONS.items() if re.fullmatch(said, reason, re.I))
+    if (end := next(ends, None)) is None:
+        shown = one_line(reason, 80)
+        raise Failure(Kind.BROKEN_STREAM, f"the stream ended with finish reason '{shown}'")
+    is_empty = not (message.text.strip() or message.reasoning.strip() or message.tool_calls)
+    has_call = "malformed" in reason.lower() or any(
+        map(markup.has_call, (message.text, message.reasoning))
+    )
+    if is_empty and end == "stop" and not (usage.completion_tokens or has_call):
+        raise Failure(Kind.TRANSIENT, "the reply was empty, and had no tokens")
+
+    incidents: list[Incident] = []
+    unseen = usage.completion_tokens - (usage.reasoning_tokens or 0)
+    is_swallowed = is_empty and end == "stop" and unseen >= _SWALLOWED_TOKENS
+    if offers_tools and (has_call or is_swallowed):
+        incidents.append("unparsed_tool_call")
+    if end == "tool_calls" and not message.tool_calls:
+        if not incidents:
+            raise Failure(Kind.BROKEN_STREAM, "the server announced tool calls but sent none")
+        end = "stop"
+    if proper := _without_markers(message):
+        message = proper
+        incidents.append("leaked_markup")
+    elif thinks and end == "length" and not (message.reasoning or message.tool_calls):
+        # Some parsers know a thought only by its end, so one that is cut arrives as text.
+        message = replace(message, content="", reasoning=message.text)
+    return Completion(message, end, usage, tuple(incidents))
+
+
+def _without_markers(message: Message) -> Message | None:
+    """With its thought and its reply each in its own field. `None` if they were already."""
+    if parts := markup.split(message.text):
+        return replace(message, content=parts.reply, reasoning=message.reasoning + parts.thought)
+    if message.text.strip() or message.tool_calls or not markup.split(message.reasoning):
+        return None
+    # The parser has missed the thought's end, and has taken the reply for more of it.
+    parts = markup.split(f"<think>{message.reasoning}")
+    return parts and replace(message, content=parts.reply, reasoning=parts.thought)
+
+
+def _read_body(body: bytes) -> tuple[str, str, int | None]:
+    """The message, all of the body's words, and the status that it names."""
+    text = redact_server_message(body[:100_000].decode(errors="replace"))
+    try:
+        parsed = json.loads(text)
+        words = " ".join(_QUOTED_REQUEST.sub("", it) for it in _words_of(parsed))
+    except (ValueError, RecursionError):
+        plain = re.sub(r"<[^<>]*>", " ", text)
+        return one_line(plain, 200) or "no message", _QUOTED_REQUEST.sub("", plain), None
+    first = parsed[0] if parsed and isinstance(parsed, list) else parsed
+    error = first.get("error", first) if isinstance(first, dict) else first
+    if not isinstance(error, dict):
+        error = {"message": error}
+    message = str(error.get("message") or error.get("detail") or text)
+    if error.get("param") and str(error["param"]) not in message:
+        message += f" ({error['param']})"
+    code = str(error.get("code"))
+    status = int(code) if re.fullmatch(r"[45]\d\d", code) else None
+    return one_line(redact_server_message(message), 500), words, status
+
+
+def _words_of(value: Any, key: str = "") -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _words_of(inner, name) if name != "input" else ()
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _words_of(inner, key)
+    elif value is not None:
+        yield f"{key}={value};"
+
+
+def _retry_after(headers: Mapping[str, str], message: str) -> float | None:
+    if given := headers.get("retry-after", "").strip():
+        if re.fullmatch(r"\d+(\.\d+)?", given):
+            return float(given)
+        try:
+            return max(0.0, parsedate_to_datetime(given).timestamp() - time.time())
+        except ValueError:
+            pass
+    found = _WAIT_IN_MESSAGE.search(message)
+    return float(found[1]) if found else None

@@ -1,0 +1,150 @@
+"""A trial's calls to the model and its judges: recorded, metered and watched for incidents."""
+
+import itertools
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from evalkit.core import errors
+from evalkit.core.messages import MODEL_ROLE, Completion, Message, ToolCall, Usage
+from evalkit.endpoint.client import Unreachable
+from evalkit.endpoint.failures import Failure
+from evalkit.endpoint.model import Clients, ModelAdapter, Role
+from evalkit.endpoint.request import Limits, Request
+from evalkit.endpoint.stream import ReplyBuilder
+from evalkit.execution import executor as events
+from evalkit.execution.executor import Channel
+
+_REFUSALS = (errors.RequestRefused, errors.ContextOverflow, errors.ContentFiltered)
+# A silence is long from a tenth of the attempt's time, within these bounds.
+_LONG_SHARE, _LEAST_LONG_SEC, _MOST_LONG_SEC = 0.1, 1.0, 300.0
+
+
+class TrialModel(ModelAdapter):
+    """Records one trial's calls to one role, and keeps them within the budget."""
+
+    def __init__(
+        self, role: Role, clients: Clients, conversation: "Conversation", channel: Channel
+    ) -> None:
+        try:
+            super().__init__(role, clients.of(role))
+        except errors.UsageError as error:
+            raise errors.StopRun(str(error)) from None
+        self._conversation, self._channel, self._limits = conversation, channel, role.limits
+        self._is_tested, self._has_output = role.name == MODEL_ROLE, False
+        self._given_up: set[int] = set()
+        """The requests whose replies had begun when their caller stopped waiting."""
+        self._waited_in_vain = self._longest_silence = 0.0
+
+    async def send(self, request: Request) -> Completion:
+        self._channel.check_budget()
+        self._conversation.add_new(request.messages)
+        try:
+            completion = await super().send(request)
+        except (errors.EndpointError, *_REFUSALS) as error:
+            if self.role.name != MODEL_ROLE and isinstance(error, _REFUSALS):  # It may be echoed.
+                raise errors.JudgeError(self.name, confidential=f": {error}") from None
+            if self.role.name != MODEL_ROLE:
+                raise errors.JudgeError(f"{self.name}: {error}") from None
+            if isinstance(error, Unreachable):
+                raise errors.StopRun(str(error)) from None
+            raise
+        if self._is_tested:
+            for kind in completion.incidents:
+                self._channel.send(events.IncidentNoted(kind))
+                self._channel.send(
+                    events.NoteAdded(MODEL_ROLE, f"the next reply's incident: {kind}")
+                )
+        return self._conversation.add_reply(completion)
+
+    def check_not_hung(self, seconds_used: float) -> None:
+        """Raise if the attempt has ended while the server had long been silent."""
+        usual = max(seconds_used * _LONG_SHARE, 2 * self._longest_silence)
+        least = min(_LEAST_LONG_SEC, seconds_used / 2)
+        if self._waited_in_vain > min(max(usual, least), _MOST_LONG_SEC):
+            raise errors.EndpointHung(
+                f"the agent's time ended while the server had sent no token for "
+                f"{self._waited_in_vain:,.0f} s. If it is only overloaded, lower --concurrency"
+            )
+
+    def before_request(self) -> None:
+        self._channel.check_budget()
+
+    def on_output(self) -> None:
+        self._waited_in_vain = 0.0
+        if self._is_tested and not self._has_output:
+            self._has_output = True
+            self._channel.send(events.OutputBegan())
+
+    def on_end(
+        self, request: Request, reply: ReplyBuilder, discarded: Usage | None, *, is_cancelled: bool
+    ) -> None:
+        self._longest_silence = max(self._longest_silence, reply.longest_silence)
+        if discarded:
+            self._channel.send(events.ReplyDiscarded(self.role.name, discarded))
+        is_asked_again = self._given_up and hash(tuple(request.messages)) in self._given_up
+        if self._is_tested and (is_asked_again or (discarded and not is_cancelled)):
+            self._channel.send(events.IncidentNoted("redrawn"))
+        if not is_cancelled:
+            self._waited_in_vain = 0.0
+            return
+        self._waited_in_vain += time.monotonic() - reply.last_output
+        if discarded:
+            self._given_up.add(hash(tuple(request.messages)))
+
+    def on_failure(self, failure: Failure) -> None:
+        self._channel.send(events.NoteAdded(self.role.name, failure.message))
+
+    def on_limits(self, limits: Limits) -> None:
+        if self._is_tested and limits != self._limits:
+            self._limits = limits
+            self._channel.send(events.DeviationsNoted(self.role.deviations(limits)))
+
+
+class Conversation:
+    """Records only what is new in each request, since each repeats the conversation so far."""
+
+    def __init__(self, role: str, channel: Channel) -> None:
+        self._role, self._channel = role, channel
+        self._recorded: Counter[int] = Counter()
+        self._call_ids: set[str] = set()
+        self.last_reply = ""
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._recorded)
+
+    def add(self, message: Message, usage: Usage | None = None) -> None:
+        self._recorded[_identity(message)] += 1
+        self._call_ids.update(call.id for call in message.tool_calls)
+        self._channel.send(events.MessageAdded(self._role, message, usage))
+        if message.role == "assistant":
+            self.last_reply = message.visible_text
+
+    def add_new(self, messages: Sequence[Message]) -> None:
+        occurrences: Counter[int] = Counter()
+        for message in messages:
+            occurrences[identity := _identity(message)] += 1
+            if occurrences[identity] > self._recorded[identity]:
+                self.add(message)
+
+    def add_reply(self, completion: Completion) -> Completion:
+        """Record a reply, renaming repeated tool ids: Claude Code would drop those turns."""
+        if calls := completion.message.tool_calls:
+            message = replace(completion.message, tool_calls=tuple(map(self._unique, calls)))
+            completion = replace(completion, message=message)
+        self.add(completion.message, completion.usage)
+        return completion
+
+    def _unique(self, call: ToolCall) -> ToolCall:
+        others = (f"{call.id}_{number}" for number in itertools.count(len(self._call_ids)))
+        id = next(id for id in itertools.chain([call.id], others) if id not in self._call_ids)
+        self._call_ids.add(id)
+        return replace(call, id=id)
+
+
+def _identity(message: Message) -> int:
+    """Know a call by its id, since programs reword the calls that they replay."""
+    return hash(message.tool_calls[0].id if message.tool_calls else message)

@@ -1,0 +1,50 @@
+"""Each kind of incident in words, with its likely fix."""
+
+from collections.abc import Iterable, Mapping
+
+from evalkit.core.text import count
+
+_KINDS = {
+    "redrawn": (
+        "had a reply cut off and drawn again, which favours short replies",
+        "raise the time limits of routers and proxies, and look for crashes in the server's log",
+    ),
+    "unparsed_tool_call": (
+        "had a tool call that the server failed to parse",
+        "upgrade the server, and check its `--tool-call-parser`",
+    ),
+    "leaked_markup": (
+        "had thought or channel markers left in a reply",
+        "upgrade the server, and check its `--reasoning-parser`",
+    ),
+    "reattempted": (
+        "had an attempt that was begun and then made anew",
+        "remove what ended the first one, which its transcript shows, and run into a new folder",
+    ),
+    "resumed": (
+        "went on from saved files, without the processes that had been running",
+        "remove what interrupted it, and run the task again with `--redo`",
+    ),
+    "starved": (
+        "ran out of time while the host withheld the declared CPUs",
+        "run less beside it",
+    ),
+    "doubtful_setup": (
+        "had tests whose own set-up may have failed",
+        "read what they printed",
+    ),
+}
+_UNKNOWN = ("had an incident that this version does not know", "upgrade evalkit")
+
+
+def fixes_for(kinds: Iterable[str]) -> dict[str, str]:
+    return {kind: _KINDS.get(kind, _UNKNOWN)[1] for kind in kinds}
+
+
+def described(incidents: Mapping[str, int]) -> list[str]:
+    """A phrase for each kind, from its number of trials."""
+    phrases = []
+    for kind, trials in incidents.items():
+        what, fix = _KINDS.get(kind, _UNKNOWN)
+        phrases.append(f"{count(trials, 'trial')} {what} ({kind}: {fix})")
+    return phrases
