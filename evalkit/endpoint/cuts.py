@@ -11,10 +11,10 @@ _REMEMBERED, _FEWEST = 100, 3
 _SHORTEST_SEC, _JITTER_SEC, _FEWEST_CHARACTERS = 0.4, 0.2, 200
 _CLOSE = 0.03
 _TIME_FIX = (
-    "raise `--request-timeout-secs` of vllm-router, sglang-router or SMG, which has "
-    "`--grpc-request-timeout-secs` too, or the time limit of any other proxy"
+    "raise --request-timeout-secs of vllm-router, sglang-router or SMG, which has "
+    "--grpc-request-timeout-secs too, or the time limit of any other proxy"
 )
-_LENGTH_FIX = "raise the limit on a response's size in the proxy, or lower `--max-tokens`"
+_LENGTH_FIX = "raise the limit on a response's size in the proxy, or lower --max-tokens"
 
 
 class Reply(NamedTuple):

@@ -21,7 +21,7 @@ if tar --version 2>&1 | grep -q GNU; then
   tar -cSf - --format=posix --numeric-owner --ignore-failed-read --no-recursion --null -T -
   [ $? -le 1 ]
 else
-  tr '\\0' '\\n' | tar -cf - --no-recursion -T -
+  xargs -0 -x -n 999999 -s 1000000 tar -cf - --no-recursion
 fi 2>/dev/null"""
 _UNPACK = "tar --numeric-owner -xpf - && cat >/dev/null"
 _REMOVE = "xargs -0 rm -rf --"

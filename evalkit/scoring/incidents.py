@@ -11,11 +11,11 @@ _KINDS = {
     ),
     "unparsed_tool_call": (
         "had a tool call that the server failed to parse",
-        "upgrade the server, and check its `--tool-call-parser`",
+        "upgrade the server, and check its --tool-call-parser",
     ),
     "leaked_markup": (
         "had thought or channel markers left in a reply",
-        "upgrade the server, and check its `--reasoning-parser`",
+        "upgrade the server, and check its --reasoning-parser",
     ),
     "reattempted": (
         "had an attempt that was begun and then made anew",
@@ -23,7 +23,7 @@ _KINDS = {
     ),
     "resumed": (
         "went on from saved files, without the processes that had been running",
-        "remove what interrupted it, and run the task again with `--redo`",
+        "remove what interrupted it, and run the task again with --redo",
     ),
     "starved": (
         "ran out of time while the host withheld the declared CPUs",

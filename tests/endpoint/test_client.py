@@ -1,4 +1,3 @@
-import asyncio
 import json
 import time
 
@@ -8,37 +7,11 @@ from hypothesis import strategies as st
 
 from evalkit.core.errors import ContextOverflow, EndpointError, StopRun, UsageError
 from evalkit.core.messages import Image, Message, ToolCall
-from evalkit.endpoint import client as client_module
 from evalkit.endpoint.address import resolve_addresses
-from evalkit.endpoint.client import Caller, Client
-from evalkit.endpoint.request import Request
-from evalkit.endpoint.settings import CARD_SAMPLING, EndpointSettings
+from evalkit.endpoint.settings import EndpointSettings
 from evalkit.endpoint.stream import ReplyBuilder
+from tests.support.calls import HELLO, ask, in_turn
 from tests.support.server import Call, Raw, Refusal, Reply, frame
-
-HELLO = [Message("user", "hello")]
-
-
-@pytest.fixture(autouse=True)
-def short_waits(monkeypatch):
-    monkeypatch.setattr(client_module, "_FIRST_WAIT_SEC", 0.001)
-
-
-def ask(server, messages=HELLO, retries=3, calls=1, **settings):
-    async def work():
-        chosen = EndpointSettings(base_url=server.url, **settings)
-        client = Client("m", chosen, resolve_addresses(chosen, "NO_SUCH_KEY"), retries)
-        try:
-            requests = [Request(messages, (), CARD_SAMPLING) for _ in range(calls)]
-            return await asyncio.gather(*(client.complete(r, Caller()) for r in requests))
-        finally:
-            await client.close()
-
-    return asyncio.run(work())[0]
-
-
-def in_turn(*answers):
-    return lambda asked: answers[min(asked.number, len(answers) - 1)]
 
 
 @pytest.mark.parametrize(
@@ -48,6 +21,12 @@ def in_turn(*answers):
         Reply("Answer: wrong", finish="server_interrupted"),
         Reply("Answer: wrong", is_cut=True),
         Reply("", finish="tool_calls"),
+        Reply("Answer: wrong", finish="abort"),
+        Reply("", usage=None),
+        Reply(None, usage={"prompt_tokens": 9, "completion_tokens": 0}),
+        Refusal(500, "the content_filter service is unavailable"),
+        Raw(frame({"error": {"message": "content_filter backend timed out"}})),
+        Raw(frame({"object": "error", "message": "engine died", "code": 500})),
         Raw(frame({"error": {"message": "engine died", "code": 500}}) + b"data: [DONE]\n\n"),
         Raw(b'data: {"choices": [{"delta"\n\n'),
         Raw(b"<html>Gateway Time-out</html>", 504, "text/html"),
@@ -98,6 +77,16 @@ def test_silence_is_waited_out_up_to_the_timeout(serve):
     assert ask(server).message.content == "late"
     server = serve(in_turn(Reply("late", silence=30), "prompt"))
     assert ask(server, timeout=1).message.content == "prompt"
+
+
+@pytest.mark.parametrize("begun", ["", "Answer: late"])
+def test_a_stream_that_is_only_kept_warm_is_silent(serve, begun):
+    """Reported elsewhere: comments keep a dead stream open.
+
+    https://github.com/anomalyco/opencode/issues/43519
+    """
+    reply = ask(serve(in_turn(Reply(begun, lingers=60), "prompt")), timeout=0.5)
+    assert (reply.message.content, reply.incidents) == ("prompt", ("redrawn",) if begun else ())
 
 
 def test_an_exhausted_quota_stops_the_run(serve):

@@ -6,6 +6,7 @@ import json
 import socket
 import struct
 import threading
+import time
 from dataclasses import dataclass, field
 
 from aiohttp import web
@@ -65,6 +66,8 @@ class Reply:
     silence: float = 0
     is_cut: bool = False
     """Drop the connection before the finish reason."""
+    lingers: float = 0
+    """The seconds between its output and its end, in which it sends only comments."""
     is_reset: bool = False
     """Reset it before any response."""
 
@@ -112,7 +115,8 @@ def frame(value):
 class ScriptedServer:
     """`script` takes an `Asked`, and gives text, a `Reply`, a `Refusal` or a `Raw` response."""
 
-    def __init__(self, script, models=("kimi-k3.1-pro",), port=0):
+    def __init__(self, script, models=("kimi-k3.1-pro",), port=0, pages=()):
+        self._pages = dict(pages)
         self.script, self.requests, self.faults = script, [], []
         self.models = [{"id": model} if isinstance(model, str) else model for model in models]
         self.in_flight = self.most_in_flight = 0
@@ -145,6 +149,7 @@ class ScriptedServer:
         app = web.Application(client_max_size=1 << 30)
         app.router.add_post("/v1/chat/completions", self._complete)
         app.router.add_get("/v1/models", self._list_models)
+        app.router.add_get("/{page}", self._show_page)
         self._runner = web.AppRunner(app, shutdown_timeout=0.1, handler_cancellation=True)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", port, backlog=1024).start()
@@ -152,6 +157,10 @@ class ScriptedServer:
 
     async def _list_models(self, request):
         return web.json_response({"object": "list", "data": self.models})
+
+    async def _show_page(self, request):
+        page = self._pages.get(request.match_info["page"])
+        return web.json_response(page, status=200 if page else 404)
 
     async def _complete(self, request):
         body = await request.json()
@@ -189,6 +198,10 @@ async def _stream(request, reply, number):
         return response
     await response.prepare(request)
     await response.write(b"".join(frame({"choices": [{"delta": d}]}) for d in reply.deltas(number)))
+    until = time.monotonic() + reply.lingers
+    while (left := until - time.monotonic()) > 0:
+        await response.write(b": keep-alive\n\n" + frame({"choices": [{"delta": {}}]}))
+        await asyncio.sleep(min(left, 0.1))
     if reply.is_cut:
         request.transport.close()
         return response

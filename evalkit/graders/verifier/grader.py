@@ -190,7 +190,7 @@ async def _outcome_of(run: Awaitable[Outcome]) -> Outcome:
 
 def _is_unwritten_zero(outcome: Outcome, context: Context) -> bool:
     """Whether the lack of a reward is the script's way to say no. If in doubt, that is noted."""
-    if not (outcome.exit_code and rewards_only_a_pass(outcome.script)):
+    if outcome.timed_out or not rewards_only_a_pass(outcome.script):
         return False
     if reports_failure(outcome.output):
         return True

@@ -46,8 +46,9 @@ _TIMED_OUT = re.compile(r"TimeoutExpired|TimeoutError|Timeout (?:>|\()|timed out
 _FAILED = re.compile(
     r"\b[1-9]\d{0,9} (?:failed|failing|errors? in )|AssertionError|^(?:--- FAIL|not ok|FAIL)", re.M
 )
-_STOPS_AT_FAILURE = re.compile(
-    r"^\s*set +(?:-\w+ +)*(?:-\w*e|-o errexit)|\A#!.* -\w*e|\|\| *exit|^\s*exit 1|&&.*reward\.",
+_ONLY_A_PASS = re.compile(
+    r"^\s*set +(?:-\w+ +)*(?:-\w*e|-o errexit)|\A#!.* -\w*e|\|\| *exit"
+    r"|\b(?:echo|printf) .{0,20}\b1\b.{0,40}reward\.",
     re.M,
 )
 _LAST_LINES, _LONGEST_LINE = 3, 400
@@ -98,8 +99,8 @@ def _sure_sign(lines: list[str], script: str, instruction: str) -> str:
 
 
 def rewards_only_a_pass(script: str) -> bool:
-    """Whether a failing test ends the script before it writes its reward, as under `set -e`."""
-    return "reward." in script and bool(_STOPS_AT_FAILURE.search(script))
+    """Whether the script may write no reward if a test fails, as under `set -e`."""
+    return "reward." in script and bool(_ONLY_A_PASS.search(script))
 
 
 def reports_failure(output: str) -> bool:
