@@ -16,6 +16,13 @@ from evalkit.endpoint.request import Limits, Request
 from evalkit.endpoint.settings import CARD_CONTEXT_WINDOW, EndpointSettings
 
 _SHAPING = {"context_window", "max_image_px", "max_image_mb"}
+HOW_TO_LIFT = {
+    "context_window": "Raise --max-model-len of vLLM or TokenSpeed, or --context-length of SGLang, "
+    "whose cache must hold as much.",
+    "max_tokens": "Raise the limit on output of the server or its proxy. vLLM takes it from "
+    "max_new_tokens in --override-generation-config or the model's generation_config.json.",
+}
+"""By the setting of a deviation that a server imposes."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -110,7 +110,8 @@ class RequestWriter:
         is_loop = "repetition" in (reply.finish_reason or "").lower()
         cap = sent.get(self._cap_field)
         if completion.finish_reason == "length" and isinstance(cap, int) and not is_loop:
-            self.lower_limits(*window.shown_by_cut(usage, cap, self._most_tokens))
+            known = self.limits.context_window
+            self.lower_limits(*window.shown_by_cut(usage, cap, known, self._most_tokens))
         self._most_tokens = max(self._most_tokens, usage.tokens)
 
     def adapt(self, request: Request, sent: dict[str, Any], failure: Failure) -> bool:

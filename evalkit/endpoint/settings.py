@@ -55,7 +55,7 @@ class EndpointSettings(Sampling):
     omit: tuple[str, ...] = ()
     context_window: PositiveInt | None = None
     timeout: PositiveFloat = 3600
-    """The longest silence, in seconds, before a call is given up and retried."""
+    """The most seconds without a token, before a call is given up and retried."""
     concurrency: PositiveInt | None = None
     tool_images: Literal["inline", "user"] = "inline"
     """`user` moves a tool's images to a user message, for servers that refuse them in place."""

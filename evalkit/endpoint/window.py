@@ -1,6 +1,7 @@
 """What refusals and early ends show of a server's window, and the cap that fits it."""
 
 import re
+from math import inf
 
 from evalkit.core.messages import Usage
 from evalkit.endpoint.failures import Failure
@@ -37,18 +38,22 @@ def stated_limits(words: str) -> tuple[int | None, int | None]:
     return size and rounded(size), _number(_OUTPUT_LIMIT, words)
 
 
-def shown_by_cut(usage: Usage, cap: int, most_seen: int) -> tuple[int | None, int | None]:
+def shown_by_cut(
+    usage: Usage, cap: int, known_window: int | None, most_seen: int
+) -> tuple[int | None, int | None]:
     """The window or else the limit on output that has ended a reply short of its cap.
 
     People set limits on output, so those are round numbers. `most_seen` is the most tokens that
     another call has held, which no window can be below.
     """
-    total, output = rounded(usage.tokens), usage.completion_tokens
-    if usage.unmetered_calls or output >= cap - _SLACK or total < _LEAST_LIMIT:
+    total, output = usage.tokens, usage.completion_tokens
+    is_explained = output >= cap - _SLACK or total + _SLACK >= (known_window or inf)
+    if is_explained or usage.unmetered_calls or total < _LEAST_LIMIT:
         return None, None
-    if total + _SLACK >= most_seen and (_is_round(total) or not _is_round(output)):
-        return total, None
-    return None, output or None
+    is_chosen = (output % 50 == 0 or output % 64 == 0) and not _is_round(total)
+    if is_chosen or total + _SLACK < most_seen:
+        return None, output or None
+    return rounded(total), None
 
 
 def cap_that_fits(overflow: Failure, cap: int, estimated_prompt: int) -> int | None:

@@ -34,8 +34,8 @@ class TrialModel(ModelAdapter):
             raise errors.StopRun(str(error)) from None
         self._conversation, self._channel, self._limits = conversation, channel, role.limits
         self._is_tested, self._has_output = role.name == MODEL_ROLE, False
-        self._given_up: set[int] = set()
-        """The requests whose replies had begun when their caller stopped waiting."""
+        self._drawn: set[int] = set()
+        """The requests whose replies were thrown away, by the client or by an impatient caller."""
         self._waited_in_vain = self._longest_silence = 0.0
 
     async def send(self, request: Request) -> Completion:
@@ -82,17 +82,13 @@ class TrialModel(ModelAdapter):
         self, request: Request, reply: ReplyBuilder, discarded: Usage | None, *, is_cancelled: bool
     ) -> None:
         self._longest_silence = max(self._longest_silence, reply.longest_silence)
+        waited = time.monotonic() - reply.last_output
+        self._waited_in_vain = self._waited_in_vain + waited if is_cancelled else 0.0
+        if self._is_tested and self._drawn and hash(tuple(request.messages)) in self._drawn:
+            self._channel.send(events.IncidentNoted("redrawn"))
         if discarded:
             self._channel.send(events.ReplyDiscarded(self.role.name, discarded))
-        is_asked_again = self._given_up and hash(tuple(request.messages)) in self._given_up
-        if self._is_tested and (is_asked_again or (discarded and not is_cancelled)):
-            self._channel.send(events.IncidentNoted("redrawn"))
-        if not is_cancelled:
-            self._waited_in_vain = 0.0
-            return
-        self._waited_in_vain += time.monotonic() - reply.last_output
-        if discarded:
-            self._given_up.add(hash(tuple(request.messages)))
+            self._drawn.add(hash(tuple(request.messages)))
 
     def on_failure(self, failure: Failure) -> None:
         self._channel.send(events.NoteAdded(self.role.name, failure.message))

@@ -21,6 +21,7 @@ from evalkit.core.errors import (
 from evalkit.core.messages import MODEL_ROLE, Message
 from evalkit.core.results import Deviation
 from evalkit.core.text import one_line
+from evalkit.endpoint.model import HOW_TO_LIFT
 from evalkit.execution import executor as events
 from evalkit.execution.budget import Budget
 from evalkit.execution.executor import Event, Job
@@ -101,7 +102,8 @@ class Recorder:
         for it in found:
             if it.kind == "endpoint" and it not in planned and it.setting not in self._announced:
                 self._announced.add(it.setting)
-                _log.warning(f"Warning: the endpoint departs from the protocol. {it}.")
+                fix = HOW_TO_LIFT.get(it.setting, "")
+                _log.warning(f"Warning: the endpoint imposes a deviation: {it}. {fix}".rstrip())
 
     def _records_of(self, job: Job) -> list[RowRecord]:
         """The row as this command selects it, and as the folder holds it."""

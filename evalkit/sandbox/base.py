@@ -122,7 +122,7 @@ class BaseSandbox(Sandbox, ABC):
                 return False
         raise await self.blame(f"cannot copy {path} out of the sandbox")
 
-    async def changes(self) -> Changes | None:
+    async def list_file_changes(self) -> Changes | None:
         """`None` if the backend cannot tell. Tests that fail to run cannot then be run again."""
         return None
 

@@ -38,7 +38,10 @@ class _Header(msgspec.Struct):
 
 async def save(sandbox: Sandbox, target: Path) -> bool:
     """False if the backend cannot list the changes, the image has no tar, or they are too large."""
-    if not isinstance(sandbox, BaseSandbox) or (changes := await sandbox.changes()) is None:
+    if (
+        not isinstance(sandbox, BaseSandbox)
+        or (changes := await sandbox.list_file_changes()) is None
+    ):
         return False
     if any("\ufffd" in path for path in (*changes.added, *changes.modified, *changes.removed)):
         return False  # A name that is not UTF-8 has not come through whole.
@@ -61,7 +64,7 @@ async def save(sandbox: Sandbox, target: Path) -> bool:
 
 async def restore(source: Path, sandbox: Sandbox) -> bool:
     """Change a new sandbox of the same environment. True if the old one had processes running."""
-    if not isinstance(sandbox, BaseSandbox) or (own := await sandbox.changes()) is None:
+    if not isinstance(sandbox, BaseSandbox) or (own := await sandbox.list_file_changes()) is None:
         raise GraderError("this sandbox backend cannot put the agent's work back")
     with source.open("rb") as file:
         header = msgspec.json.decode(file.readline(), type=_Header)

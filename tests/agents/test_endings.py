@@ -64,6 +64,29 @@ def test_an_agent_that_stops_short_is_graded_and_counted(cli, serve, answer, com
     assert b'"agent/output.txt"' in cli.stored_bytes()
 
 
+@pytest.mark.parametrize(
+    ("first", "command", "incident"),
+    [
+        (
+            Reply("So", lingers=600),
+            "timeout 3 python3 {{ script }} {{ prompt_file }}; ask",
+            "redrawn",
+        ),
+        (Reply("Hm.<|close|>think<|sep|>Done."), "ask", "leaked_markup"),
+    ],
+)
+def test_a_programs_calls_have_incidents_too(cli, serve, first, command, incident):
+    server = serve(lambda asked: "Done." if asked.number else first)
+    assert cli.run(task(cli), server, *own_agent(cli, command)).row["incidents"] == {incident: 1}
+    assert cli("export", "run").lines[0]["reply"] == "Done."
+
+
+def test_a_program_that_waits_out_its_time_for_a_hung_server_is_an_error(cli, serve):
+    server, flags = serve(lambda _: Reply("Late.", silence=600)), ("--trial-retries", 0)
+    result = cli.run(task(cli, 5), server, *own_agent(cli, "ask"), *flags, status=3)
+    assert (result.row["graded"], "no token" in result.err) == (0, True)
+
+
 def test_a_program_that_never_calls_the_model_is_an_error(cli, serve):
     agent = own_agent(cli, "echo This version is retired.")
     result = cli.run(task(cli), serve(finish), *agent, "--trial-retries", 0, status=3)

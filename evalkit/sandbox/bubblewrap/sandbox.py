@@ -84,7 +84,7 @@ class BubblewrapSandbox(BaseSandbox):
         argv = ["/bin/sh", "-c", "kill -s KILL -- -1"]
         await finish(await self.start_process(argv, ROOT, {}, "/"))
 
-    async def changes(self) -> Changes:
+    async def list_file_changes(self) -> Changes:
         return Changes(await self.paths_under("/"))  # All else is the host's, and read-only.
 
     async def listen(self) -> socket.socket:

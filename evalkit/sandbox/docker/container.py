@@ -169,7 +169,7 @@ class Container(BaseSandbox):
             return False
         return True
 
-    async def changes(self) -> Changes:
+    async def list_file_changes(self) -> Changes:
         differences, details = await asyncio.gather(
             self._engine.call(self._api.diff, self.name),
             self._engine.call(self._api.inspect_container, self.name),
