@@ -9,6 +9,7 @@ Listing = dict[str, dict[str, Any]]
 """What `/models` says of each model."""
 Get = Callable[[str], Awaitable[Mapping[str, Any]]]
 
+_SMG = "self_hosted"
 _LISTED_AS = ("max_model_len", "context_length", "context_window", "max_context_length", "n_ctx")
 
 
@@ -19,10 +20,10 @@ async def read_listing(get: Get, model: str) -> tuple[Listing, int | None]:
     own = listing.get(model) or (next(iter(listing.values())) if len(listing) == 1 else {})
     owner, meta = own.get("owned_by"), _objects([own.get("meta")])  # llama.cpp's is under `meta`.
     sizes = [_window(it) for it in (own, *meta)]
-    if "max_model_len" in own and owner != "vllm":
+    if owner == _SMG or ("max_model_len" in own and owner != "vllm"):
         # SGLang takes no more than its cache holds, whatever it lists.
         sizes.append(_cache(await get("../server_info") or await get("../get_server_info")))
-    elif owner == "self_hosted":  # SMG
+    if owner == _SMG:
         workers = _objects((await get("../workers")).get("workers"))
         served = (it for worker in workers for it in _objects(worker.get("models")))
         sizes += [_window(it) for it in served if it.get("id") == own.get("id")]

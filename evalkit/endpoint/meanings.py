@@ -68,7 +68,7 @@ FINISH_REASONS: dict[FinishReason, str] = {
     "content_filter": r"content_filter.*|(?:image_)?(?:safety|prohibited_content|recitation)"
     r"|blocklist|spii|refusal|sensitive|guardrail_intervened",
 }
-# With this many tokens and nothing to show for them, a parser has swallowed a call.
+# With this many tokens beyond the thought and nothing to show for them, a parser has swallowed a call.
 _SWALLOWED_TOKENS = 16
 
 _WAIT_IN_MESSAGE = re.compile(r"(?:try again|retry) (?:after|in) (\d+(?:\.\d+)?) ?s", re.I)
@@ -113,7 +113,8 @@ def read_reply(
     if (end := next(ends, None)) is None:
         shown = one_line(reason, 80)
         raise Failure(Kind.BROKEN_STREAM, f"the stream ended with finish reason '{shown}'")
-    is_empty = not (message.text.strip() or message.reasoning.strip() or message.tool_calls)
+    is_mute = not (message.text.strip() or message.tool_calls)
+    is_empty = is_mute and not message.reasoning.strip()
     has_call = "malformed" in reason.lower() or any(
         map(markup.has_call, (message.text, message.reasoning))
     )
@@ -121,8 +122,8 @@ def read_reply(
         raise Failure(Kind.TRANSIENT, "the reply was empty, and had no tokens")
 
     incidents: list[Incident] = []
-    unseen = usage.completion_tokens - (usage.reasoning_tokens or 0)
-    is_swallowed = is_empty and end == "stop" and unseen >= _SWALLOWED_TOKENS
+    unseen = usage.completion_tokens - (usage.reasoning_tokens or len(message.reasoning) // 3)
+    is_swallowed = is_mute and end == "stop" and unseen >= _SWALLOWED_TOKENS
     if offers_tools and (has_call or is_swallowed):
         incidents.append("unparsed_tool_call")
     if end == "tool_calls" and not message.tool_calls:

@@ -75,6 +75,7 @@ def test_a_call_left_in_a_reply_is_an_incident_and_stands(serve, field, written)
         Reply(K3_CALL, finish="tool_calls"),
         Reply("", finish="function_call_filter: MALFORMED_FUNCTION_CALL", usage=None),
         Reply("", usage={"prompt_tokens": 9, "completion_tokens": 80}),
+        Reply("", "I will look.", usage={"prompt_tokens": 9, "completion_tokens": 80}),
     ],
 )
 def test_a_call_that_the_parser_has_dropped_is_not_drawn_again(serve, reply):
