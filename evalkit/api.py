@@ -1,6 +1,7 @@
 """The public functions. The command line runs benchmarks through the same `drive`."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, suppress
@@ -145,14 +146,26 @@ def doctor(
     fit_to_host: bool = False,
     output: _Place | None = None,
     config: _Place | None = None,
-    time_limit: float = 60,
+    time_limit: float | None = None,
+    thorough: bool = False,
+    skip: _Names = (),
+    expect: Mapping[str, str | int] | _Names = (),
+    dry_run: bool = False,
 ) -> dict[str, Any]:
-    """Check an endpoint, its judges and this machine. Give what `evalkit doctor --json` prints."""
-    options = RunOptions.of({name: it for name, it in locals().items() if name != "time_limit"})
-    from evalkit.diagnosis.examination import examine
-    from evalkit.report.findings import findings_as_data
+    """Check an endpoint, its judges and this machine. Give what `evalkit doctor --json` prints.
 
-    return findings_as_data(_wait_for(examine(options, time_limit)))
+    With `thorough`, the cost is logged first. With `dry_run`, only the cost is given.
+    """
+    given = {name: it for name, it in locals().items() if name in RunOptions.model_fields}
+    from evalkit.diagnosis.examination import Examination
+    from evalkit.report.findings import cost_as_data, cost_as_text, findings_as_data
+
+    examination = Examination(RunOptions.of(given), time_limit, thorough, each(skip), each(expect))
+    if dry_run:
+        return cost_as_data(examination.expenses())
+    if thorough:
+        logging.getLogger("evalkit").warning(cost_as_text(examination.expenses()))
+    return findings_as_data(_wait_for(examination.carry_out()))
 
 
 @_public

@@ -31,7 +31,7 @@ def each(given: Any) -> list[Any]:
     return [value for value in values if value is not None and value is not False]
 
 
-def _seconds(given: Any) -> float:
+def seconds_in(given: Any) -> float:
     text = str(given).strip().lower()
     parts = re.findall(rf"{_NUMBER}([smhd]?)", text)
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in parts)
@@ -55,7 +55,7 @@ def _paths_by_row(pairs: list[Any]) -> dict[str, Path]:
 
 
 _Text = Annotated[str, BeforeValidator(str)]
-_Duration = Annotated[float, BeforeValidator(_seconds)]
+_Duration = Annotated[float, BeforeValidator(seconds_in)]
 _PathsByRow = Annotated[dict[str, Path], BeforeValidator(_paths_by_row)]
 
 

@@ -180,32 +180,55 @@ async def arena_command(
 @options.judge
 @options.sandbox
 @value("-o --output", "DIR", "Check this folder, where runs will be kept.")
+@flag("--thorough", "Also count bad tool calls, fill the window and hold a long stream open.")
+@values("--skip", "NAME", "Leave this check out.")
+@values("--expect", "NAME=VALUE", "Hold a check to this size, rate, time or worst verdict.")
+@flag("--dry-run", "Print what the checks would cost, and call nothing.")
 @click.option(
-    "--time-limit", default=60, metavar="SECONDS", show_default=True, help="End all checks by then."
+    "--time-limit",
+    type=int,
+    metavar="SECONDS",
+    help="End all checks by then.  [default: 60; if thorough, 1200 more than the long stream]",
 )
 @options.as_json
 @options.config
 @interruptible
-async def doctor_command(time_limit: int, as_json: bool, **given: Any) -> int:
+async def doctor_command(
+    thorough: bool,
+    skip: tuple[str, ...],
+    expect: tuple[str, ...],
+    dry_run: bool,
+    time_limit: int | None,
+    as_json: bool,
+    **given: Any,
+) -> int:
     """Check an endpoint, its judges and this machine.
 
     Probes are capped at 4,096 tokens unless --max-tokens says otherwise.
     """
     from evalkit.catalog.options import RunOptions
-    from evalkit.diagnosis.examination import examine
-    from evalkit.diagnosis.findings import has_fault
-    from evalkit.report.findings import findings_as_data, findings_as_text
+    from evalkit.diagnosis.examination import Examination
+    from evalkit.diagnosis.findings import has_fault, is_unfinished
+    from evalkit.report import findings as report
 
-    say(f"Checking, for up to {time_limit} s.")
-    findings = await examine(RunOptions.of(given), time_limit)
+    examination = Examination(RunOptions.of(given), time_limit, thorough, skip, expect)
+    if dry_run:
+        if as_json:
+            emit_json(report.cost_as_data(examination.expenses()))
+        else:
+            emit(report.cost_as_text(examination.expenses()) + "\n")
+        return Exit.OK
+    if thorough:
+        say(report.cost_as_text(examination.expenses()))
+    say(f"Checking, for up to {examination.time_limit_sec:.0f} s.")
+    findings = await examination.carry_out()
     if as_json:
-        emit_json(findings_as_data(findings))
+        emit_json(report.findings_as_data(findings))
     else:
-        emit(findings_as_text(findings, terminal_width()))
+        emit(report.findings_as_text(findings, terminal_width()))
     if has_fault(findings):
         return Exit.FAULT_FOUND
-    is_cut_short = any(finding.is_cut_short for finding in findings.values())
-    return Exit.INCOMPLETE if is_cut_short else Exit.OK
+    return Exit.INCOMPLETE if is_unfinished(findings) else Exit.OK
 
 
 @commands.command("clean")

@@ -1,45 +1,37 @@
-"""What plain questions show: the model, its stream, its usage, its settings and its window."""
+"""What plain questions show: the model, its stream, its usage and its settings."""
 
 import asyncio
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from evalkit.core.errors import EvalkitError, suggest
+from evalkit.core.errors import suggest
 from evalkit.core.messages import Completion, Message, Usage
 from evalkit.core.text import count
-from evalkit.diagnosis.findings import OUT_OF_TIME, Finding, fault, ok, unknown, warning
+from evalkit.diagnosis.findings import Finding, fault, ok, warning
 from evalkit.diagnosis.probe import RETRIES, Probe, finding_of
 from evalkit.endpoint.client import Client, RejectedSetting
 from evalkit.endpoint.failures import Kind
-from evalkit.endpoint.settings import CARD_CONTEXT_WINDOW, CARD_SAMPLING
-
-Listing = dict[str, dict[str, Any]]
-"""What `/models` says of each model."""
+from evalkit.endpoint.listing import Listing
+from evalkit.endpoint.settings import CARD_SAMPLING
 
 EFFORT = "reasoning_effort"
 _QUESTION = "What is 17 times 23? Reply with the number alone."
-_LISTING_SEC = 10
 _STREAM_FIX = (
     "Have every proxy pass event streams through (nginx: `proxy_buffering off` and a long "
     "`proxy_read_timeout`), and look for a crash in the server's log."
 )
-_LISTED_AS = ("max_model_len", "context_length", "context_window", "max_context_length")
-_SHORT_QUESTION = Message("user", "Reply with the word OK alone.")
-# Without it, a model that rambles could hold the server for hours.
-_STOP_AT_ONCE = {"stop": ["e", "a", ".", "\n"]}
-_FIX = (
-    f"Start vLLM or TokenSpeed with `--max-model-len {CARD_CONTEXT_WINDOW}`, SGLang with "
-    f"`--context-length {CARD_CONTEXT_WINDOW}`."
-)
 
 
 async def list_models(probe: Probe) -> Listing:
-    soon = asyncio.get_running_loop().time() + _LISTING_SEC
     with suppress(TimeoutError):
-        async with asyncio.timeout_at(min(soon, probe.deadline)):
+        async with asyncio.timeout_at(probe.deadline):
             return await probe.client.read_listing()
     return {}
+
+
+def entry_of(probe: Probe, listing: Listing) -> dict[str, Any]:
+    """What the listing says of the model. A server of one model answers to any name."""
+    return listing.get(probe.name, next(iter(listing.values())) if len(listing) == 1 else {})
 
 
 async def first_reply(probe: Probe) -> tuple[Completion, dict[str, str]]:
@@ -55,6 +47,7 @@ async def first_reply(probe: Probe) -> tuple[Completion, dict[str, str]]:
             omit = (*old.settings.omit, refusal.setting)
             settings = old.settings.model_copy(update={"omit": omit})
             probe.client = Client(old.model, settings, old.addresses, RETRIES)
+            await list_models(probe)
 
 
 def check_model(probe: Probe, listing: Listing) -> Finding:
@@ -133,41 +126,3 @@ def check_sampling(probe: Probe, rejected: dict[str, str]) -> Finding:
             "Use the card's values, or expect a footnote on every score.",
         )
     return ok(" and ".join(f"{name} {value}" for name, value in card.items()) + ", as on the card")
-
-
-async def check_window(probe: Probe, listed: Mapping[str, Any]) -> Finding:
-    configured = probe.client.settings.context_window
-    if configured and configured < CARD_CONTEXT_WINDOW:
-        return _compared(configured, "evalkit.yaml", f"Raise `context_window` there. {_FIX}")
-    for key in _LISTED_AS:
-        if isinstance(size := listed.get(key), int) and size > 0:
-            return _compared(size, "the list of models")
-
-    # A server that cannot fit the cap says what it can fit, and any other writes a word or two.
-    greedy, is_late = probe.capped(2 * CARD_CONTEXT_WINDOW), False
-    try:
-        with suppress(EvalkitError):
-            await greedy.complete([_SHORT_QUESTION], options=_STOP_AT_ONCE)
-    except TimeoutError:
-        is_late = True
-    for refusal in greedy.failures:
-        if refusal.stated_window:
-            return _compared(refusal.stated_window, "a refusal")
-        # A limit on output says only that the window is no smaller.
-        if refusal.stated_output_limit and refusal.stated_output_limit >= CARD_CONTEXT_WINDOW:
-            return _compared(refusal.stated_output_limit, "a refusal")
-    if is_late:
-        return OUT_OF_TIME
-    if configured:
-        return _compared(configured, "evalkit.yaml alone")
-    return unknown(
-        "neither the list of models nor a refusal states it",
-        "Look it up, and set `context_window` for the endpoint in evalkit.yaml.",
-    )
-
-
-def _compared(size: int, source: str, fix: str = _FIX) -> Finding:
-    stated = f"{size:,} tokens, according to {source}"
-    if size < CARD_CONTEXT_WINDOW:
-        return fault(f"{stated}; the card's is {CARD_CONTEXT_WINDOW:,}", fix)
-    return ok(stated)

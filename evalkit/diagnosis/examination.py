@@ -1,66 +1,170 @@
 """Runs every check against one deadline, side by side where they do not depend on each other."""
 
 import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from math import inf
 
 from evalkit.catalog.config import Config, read_config
 from evalkit.catalog.options import RUNS_FOLDER, RunOptions
 from evalkit.catalog.roles import Roles
 from evalkit.core.errors import UsageError
-from evalkit.diagnosis import basics, images, reasoning
-from evalkit.diagnosis.basics import check_window
-from evalkit.diagnosis.findings import Finding, Findings, Verdict, fault, ok, skipped
-from evalkit.diagnosis.host import check_host
+from evalkit.core.messages import Completion
+from evalkit.diagnosis import (
+    basics,
+    constraints,
+    images,
+    long_prompt,
+    long_stream,
+    reasoning,
+    window,
+)
+from evalkit.diagnosis.call_rates import check_early_calls, check_late_calls
+from evalkit.diagnosis.cost import Expense, expenses
+from evalkit.diagnosis.findings import Finding, Findings, Verdict, skipped
+from evalkit.diagnosis.host import check_disks_of_runs, check_sandbox
+from evalkit.diagnosis.judges import check_judge
 from evalkit.diagnosis.probe import CALL_FAILURES, RETRIES, Probe, concluded
+from evalkit.diagnosis.terms import (
+    JUDGE,
+    OF_EARLY_CALLS,
+    OF_FIRST_REPLY,
+    OF_LATE_CALLS,
+    OF_TOOLS,
+    Terms,
+)
 from evalkit.diagnosis.tools import check_tools
+from evalkit.endpoint.listing import Listing
 from evalkit.endpoint.model import Clients, Role
 from evalkit.endpoint.settings import CARD_SAMPLING
-from evalkit.graders.judge import built_in_prompt
-from evalkit.graders.verdicts import ask_panel, read_json_verdict
 
 _CAP = 4096
-_NEED_A_REPLY = (
-    "streaming",
-    "usage",
-    "effort",
-    "sampling",
-    "reasoning",
-    "reasoning_replay",
-    "tool_calls",
-    "tool_ids",
-    "user_images",
-    "tool_images",
-    "context_window",
-)
-_QUESTION, _TARGET = "How many days are there in three weeks?", "21"
-_REPLIES = {"There are twenty-one days.": True, "There are 28 days.": False}
-_FIX = (
-    "Check the --judge-* options, or the judge's endpoint in evalkit.yaml. A judge must be able "
-    "to write JSON, within its `max_tokens`."
-)
+_PLAIN_SEC, _THOROUGH_SEC = 60, 1200
 
 
-async def examine(options: RunOptions, time_limit_sec: float) -> Findings:
-    """Check the model, the judges and the host. Bad usage is raised before any call is made."""
-    if not 1 <= time_limit_sec < inf:
-        raise UsageError(f"--time-limit must be 1 second or more, not {time_limit_sec!r}.")
-    config = read_config(options.config)
-    roles, clients = Roles(options, config), Clients(RETRIES)
-    model = roles.model(CARD_SAMPLING)
-    judges = _judges(roles, options, config)
-    deadline = asyncio.get_running_loop().time() + time_limit_sec
-    cap = options.max_tokens or min(_CAP, model.sampling["max_tokens"])
-    probe = Probe(model, clients.of(model), deadline).capped(cap)
-    try:
-        of_model, of_judges, of_host = await asyncio.gather(
-            _examine_model(probe),
-            _examine_judges(judges, clients, deadline),
-            check_host(options.sandbox_settings(config), options.output or RUNS_FOLDER, deadline),
+class Examination:
+    """The checks of the model, the judges and the host. Making one calls nothing."""
+
+    def __init__(
+        self,
+        options: RunOptions,
+        time_limit_sec: float | None = None,
+        thorough: bool = False,
+        skip: Sequence[str] = (),
+        expect: Sequence[str] = (),
+    ) -> None:
+        if time_limit_sec is not None and not 1 <= time_limit_sec < inf:
+            raise UsageError(f"--time-limit must be 1 second or more, not {time_limit_sec!r}.")
+        self._options, self._config = options, read_config(options.config)
+        roles = Roles(options, self._config)
+        self._model = roles.model(CARD_SAMPLING)
+        self._judges = _judges(roles, options, self._config)
+        self._terms = terms = Terms.read(thorough, skip, expect, list(self._judges))
+        self._cap = options.max_tokens or min(_CAP, self._model.sampling["max_tokens"])
+        stream_sec = terms.figures["long_stream"] if terms.wants("long_stream") else 0
+        usual_sec = _THOROUGH_SEC + stream_sec if thorough else _PLAIN_SEC
+        self.time_limit_sec = time_limit_sec or usual_sec
+        if self.time_limit_sec <= stream_sec:
+            raise UsageError(
+                f"--time-limit leaves no time for a stream of {stream_sec:,g} s. Raise it, or pass "
+                "--expect long_stream=TIME or --skip long_stream."
+            )
+
+    def expenses(self) -> list[Expense]:
+        return expenses(self._terms, self._model, self._judges, self._cap)
+
+    async def carry_out(self) -> Findings:
+        clients, options = Clients(RETRIES), self._options
+        deadline = asyncio.get_running_loop().time() + self.time_limit_sec
+        probe = Probe(self._model, clients.of(self._model), deadline).capped(self._cap)
+        sandbox = options.sandbox_settings(self._config)
+        judges = {name: Probe(it, clients.of(it), deadline) for name, it in self._judges.items()}
+        try:
+            found = await _together(
+                self._examine_model(probe),
+                *(self._one(name, check_judge, judge) for name, judge in judges.items()),
+                self._one("sandbox", check_sandbox, sandbox, deadline),
+                self._one("disk", check_disks_of_runs, sandbox, options.output or RUNS_FOLDER),
+            )
+        finally:
+            await probe.client.close()
+            await clients.close()
+        found[JUDGE] = skipped("none is named, by --judge-model or `judges` in evalkit.yaml")
+        names = (*self._terms.of_model, *(judges or [JUDGE]), "sandbox", "disk")
+        return {name: self._terms.applied(name, found.get(name)) for name in names}
+
+    async def _one(
+        self, name: str, check: Callable[..., Awaitable[Finding]], *given: object, fix: str = ""
+    ) -> Findings:
+        """Make a check unless it is skipped. `fix` is for a call of it that fails."""
+        return {name: await concluded(check(*given), fix)} if self._terms.wants(name) else {}
+
+    async def _some(
+        self, names: Sequence[str], check: Callable[..., Awaitable[Findings]], *given: object
+    ) -> Findings:
+        """Make checks that share their calls, unless all of them are skipped."""
+        return await check(*given) if self._terms.wants(*names) else {}
+
+    async def _examine_model(self, probe: Probe) -> Findings:
+        terms = self._terms
+        if not terms.wants(*terms.of_model):
+            return {}
+        listing = await basics.list_models(probe)
+        if not terms.wants(*OF_FIRST_REPLY):
+            return await self._examine_further(probe, listing)
+        try:
+            reply, rejected = await basics.first_reply(probe)
+        except CALL_FAILURES as error:
+            reason = basics.explain_no_reply(probe, listing, error)
+            # Leniency towards `model` must not let the other checks pass unmade.
+            is_shown = terms.wants("model") and "model" not in terms.verdicts
+            rest = skipped("it needs a model that answers") if is_shown else reason
+            return dict.fromkeys(terms.of_model, rest) | {"model": reason}
+        first = _of_first_reply(probe, listing, reply, rejected)
+        return await self._examine_further(probe, listing) | first
+
+    async def _examine_further(self, probe: Probe, listing: Listing) -> Findings:
+        terms, one = self._terms, self._one
+        expected = int(terms.figures["context_window"])
+        listed = basics.entry_of(probe, listing)
+        found = await _together(
+            one("reasoning_replay", reasoning.check_replay, probe, fix=reasoning.REPLAY_FIX),
+            self._some(OF_TOOLS, check_tools, probe),
+            one("user_images", images.check_user_images, probe, fix=images.USER_FIX),
+            one("tool_images", images.check_tool_images, probe, fix=images.TOOL_FIX),
+            one("context_window", window.check_window, probe, listed, expected),
         )
-    finally:
-        await probe.client.close()
-        await clients.close()
-    return of_model | of_judges | of_host
+        faults = {name for name, it in found.items() if it.verdict is Verdict.FAULT}
+        causes = (faults & {"tool_calls", "user_images"}) - terms.skips - terms.verdicts.keys()
+        if "tool_images" in faults and causes:
+            found["tool_images"] = skipped("it needs working tool calls and user images")
+        found["streaming"] = basics.check_streaming(probe)
+        seconds = terms.figures["long_stream"]
+        found |= await _together(
+            self._examine_at_length(probe, found.get("context_window")),
+            one("long_stream", long_stream.check_long_stream, probe, seconds, fix=long_stream.FIX),
+        )
+        if {"context_window", "long_prompt"} <= found.keys():
+            stated = found["context_window"]
+            found["context_window"] = window.revised(stated, found["long_prompt"], expected)
+        return found
+
+    async def _examine_at_length(self, probe: Probe, of_window: Finding | None) -> Findings:
+        """One after another, since the long prompt alone can fill the server's cache."""
+        terms, one = self._terms, self._one
+        stated = of_window and of_window.measured.get("tokens")
+        size = terms.long_prompt_window(stated or probe.client.writer.limits.context_window)
+        found = await _together(
+            one("tool_choice", constraints.check_tool_choice, probe),
+            one("response_format", constraints.check_response_format, probe),
+            self._some(OF_EARLY_CALLS, check_early_calls, probe, terms.figures),
+        )
+        found |= await self._some(OF_LATE_CALLS, check_late_calls, probe, terms.figures)
+        check = long_prompt.check_long_prompt
+        return found | await one("long_prompt", check, probe, size, fix=long_prompt.FIX)
+
+
+async def _together(*checks: Awaitable[Findings]) -> Findings:
+    return {name: it for found in await asyncio.gather(*checks) for name, it in found.items()}
 
 
 def _judges(roles: Roles, options: RunOptions, config: Config) -> dict[str, Role]:
@@ -68,53 +172,13 @@ def _judges(roles: Roles, options: RunOptions, config: Config) -> dict[str, Role
     return {judge.name: judge for name in names for judge in roles.judges(name)}
 
 
-async def _examine_judges(judges: dict[str, Role], clients: Clients, deadline: float) -> Findings:
-    if not judges:
-        return {"judge": skipped("none is named, by --judge-model or `judges` in evalkit.yaml")}
-    probes = (Probe(judge, clients.of(judge), deadline) for judge in judges.values())
-    return dict(zip(judges, await asyncio.gather(*map(check_judge, probes)), strict=True))
-
-
-async def _examine_model(probe: Probe) -> Findings:
-    listing = await basics.list_models(probe)
-    try:
-        reply, rejected = await basics.first_reply(probe)
-    except CALL_FAILURES as error:
-        rest = dict.fromkeys(_NEED_A_REPLY, skipped("it needs a model that answers"))
-        return {"model": basics.explain_no_reply(probe, listing, error), **rest}
-    replay, tools, user_images, tool_images, window = await asyncio.gather(
-        concluded(reasoning.check_replay(probe), reasoning.REPLAY_FIX),
-        check_tools(probe),
-        concluded(images.check_user_images(probe), images.USER_FIX),
-        concluded(images.check_tool_images(probe), images.TOOL_FIX),
-        check_window(probe, listing.get(probe.name, {})),
-    )
-    needed = tools["tool_calls"].verdict, user_images.verdict
-    if tool_images.verdict is Verdict.FAULT and Verdict.FAULT in needed:
-        tool_images = skipped("it needs working tool calls and user images")
+def _of_first_reply(
+    probe: Probe, listing: Listing, reply: Completion, rejected: dict[str, str]
+) -> Findings:
     return {
         "model": basics.check_model(probe, listing),
-        "streaming": basics.check_streaming(probe),
         "usage": basics.check_usage(reply.usage),
         "effort": basics.check_effort(probe, rejected),
         "sampling": basics.check_sampling(probe, rejected),
         "reasoning": reasoning.check_reasoning(probe, reply),
-        "reasoning_replay": replay,
-        **tools,
-        "user_images": user_images,
-        "tool_images": tool_images,
-        "context_window": window,
     }
-
-
-async def check_judge(judge: Probe) -> Finding:
-    return await concluded(_try_both_ways(judge), _FIX)
-
-
-async def _try_both_ways(judge: Probe) -> Finding:
-    for reply, is_right in _REPLIES.items():
-        prompt = built_in_prompt(_QUESTION, _TARGET, reply)
-        if (await ask_panel([judge], prompt, read_json_verdict)).correct != is_right:
-            mistake = "fails a right answer" if is_right else "passes a wrong answer"
-            return fault(f"{judge.name} {mistake}", "Choose a stronger model as the judge.")
-    return ok(f"{judge.name} passes a right answer and fails a wrong one")

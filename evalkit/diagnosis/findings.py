@@ -1,7 +1,9 @@
 """What a check concludes."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Any
 
 
 class Verdict(StrEnum):
@@ -20,6 +22,23 @@ class Finding:
     fix: str | None = None
     is_cut_short: bool = False
     """It is unknown for lack of time or tokens, so that another try can settle it."""
+    measured: Mapping[str, Any] = field(default_factory=dict)
+    """The figures of the detail, for scripts."""
+    is_accepted: bool | None = None
+    """Whether the verdict is good enough, if the user has said which ones are."""
+
+    def having(self, **measured: Any) -> "Finding":
+        return replace(self, measured={**self.measured, **measured})
+
+    def after(self, words: str) -> "Finding":
+        """With these words before its detail."""
+        return replace(self, detail=f"{words}; {self.detail}")
+
+    @property
+    def fails(self) -> bool:
+        if self.is_accepted is None:
+            return self.verdict is Verdict.FAULT
+        return not (self.is_accepted or self.is_cut_short)
 
 
 Findings = dict[str, Finding]
@@ -55,4 +74,18 @@ OUT_OF_TOKENS = cut_short("the reply ran out of tokens", "Try again with a large
 
 
 def has_fault(findings: Findings) -> bool:
-    return any(finding.verdict is Verdict.FAULT for finding in findings.values())
+    return any(finding.fails for finding in findings.values())
+
+
+def is_unfinished(findings: Findings) -> bool:
+    return any(it.is_cut_short and not it.is_accepted for it in findings.values())
+
+
+def is_fit(findings: Findings) -> bool | None:
+    """None if nothing fails, but something is unknown."""
+    if has_fault(findings):
+        return False
+    is_unsure = any(
+        it.verdict is Verdict.UNKNOWN and not it.is_accepted for it in findings.values()
+    )
+    return None if is_unsure else True

@@ -11,7 +11,7 @@ from evalkit.core.environment import Environment
 from evalkit.core.errors import UnmetNeed
 from evalkit.core.paths import cache_dir
 from evalkit.core.text import one_line
-from evalkit.diagnosis.findings import Finding, Findings, fault, ok, warning
+from evalkit.diagnosis.findings import Finding, fault, ok, warning
 from evalkit.diagnosis.probe import concluded
 from evalkit.sandbox.backend import choose_backend
 from evalkit.sandbox.docker.engine import connect
@@ -29,12 +29,14 @@ _DISK_FIX = (
 )
 
 
-async def check_host(settings: SandboxSettings, runs: Path, deadline: float) -> Findings:
-    sandbox = await concluded(_check_sandbox(settings, deadline), _SANDBOX_FIX)
-    own = {"runs": runs, "the cache": cache_dir()}
+async def check_sandbox(settings: SandboxSettings, deadline: float) -> Finding:
+    return await concluded(_check_sandbox(settings, deadline), _SANDBOX_FIX)
+
+
+async def check_disks_of_runs(settings: SandboxSettings, runs: Path) -> Finding:
     uses_docker = settings.backend_name in (None, "docker")
     images = await asyncio.to_thread(_docker_folder) if uses_docker else {}
-    return {"sandbox": sandbox, "disk": check_disks(own, images)}
+    return check_disks({"runs": runs, "the cache": cache_dir()}, images)
 
 
 async def _check_sandbox(settings: SandboxSettings, deadline: float) -> Finding:

@@ -3,17 +3,20 @@ import shutil
 import pytest
 
 from tests.doctor.deployment import WINDOW
+from tests.support.engine import engines
+
+engine = pytest.fixture(engines)
 
 
 @pytest.fixture
-def doctor(cli, serve):
+def doctor(cli, engine):
     """Runs `evalkit doctor --json` on a script, a server or a URL. Gives the checks by id."""
     if not shutil.which("bwrap"):
         pytest.skip("bubblewrap is not installed")
 
     def run(target, *arguments, status=0, window=WINDOW, sandbox="bubblewrap", **variables):
         if callable(target):
-            target = serve(target, models=[{"id": "kimi-k3.1-pro", "max_model_len": window}])
+            target = engine(target, models=[{"id": "kimi-k3.1-pro", "max_model_len": window}])
         flags = ["--base-url", getattr(target, "url", target), *arguments]
         flags += ["--sandbox", sandbox] if sandbox else []
         report = cli("doctor", "--json", *flags, status=status, **variables).json
