@@ -149,7 +149,7 @@ def doctor(
     time_limit: float | None = None,
     thorough: bool = False,
     skip: _Names = (),
-    expect: Mapping[str, str | int] | _Names = (),
+    expect: Mapping[str, str | int | float] | _Names = (),
     dry_run: bool = False,
 ) -> dict[str, Any]:
     """Check an endpoint, its judges and this machine. Give what `evalkit doctor --json` prints.

@@ -6,7 +6,7 @@ from math import ceil
 
 from evalkit.core.errors import RequestRefused
 from evalkit.core.messages import Completion, Message, Usage
-from evalkit.diagnosis.findings import Finding, cut_short, fault, ok
+from evalkit.diagnosis.findings import OUT_OF_TIME, Finding, cut_short, fault, ok
 from evalkit.diagnosis.probe import Probe
 from evalkit.endpoint.client import RejectedSetting
 from evalkit.endpoint.failures import Failure
@@ -82,6 +82,8 @@ async def check_long_stream(probe: Probe, seconds: float) -> Finding:
         finding = _judged(await listener.listen(), listener, seconds)
     except _Cut as cut:
         finding = fault(f"a stream was cut after {_extent(listener)} ({cut})", FIX)
+    except TimeoutError:
+        finding = OUT_OF_TIME.after(f"a request was open for {_extent(listener)}")
     return finding.having(seconds=round(listener.seconds, 1))
 
 

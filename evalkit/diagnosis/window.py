@@ -16,6 +16,9 @@ _SHORT_QUESTION = Message("user", "Reply with the word OK alone.")
 # Without it, a model that rambles could hold the server for hours.
 _STOP_AT_ONCE = {"stop": ["e", "a", ".", "\n"]}
 _SETTINGS, _CACHE = "evalkit.yaml", "the size of the server's cache"
+_SGLANG = ("sglang", "local")
+"""The owners that SGLang and its router list."""
+_NEARLY = 0.95
 
 
 def window_fix(expected: int) -> str:
@@ -44,16 +47,12 @@ async def check_window(probe: Probe, listed: Mapping[str, Any], expected: int) -
         )
     source = min(stated, key=stated.__getitem__)
     finding = _compared(stated[source], source, expected)
-    if (
-        finding.verdict is Verdict.OK
-        and listed.get("owned_by") == "sglang"
-        and _CACHE not in stated
-    ):
+    if finding.verdict is Verdict.OK and listed.get("owned_by") in _SGLANG and _CACHE not in stated:
         return unknown(
-            f"SGLang lists {stated[source]:,} tokens, but takes no more than its cache holds, and "
-            "`/server_info` does not answer",
-            "Pass --thorough, or have every proxy pass `/server_info` on.",
-        )
+            f"{finding.detail}, but SGLang takes no more than its cache holds, and `/server_info` "
+            "does not say how much that is",
+            "Pass --thorough, or check a worker directly.",
+        ).having(**finding.measured)
     return finding
 
 
@@ -78,7 +77,7 @@ async def _stated_sizes(probe: Probe, owner: str | None, expected: int) -> dict[
 
 
 async def _cache_size(get: Get) -> int | None:
-    """SGLang's. Routers pass the question on, though they list no window."""
+    """SGLang's. vllm-router and SMG pass the question on."""
     info = await get("../server_info") or await get("../get_server_info")
     size = info.get("max_total_num_tokens")
     return size if type(size) is int else None
@@ -115,6 +114,8 @@ def revised(stated: Finding, long_prompt: Finding, expected: int) -> Finding:
     if (refused := shown.get("refused_tokens", expected)) < expected:
         return fault(f"a prompt of about {refused:,} tokens is refused", window_fix(expected))
     if stated.verdict is Verdict.UNKNOWN and long_prompt.verdict is Verdict.OK:
+        if "tokens" in stated.measured and shown["prompt_tokens"] >= _NEARLY * expected:
+            return _compared(stated.measured["tokens"], "the server and a long prompt", expected)
         return unknown(
             f"{stated.detail}; it holds at least {shown['prompt_tokens']:,} tokens",
             "Look it up, and set `context_window` for the endpoint in evalkit.yaml.",

@@ -103,7 +103,7 @@ CACHES = {
     "ample": (SGLANG, {"/server_info": {"max_total_num_tokens": 3 * WINDOW}}, "ok"),
     "hidden": (SGLANG, {}, "unknown"),
     "small, behind a router": (
-        {"id": "kimi-k3.1-pro", "owned_by": "local"},
+        {"id": "kimi-k3.1-pro", "owned_by": "self_hosted"},
         {"/get_server_info": {"max_total_num_tokens": 536_832}},
         "fault",
     ),

@@ -7,7 +7,7 @@ from evalkit.diagnosis.call_rates import breach_of
 from evalkit.diagnosis.exercises import exercises
 from tests.doctor.deployment import WINDOW
 from tests.doctor.thorough import CHECKS, Thorough, only, tokens_in
-from tests.support.engine import Slow
+from tests.support.engine import LISTED, Slow
 from tests.support.server import Call, Refusal, Reply, text_of
 
 EARLY, LATE = CHECKS[:2], CHECKS[2:4]
@@ -27,12 +27,13 @@ def assert_rate(check, verdict, count, calls):
 
 
 def test_a_sound_deployment_passes_within_the_cost_that_was_printed(doctor, engine, cli):
-    server = engine(Thorough())
+    # SGLang's listing alone proves nothing, so the window's verdict rests on the long prompt.
+    server = engine(Thorough(), models=[LISTED | {"owned_by": "sglang"}])
     flags = ("--thorough", *BRIEF_STREAM, "--base-url", server.url)
     estimate = cli("doctor", "--dry-run", "--json", *flags).json["estimate"]
     assert server.requests == []
     checks = doctor(server, *flags[:-2])
-    assert {checks[name]["verdict"] for name in CHECKS} == {"ok"}
+    assert {checks[name]["verdict"] for name in (*CHECKS, "context_window")} == {"ok"}
     assert_rate(checks["unparsed_calls"], "ok", 0, 240)
     assert_rate(checks["late_invalid_calls"], "ok", 0, 120)
     assert 0.98 * WINDOW < checks["long_prompt"]["measured"]["prompt_tokens"] < WINDOW - 4096
