@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 SERVING := .venv-serve/.installed
 
-.PHONY: install demo nightly test test-slow soak bench lint format lock
+.PHONY: install demo nightly test test-slow test-servers soak bench lint format lock
 
 install: $(INSTALLED)
 
@@ -34,6 +34,39 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED) $(SERVING)
 	$(BIN)/pytest -m slow
+
+# Real server front ends. Two of the packages install a command named `smg`, so they are kept apart.
+SERVERS := .venv-servers
+$(SERVERS)/tokenspeed/.installed: PINS = tokenspeed-smg==1.13.0.post20261027 \
+	tokenspeed-smg-grpc-proto==0.4.28.post20261027
+$(SERVERS)/routers/.installed: PINS = vllm-router==0.1.17 sglang-router==0.3.2
+$(SERVERS)/converter/.installed: PINS = gguf==0.19.0 huggingface-hub==2.8.0
+$(SERVERS)/%/.installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile $(PINS)
+	touch $@
+
+# One program out of vLLM's wheel, which needs neither PyTorch nor a GPU.
+$(SERVERS)/vllm/vllm-rs: | $(INSTALLED)
+	$(BIN)/pip download --quiet --no-deps --only-binary :all: --dest $(@D)/wheel vllm==0.36.0
+	unzip -qjoDD $(@D)/wheel/vllm-*.whl vllm/vllm-rs -d $(@D)
+	chmod +x $@
+	rm -r $(@D)/wheel
+
+$(SERVERS)/llama/bin/llama-server:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(SERVERS)/llama \
+		--override-channels --channel conda-forge 'llama.cpp=9222=cpu*'
+
+$(SERVERS)/smollm2.gguf: | $(SERVERS)/converter/.installed
+	$(SERVERS)/converter/bin/hf download HuggingFaceTB/SmolLM2-135M-Instruct config.json \
+		model.safetensors tokenizer.json tokenizer_config.json --local-dir $(SERVERS)/model
+	$(SERVERS)/converter/bin/python tests/servers/to_gguf.py $(SERVERS)/model $@.new
+	mv $@.new $@
+	rm -r $(SERVERS)/model
+
+test-servers: $(INSTALLED) $(addprefix $(SERVERS)/,tokenspeed/.installed routers/.installed \
+		vllm/vllm-rs llama/bin/llama-server smollm2.gguf)
+	$(BIN)/pytest -m servers tests/servers
 
 soak: $(INSTALLED)
 	$(BIN)/pytest -m soak --numprocesses 3 tests/faults
