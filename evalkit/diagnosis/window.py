@@ -66,9 +66,8 @@ async def _stated_sizes(probe: Probe, owner: str | None, expected: int) -> dict[
     sizes = {_CACHE: cache, "the server's listing": listed}
     if not listed:
         sizes["a refusal"] = await _size_in_refusal(probe, expected)
-    if (
-        learned := probe.client.writer.limits.context_window
-    ) != probe.client.settings.context_window:
+    learned = probe.client.writer.limits.context_window
+    if learned != probe.client.settings.context_window:
         sizes["the server's replies"] = learned
     # A cache may be larger than the window, so alone it can only show that one is too small.
     if cache and cache >= expected and sum(map(bool, sizes.values())) == 1:
