@@ -6,13 +6,17 @@ import io
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalkit.core.errors import UsageError
 from evalkit.core.messages import Image
 from evalkit.core.text import one_line
 
+if TYPE_CHECKING:
+    from PIL.Image import Image as Picture
+
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP")
+_CONVERTED = ("TIFF", "AVIF", "JPEG2000", "PPM", "ICO")
 
 
 def image_values(value: Any) -> list[Any]:
@@ -54,7 +58,47 @@ def image_of(content: bytes) -> Image:
         if accepts and accepts(start):
             size_of(content)  # raises past the limit on pixels
             return Image(f"image/{name.lower()}", content)
-    raise UsageError("an image is not a PNG, JPEG, GIF, WebP or BMP file")
+    return _as_png(content)
+
+
+def with_8_bits(picture: "Picture") -> "Picture":
+    """Scale a deeper grey picture. Pillow's `convert` clips it, which leaves it blank."""
+    if not picture.mode.startswith(("I", "F")):
+        return picture
+    import numpy
+    import PIL.Image
+
+    values = numpy.asarray(picture, dtype=numpy.float32)
+    if picture.mode.startswith("I;16"):
+        low, high = 0.0, 65535.0
+    else:  # These have no range of their own.
+        values = numpy.nan_to_num(values, posinf=0, neginf=0)
+        low, high = min(float(values.min()), 0), float(values.max())
+    scaled = (values - low) * (255 / (high - low or 1))
+    return PIL.Image.fromarray(scaled.round().astype(numpy.uint8))
+
+
+def _as_png(content: bytes) -> Image:
+    """From a format that servers do not take."""
+    import PIL.Image
+    import PIL.ImageOps
+
+    known = [name for name in _CONVERTED if name in PIL.Image.OPEN]
+    try:
+        size_of(content)
+        with warnings.catch_warnings(action="ignore"):
+            picture = PIL.Image.open(io.BytesIO(content), formats=known)
+            if picture.format == "TIFF" and getattr(picture, "n_frames", 1) > 1:
+                raise UsageError("an image is a TIFF of several pages. Save each as an image")
+            upright = with_8_bits(PIL.ImageOps.exif_transpose(picture))
+            mode = "RGBA" if upright.has_transparency_data else "RGB"
+            upright = upright if upright.mode in ("1", "L") else upright.convert(mode)
+            upright.save(encoded := io.BytesIO(), "PNG", icc_profile=None)
+    except PIL.UnidentifiedImageError:
+        raise UsageError("an image is not a PNG, JPEG, GIF, WebP, BMP or TIFF file") from None
+    except (OSError, ValueError, SyntaxError) as error:
+        raise UsageError(f"cannot read an image: {one_line(str(error))}") from None
+    return Image("image/png", encoded.getvalue())
 
 
 def size_of(content: bytes) -> tuple[int, int]:
