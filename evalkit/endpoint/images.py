@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from evalkit.core.images import size_of
+from evalkit.core.images import size_of, with_8_bits
 from evalkit.core.messages import Image, Message
 
 
@@ -40,7 +40,8 @@ def _shrunk(image: Image, limits: ImageLimits) -> Image:
     import PIL.Image
     import PIL.ImageOps
 
-    upright = PIL.ImageOps.exif_transpose(PIL.Image.open(io.BytesIO(image.data))).convert("RGBA")
+    upright = PIL.ImageOps.exif_transpose(PIL.Image.open(io.BytesIO(image.data)))
+    upright = with_8_bits(upright).convert("RGBA")
     picture = PIL.Image.new("RGB", upright.size, "white")
     picture.paste(upright, mask=upright)
     side = min(limits.longest_side, max(picture.size))

@@ -1,3 +1,4 @@
+import asyncio
 import io
 from pathlib import Path
 
@@ -7,6 +8,8 @@ from PIL.PngImagePlugin import PngInfo
 
 from evalkit.core.errors import UsageError
 from evalkit.core.images import load_image
+from evalkit.core.messages import Message
+from evalkit.endpoint.images import ImageLimits
 from tests.support.vision import picture
 
 
@@ -28,7 +31,36 @@ def test_a_png_with_more_metadata_than_pillow_reads_is_a_png():
     assert load_image(file.getvalue(), Path()).media_type == "image/png"
 
 
-@pytest.mark.parametrize("value", [picture(kind="TIFF"), b"<svg/>", 7, {"bytes": None}], ids=type)
+@pytest.mark.parametrize("value", [b"II*\0", b"<svg/>", 7, {"bytes": None}], ids=type)
 def test_anything_else_is_refused(value):
     with pytest.raises(UsageError, match=r"not a PNG, JPEG|cannot read an image"):
         load_image(value, Path())
+
+
+def saved(image, kind):
+    image.save(file := io.BytesIO(), kind)
+    return file.getvalue()
+
+
+def colour_of(image):
+    return Image.open(io.BytesIO(image.data)).convert("RGB").getpixel((0, 0))
+
+
+@pytest.mark.parametrize(
+    ("mode", "stored", "shown"),
+    [
+        ("RGB", (10, 20, 30), (10, 20, 30)),
+        ("CMYK", (255, 0, 0, 0), (0, 255, 255)),
+        ("I;16", 100 * 257, (100, 100, 100)),
+        ("F", 0.5, (255, 255, 255)),
+    ],
+)
+def test_a_tiff_becomes_a_png(mode, stored, shown):
+    image = load_image(saved(Image.new(mode, (4, 4), stored), "TIFF"), Path())
+    assert (image.media_type, colour_of(image)) == ("image/png", shown)
+
+
+def test_a_16_bit_picture_keeps_its_greys_when_it_is_shrunk():
+    image = load_image(saved(Image.new("I;16", (64, 64), 100 * 257), "PNG"), Path())
+    [message] = asyncio.run(ImageLimits(16, 1 << 20).applied([Message("user", (image,))]))
+    assert colour_of(message.parts[0]) == (100, 100, 100)
