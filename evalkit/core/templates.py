@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from string import ascii_uppercase
 from typing import Annotated, Any
@@ -31,8 +31,29 @@ def _fill(text: str, values: Mapping[str, Any]) -> str:
     return re.sub("|".join(map(re.escape, values)), lambda mark: str(values[mark[0]]), text)
 
 
-def _lettered(options: Sequence[Any], form: str = "{}. {}") -> str:
-    return "\n".join(map(form.format, ascii_uppercase, options))
+def _checked_options(options: Any) -> list[Any]:
+    """The options of a question. Raises `ValueError` for what would be lettered as nonsense."""
+    if isinstance(options, Undefined):
+        str(options)  # It raises the error that names the field.
+    if isinstance(options, str | bytes):
+        raise ValueError("the options are a text. If it holds a list, add `| from_json`.")
+    if isinstance(options, Mapping):
+        raise ValueError("the options are a mapping. Give its `.values()`.")
+    if not isinstance(options, Iterable):
+        raise ValueError("the options must be a list.")
+    listed = list(options)
+    if not 1 <= len(listed) <= len(ascii_uppercase):
+        raise ValueError(f"there must be 1 to 26 options, but there are {len(listed)}.")
+    for letter, option in zip(ascii_uppercase, listed, strict=False):
+        if option is None or option != option or not str(option).strip():
+            raise ValueError(
+                f"option {letter} is empty. Fill it in, or leave it out with `| reject('none')`."
+            )
+    return listed
+
+
+def _lettered(options: Any, form: str = "{}. {}") -> str:
+    return "\n".join(map(form.format, ascii_uppercase, _checked_options(options)))
 
 
 _JINJA = ImmutableSandboxedEnvironment(

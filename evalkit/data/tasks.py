@@ -17,6 +17,7 @@ from evalkit.core.messages import Image, Message
 from evalkit.core.results import Deviation
 from evalkit.core.task import Phase, Task
 from evalkit.core.templates import field_names, render, render_text
+from evalkit.core.text import well_formed
 from evalkit.data import harbor
 from evalkit.data.prompts import fetch_texts
 from evalkit.data.rows import Row, read_rows
@@ -205,7 +206,11 @@ def _named(row: Row, field: str) -> str:
         raise UsageError(f"the row has no field '{field}'. {suggest(field, row.fields)}")
     if (value := row.fields[field]) is None or not str(value).strip():
         raise UsageError(f"the field '{field}' is empty.")
-    return str(value).strip()
+    if well_formed(name := str(value).strip()) != name:
+        raise UsageError(
+            f"the field '{field}' holds half of a character ({name[:60]!a}). Complete or remove it."
+        )
+    return name
 
 
 def input_files(

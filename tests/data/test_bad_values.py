@@ -1,0 +1,45 @@
+"""Values in data that would reach a prompt, a run folder or a terminal as something else."""
+
+import pytest
+
+from evalkit.core.errors import UsageError
+from evalkit.core.templates import render_text
+from evalkit.report.escaping import spreadsheet
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (["a", None], "option B is empty"),
+        (["a", "b", " "], "option C is empty"),
+        ([float("nan"), "b"], "option A is empty"),
+        ('["a", "b"]', "from_json"),
+        ({"A": "a", "B": "b"}, "values"),
+        (None, "must be a list"),
+        ([], "1 to 26"),
+        (list(range(27)), "1 to 26"),
+    ],
+)
+def test_options_that_cannot_be_lettered_are_refused(options, said):
+    with pytest.raises(UsageError, match=said):
+        render_text("{{ options | lettered }}", {"options": options})
+
+
+def test_null_options_can_be_left_out():
+    template = "{{ options | reject('none') | lettered }}"
+    assert render_text(template, {"options": [0, None, False]}) == "A. 0\nB. False"
+
+
+@pytest.mark.parametrize("field", ["id", "group"])
+def test_half_a_character_in_a_name_is_refused(cli, field):
+    suite = cli.sums(data={"path": "sums.jsonl", "id": "id", "group": "group"})
+    row = {"id": "t", "group": "g", "question": "1 + 1", "answer": "2"}
+    cli.write("sums.jsonl", [row | {field: "cut \ud83d"}])
+    said = cli.run(suite, None, "-a", "oracle", status=2).err
+    assert f"'{field}' holds half of a character" in said
+
+
+def test_escape_codes_are_spelt_out_in_a_spreadsheet():
+    assert (
+        spreadsheet("\x1b[2J\x9b\0a\rb\ud83d\tc\r\nd") == "\\x1b[2J\\x9b\\x00a\\rb\\ud83d\tc\r\nd"
+    )
