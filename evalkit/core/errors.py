@@ -62,6 +62,10 @@ class JudgeError(TrialError):
     source = "judge"
 
 
+class JudgeOverflow(JudgeError):
+    """What a judge was to read does not fit its window."""
+
+
 class GraderError(TrialError):
     """A grader could not give a grade."""
 

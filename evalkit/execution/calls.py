@@ -45,7 +45,9 @@ class TrialModel(ModelAdapter):
             completion = await super().send(request)
         except (errors.EndpointError, *_REFUSALS) as error:
             if self.role.name != MODEL_ROLE and isinstance(error, _REFUSALS):  # It may be echoed.
-                raise errors.JudgeError(self.name, confidential=f": {error}") from None
+                is_overflow = isinstance(error, errors.ContextOverflow)
+                culprit = errors.JudgeOverflow if is_overflow else errors.JudgeError
+                raise culprit(self.name, confidential=f": {error}") from None
             if self.role.name != MODEL_ROLE:
                 raise errors.JudgeError(f"{self.name}: {error}") from None
             if isinstance(error, Unreachable):
