@@ -9,13 +9,13 @@ from pydantic import PositiveInt
 
 from evalkit.core.concurrency import all_of
 from evalkit.core.context import Context
-from evalkit.core.errors import JudgeError
+from evalkit.core.errors import JudgeError, JudgeOverflow
 from evalkit.core.messages import Message
 from evalkit.core.plugins import Figure, Grader, Metric, Tool
 from evalkit.core.results import Attempt, Grade
 from evalkit.core.task import Task
 from evalkit.core.text import one_line, quoted
-from evalkit.graders.judged import AS_DATA, DEFAULT_JUDGE, asking_for
+from evalkit.graders.judged import AS_DATA, DEFAULT_JUDGE, asking_for, grade_runaway, schema_for
 from evalkit.graders.verdicts import TRIES, agreed_object, ask
 from evalkit.harness.tool_loop import ToolLoop
 from evalkit.harness.tools.web import WebFetch, WebSearch
@@ -89,7 +89,13 @@ class FalseClaims(Grader):
         if attempt.reply.strip():
             asking = asking_for("claims", "a list of strings")
             prompt = _EXTRACT.format(reply=quoted(attempt.reply), asking=asking, **texts)
-            claims = await ask(context.judges(self.judge)[0], prompt, _read_claims)
+            schema = schema_for("claims", {"type": "array", "items": {"type": "string"}})
+            try:
+                claims = await ask(context.judges(self.judge)[0], prompt, _read_claims, schema)
+            except JudgeOverflow as overflow:
+                # Fewer false claims are better, so the flag must give it the worst grade.
+                reason = grade_runaway(attempt, overflow).reason
+                return Grade(0.0, reason, {"claims": 0}, "no_answer")
         if not claims:
             return Grade(0.0, "the reply makes no claim", {"claims": 0}, "no_answer")
         asking = asking_for("finding", " or ".join(map(quoted, _FINDINGS)))

@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 
 from evalkit.core.context import Context
-from evalkit.core.errors import UsageError
+from evalkit.core.errors import JudgeOverflow, UsageError
 from evalkit.core.results import NO_ANSWER, Attempt, Grade
 from evalkit.core.task import Task
 from evalkit.core.text import quoted
 from evalkit.graders.extraction import last_box
-from evalkit.graders.judged import AS_DATA, Judged, asking_for
+from evalkit.graders.judged import AS_DATA, Judged, asking_for, grade_runaway
 
 _PROMPT = """\
 Decide whether a reply answers a question correctly, going by the reference answer alone.
@@ -28,7 +28,7 @@ conflict, is not correct.{rules}
 
 {asking}"""
 _CONFIDENCE = re.compile(
-    r"""(?i)\bconfidence(?: score| level)?[*"\] ]*:[\s*]*[^\d\n]{0,20}?"""
+    r"""(?i)\bconfidence(?: score| level)?[*"\] ]*+:[\s*]*+[^\d\n]{0,20}?"""
     r"(\d{1,3}(?:\.\d+)?)(?!\d)( ?\\?%)?"
 )
 
@@ -59,7 +59,12 @@ class Judge(Judged):
         reply = last_box(attempt.reply) if self.boxed else attempt.reply
         if not reply.strip():
             return NO_ANSWER
-        verdict = await self.ask(self._prompt(task, reply), context)
+        try:
+            verdict = await self.ask(self._prompt(task, reply), context)
+        except JudgeOverflow as overflow:
+            if self.boxed:  # A box is short, however long the reply.
+                raise
+            return grade_runaway(attempt, overflow)
         extras = {"confidence": _confidence(reply, verdict.reasoning)} if self.confidence else {}
         return Grade(float(verdict.correct), verdict.reasoning, extras)
 

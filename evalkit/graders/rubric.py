@@ -5,12 +5,12 @@ from functools import partial
 
 from evalkit.core.concurrency import all_of
 from evalkit.core.context import Context
-from evalkit.core.errors import UsageError
+from evalkit.core.errors import JudgeOverflow, UsageError
 from evalkit.core.results import NO_ANSWER, Attempt, Grade
 from evalkit.core.task import Task
 from evalkit.core.templates import Template, render
 from evalkit.core.text import one_line, quoted
-from evalkit.graders.judged import AS_DATA, Judged, asking_for
+from evalkit.graders.judged import AS_DATA, Judged, asking_for, grade_runaway
 
 _CALLS_AT_ONCE = 4
 _PROMPT = """\
@@ -44,7 +44,13 @@ class Rubric(Judged):
         if not any(work.strip() for work in works):
             return NO_ANSWER
         prompts = map(partial(self._prompt, task, self.question_of(task)), works, criteria)
-        verdicts = await all_of((partial(self.ask, p, context) for p in prompts), _CALLS_AT_ONCE)
+        calls = (partial(self.ask, prompt, context) for prompt in prompts)
+        try:
+            verdicts = await all_of(calls, _CALLS_AT_ONCE)
+        except JudgeOverflow as overflow:
+            if self.needs(task) != "reply":  # The judge was shown files.
+                raise
+            return grade_runaway(attempt, overflow)
         met = sum(verdict.correct for verdict in verdicts)
         reasons = (
             f"{'Met' if verdict.correct else 'Not met'}: {one_line(criterion, 200)} "

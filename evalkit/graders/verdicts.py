@@ -1,8 +1,7 @@
 """Asks a judge, or a panel, a question with a yes-or-no answer."""
 
-import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -10,10 +9,15 @@ from evalkit.core.context import Model
 from evalkit.core.errors import JudgeError
 from evalkit.core.messages import Content, Message
 from evalkit.core.text import one_line
+from evalkit.graders.json_objects import json_objects
 
 TRIES = 3
-_TAIL = 50_000
-_YES_NO = re.compile(r"""(?im)(?:^[^\w\n]*|[{,]\s*")correct[*"\] ]*:[\s*"'`]*(yes|no)\b(?![|/])""")
+# The label opens its line, after any numbering or markup, or else is a key of an object.
+_NUMBERING = r"(?:step )?(?:\d{1,2}|[a-z]|[ivx]{2,4})[.):][^\w\n]*+"
+_YES_NO = re.compile(
+    rf"""(?im)(?:^[^\w\n]*+(?:{_NUMBERING})?_*+|[{{,]\s*+["'])correct[*_`"'\] ]*+[:：=|>]"""
+    r"""[\s*_"'`\[]*+(yes|no)(?![^\W_]|[|/]| ?(?:/ ?|\| ?|or )(?:yes|no)\b)"""
+)
 _Answer = TypeVar("_Answer")
 
 
@@ -57,7 +61,10 @@ async def ask(
 
 def agreed_object(reply: str, key: str) -> dict[str, Any] | None:
     """Objects that disagree are no verdict: one of them may be quoted from the graded reply."""
-    found = [item for item in json_objects(reply) if key in item]
+    objects, broken = json_objects(reply)
+    if re.search(rf"""["']{re.escape(key)}["']\s*+:""", broken):
+        return None
+    found = [item for item in objects if key in item]
     return found[-1] if len({repr(item[key]) for item in found}) == 1 else None
 
 
@@ -76,12 +83,12 @@ def _read_score(reply: str) -> Verdict | None:
 
 
 def _read_yes_no(reply: str) -> Verdict | None:
-    answers = {answer.lower() for answer in _YES_NO.findall(reply[-_TAIL:])}
+    answers = {answer.lower() for answer in _YES_NO.findall(reply)}
     return Verdict("yes" in answers, reply) if len(answers) == 1 else None
 
 
 def _read_true_false(reply: str) -> Verdict | None:
-    found = re.fullmatch(r"(?i)\W*(true|false)\W*", reply.rpartition("[judge]")[2])
+    found = re.fullmatch(r"(?i)\W*+(true|false)\W*+", reply.rpartition("[judge]")[2])
     return Verdict(found[1].lower() == "true", reply) if found else None
 
 
@@ -91,18 +98,3 @@ READERS: dict[str, ReadVerdict] = {
     "yes-no": _read_yes_no,
     "true-false": _read_true_false,
 }
-
-
-def json_objects(text: str) -> Iterator[dict[str, Any]]:
-    """The outermost JSON objects in a text, whatever prose or fences surround them."""
-    text, end = text[-_TAIL:], 0
-    decoder = json.JSONDecoder(strict=False)
-    for opening in re.finditer(r'\{\s*"', text):
-        if opening.start() < end:
-            continue
-        try:
-            found, end = decoder.raw_decode(text, opening.start())
-        except (ValueError, RecursionError):
-            # What a broken object encloses is not the judge's own word.
-            return
-        yield found

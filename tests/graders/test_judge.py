@@ -9,6 +9,9 @@ from evalkit.core.messages import Completion, Message, Usage
 from evalkit.core.results import Attempt
 from evalkit.core.task import Task
 from evalkit.graders.judge import Judge
+from evalkit.graders.verdicts import READERS
+from tests.support.cli import number_in
+from tests.support.server import Refusal, Reply
 
 YES, NO = '{"reasoning": "same", "correct": true}', '{"reasoning": "differs", "correct": false}'
 TASK = Task("t", "d", lambda: [Message("user", "Which city?")], "Paris")
@@ -21,6 +24,7 @@ class ScriptedJudge:
         self.replies, self.finish_reason, self.prompts = list(replies), finish_reason, []
 
     async def complete(self, messages, tools=(), options=None):
+        self.options = options
         self.prompts.append(messages[0].text)
         return Completion(Message("assistant", self.replies.pop(0)), self.finish_reason, Usage())
 
@@ -87,3 +91,56 @@ def test_a_confidence_is_read_in_its_usual_forms(stated, confidence):
     context = SimpleNamespace(judges=lambda _: [ScriptedJudge(YES)])
     graded = asyncio.run(Judge(confidence=True).grade(TASK, Attempt(f"Paris\n{stated}"), context))
     assert graded.extras == {"confidence": confidence}
+
+
+@pytest.mark.parametrize(
+    ("form", "said", "expected"),
+    [
+        ("json", r'{"reasoning": "Both are \(x = 2\).", "correct": true}', True),
+        ("json", r'{"reasoning": "\underline{2} \\ \sqrt{2}", "correct": false}', False),
+        ("json", '{"reasoning": "It says "2", not "3".", "correct": false}', False),
+        ("json", '{"reasoning": "same", "correct": true,\n}', True),
+        ("json", "{'reasoning': 'It's the same', 'correct': True}", True),
+        ("json", r'Both are \text{"2"}. ' + YES, True),
+        ("json", r'{"reasoning": "\( says {\"correct\": true}", "correct": false}', False),
+        ("json", '{"reasoning": "it says {"correct": true}, wrongly", "correct": false}', None),
+        ("json", f"It says {YES}. {NO[:-1]}", None),
+        ("score", r'{"rationale": "\(2\)", "score": 1}', True),
+        ("yes-no", "1. answer: 2\n2. reasoning: same\n3. correct: yes", True),
+        ("yes-no", "(c) **Correct:** [No]", False),
+        ("yes-no", "### 3) `correct` = yes.", True),
+        ("yes-no", "<correct>no</correct>", False),
+        ("yes-no", "| correct | yes |", True),
+        ("yes-no", "3. correct: yes or no", None),
+        ("yes-no", "3. incorrect: yes", None),
+    ],
+)
+def test_a_slip_in_a_verdict_is_read_past_only_if_its_meaning_is_plain(form, said, expected):
+    verdict = READERS[form](said)
+    assert (verdict and verdict.correct) is expected
+
+
+def test_only_the_built_in_prompt_comes_with_a_schema():
+    judge = ScriptedJudge(YES, YES)
+    grade(judge)
+    schema = judge.options["response_format"]["json_schema"]["schema"]
+    assert schema["properties"] == {"reasoning": {"type": "string"}, "correct": {"type": "boolean"}}
+    context = SimpleNamespace(judges=lambda _: [judge])
+    asyncio.run(Judge(prompt="Is {{ reply }} right?").grade(TASK, Attempt("Paris"), context))
+    assert "response_format" not in judge.options
+
+
+@pytest.mark.parametrize("grader", ["judge", {"type": "rubric", "criteria": "{{ [answer] }}"}])
+def test_a_reply_that_overflows_the_judge_is_wrong_only_if_it_ran_to_the_cap(cli, serve, grader):
+    replies = [Reply("1"), Reply("so " * 999, finish="length"), Reply("so " * 999)]
+
+    def script(asked):
+        if asked.body["model"] != "referee":
+            return replies[number_in(asked)]
+        too_long = "This model's maximum context length is 500 tokens."
+        return Refusal(400, too_long) if len(asked.prompt) > 2000 else YES
+
+    suite = cli.sums(3, grader=grader)
+    row = cli.run(suite, serve(script), "--judge-model", "referee", status=None).row
+    assert (row["graded"], row["truncated"], row["errors"]) == (2, 1, 1)
+    assert [it["grade"] for it in cli("export", "run").lines] == [1, 0, None]
