@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from pydantic import Field
@@ -111,23 +111,32 @@ def as_list(gold: str, numbers: list[Number]) -> bool:
     """Whether it is one bracketed list of two or more numbers, whose order counts."""
     if len(numbers) < 2 or (body := _bracketed(gold)) is None:
         return False
-    return [Number(number.value) for number in numbers] in regroupings(body, len(numbers))
+    return regroups_to(body, numbers, lambda wanted, found: wanted.value == found.value)
 
 
-def regroupings(text: str, length: int) -> Iterator[list[Number]]:
-    """Each way to read its commas, as separators or thousands, that gives that many numbers."""
+def regroups_to(text: str, wanted: list[Number], fits: Callable[[Number, Number], bool]) -> bool:
+    """Whether its commas can be read, as separators or thousands, to give fitting numbers.
 
-    def read(pieces: list[str], wanted: int) -> Iterator[list[Number]]:
-        if not (pieces and wanted):
-            yield from [] if pieces or wanted else [[]]
-            return
-        for taken in range(1, len(pieces) - wanted + 2):
-            item = ",".join(pieces[:taken]).strip()
-            if not re.search(r"\s,|,\s", item) and _ITEM.fullmatch(plain := _signed(item)):
-                first = Number(float(plain.rstrip("%").replace(",", "")))
-                yield from ([first, *rest] for rest in read(pieces[taken:], wanted - 1))
+    Only the places where a reading can have got to are kept, as the readings are too many to try.
+    """
+    pieces = (_bracketed(text) or _tidy(text)).split(",")
+    items = cache(partial(_items_from, pieces))
+    places = {0}
+    for number in wanted:
+        places = {end for start in places for end, item in items(start) if fits(number, item)}
+    return len(pieces) in places
 
-    return read((_bracketed(text) or _tidy(text)).split(","), length)
+
+def _items_from(pieces: list[str], start: int) -> list[tuple[int, Number]]:
+    """Each number that can begin with that piece, after the place of the next piece."""
+    items = []
+    for end in range(start + 1, len(pieces) + 1):
+        item = ",".join(pieces[start:end]).strip()
+        if re.search(r"\s,|,\s|,,|,\d\d?,", item):  # No longer run can be a number either.
+            break
+        if _ITEM.fullmatch(plain := _signed(item)):
+            items.append((end, Number(float(plain.rstrip("%").replace(",", "")))))
+    return items
 
 
 def _bracketed(text: str) -> str | None:
@@ -184,13 +193,10 @@ def matches(gold: str, answer: str, tolerance: float) -> bool:
     is_dated = len(wanted) == 1 and words_in(gold)
     if not (is_dated or any(number.is_year for number in wanted)):
         given = [number for number in given if not number.is_year]
-
-    def in_order(numbers: list[Number]) -> bool:
-        pairs = zip(wanted, numbers, strict=False)
-        return len(numbers) == len(wanted) and all(a.admits(b, tolerance) for a, b in pairs)
-
     if as_list(gold, wanted):
-        return in_order(given) or any(map(in_order, regroupings(answer, len(wanted))))
+        fits = partial(Number.admits, tolerance=tolerance)
+        is_in_order = len(given) == len(wanted) and all(map(fits, wanted, given))
+        return is_in_order or regroups_to(answer, wanted, fits)
     has_each = all(any(number.admits(other, tolerance) for other in given) for number in wanted)
     return len(given) == len(wanted) and has_each and _words_agree(gold, answer)
 

@@ -63,7 +63,7 @@ _NOT_THE_AGENT = re.compile(
     r"|^ERROR: .*answer sandbox.*"
     r"|^ERROR: .*evaluation failed \(exit.*"  # A model that cannot be run leaves the status at 0.
     r"|^.*(No CUDA GPUs are available|Found no NVIDIA driver|CUDA driver version is insuff).*"
-    r"|^.*(is a gated dataset|Couldn't reach .* on the Hub|No space left on device).*",
+    r"|^.*(is a gated dataset|Couldn't reach .{0,300} on the Hub|No space left on device).*",
     re.MULTILINE,
 )
 

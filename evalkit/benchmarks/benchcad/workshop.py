@@ -25,8 +25,8 @@ PATIENCE_SEC = 900
 """For all but a model's program, which has the official limit."""
 
 Job = Literal["build", "draw", "voxelise"]
-_FIRST_BLOCK = re.compile(r"```(?:python|py|cadquery)?\s*\n(.*?)```", re.S)
-_OWN_EXPORT = re.compile(r"""\.exportStep\s*\(["'].*?["']\s*\)""")
+_FENCE = re.compile(r"```(?:python|py|cadquery)?[^\S\n]*+\n")
+_OWN_EXPORT = re.compile(r"""\.exportStep\s*+\(["'].{0,500}?["']\s*+\)""")
 _EXPORT = '.exportStep("/job/output")'
 _PREAMBLE = "def show_object(*shapes, **options): pass"
 
@@ -103,8 +103,8 @@ class AnswerWorkshop(Workshop):
 
 def program_in(reply: str) -> str:
     """The first fenced block, or else a whole reply that looks like CadQuery."""
-    if block := _FIRST_BLOCK.search(reply):
-        return block[1].strip()
+    if (fence := _FENCE.search(reply)) and (end := reply.find("```", fence.end())) >= 0:
+        return reply[fence.end() : end].strip()
     return reply.strip() if "import cadquery" in reply or "cq.Workplane" in reply else ""
 
 
