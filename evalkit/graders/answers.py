@@ -3,40 +3,53 @@
 import re
 import unicodedata
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence, ValuesView
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 from string import ascii_uppercase
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from pydantic import NonNegativeFloat, field_validator
+from pydantic import AfterValidator, NonNegativeFloat
 
 from evalkit.core.context import Context
-from evalkit.core.errors import UsageError
+from evalkit.core.errors import GraderError, UsageError
 from evalkit.core.plugins import Grader
 from evalkit.core.results import NO_ANSWER, Attempt, Grade
 from evalkit.core.task import Task
 from evalkit.core.templates import Template, render
 from evalkit.core.text import one_line
-from evalkit.graders.extraction import Form, Hedge, Statement, final_answer, strip_markup
+from evalkit.graders.extraction import (
+    LONGEST_ANSWER,
+    READING,
+    Form,
+    NoAnswer,
+    Statement,
+    final_answer,
+)
+from evalkit.graders.isolation.pool import OutOfTime, call_in_worker
+from evalkit.graders.markup import strip_markup
 from evalkit.graders.numbers import parse_number, read_number
+from evalkit.graders.patterns import PATTERN_CPU_SEC, last_group
+
+
+def _has_group(pattern: str) -> str:
+    try:
+        if not re.compile(pattern).groups:
+            raise ValueError("put the answer's part of the pattern in parentheses")
+    except re.error as error:
+        raise ValueError(f"not a valid regular expression: {error}") from None
+    return pattern
+
+
+Pattern = Annotated[str, AfterValidator(_has_group)]
 
 
 class AnswerGrader(Grader):
     short_labels: ClassVar[bool] = True
 
-    pattern: str | None = None
+    pattern: Pattern | None = None
     """With it, the answer is the first group of the last match."""
-
-    @field_validator("pattern")
-    @classmethod
-    def _has_group(cls, pattern: str | None) -> str | None:
-        try:
-            if pattern is not None and not re.compile(pattern).groups:
-                raise ValueError("put the answer's part of the pattern in parentheses")
-        except re.error as error:
-            raise ValueError(f"not a valid regular expression: {error}") from None
-        return pattern
 
     @abstractmethod
     def read(self, statement: Statement, task: Task) -> Any:
@@ -49,8 +62,11 @@ class AnswerGrader(Grader):
         if task.target is None:
             raise UsageError(f"the grader '{self.type}' needs a `target`.")
 
+    def fingerprint(self) -> dict[str, Any]:
+        return super().fingerprint() | READING
+
     async def grade(self, task: Task, attempt: Attempt, context: Context) -> Grade:
-        if (answer := self._answer(attempt.reply, task)) is None:
+        if (answer := await self.answer_in(attempt, task)) is None:
             return NO_ANSWER
         shown = (
             Decimal(answer.numerator) / answer.denominator
@@ -59,15 +75,29 @@ class AnswerGrader(Grader):
         )
         return Grade(float(self.matches(answer, task)), f"answered {one_line(str(shown), 100)}")
 
-    def _answer(self, reply: str, task: Task) -> Any:
+    async def answer_in(self, attempt: Attempt, task: Task) -> Any:
+        read = partial(self.read, task=task)
         if self.pattern is None:
-            return final_answer(reply, lambda s: self.read(s, task), short_labels=self.short_labels)
-        matches = list(re.finditer(self.pattern, reply))
+            return final_answer(attempt.reply, read, short_labels=self.short_labels)
         try:
-            stated = strip_markup(matches[-1][1] or "") if matches else ""
-            return self.read(Statement(stated, Form.LABELLED), task) if stated else None
-        except Hedge:
+            statement = await matched_statement(self.pattern, attempt)
+            return read(statement) if statement.text else None
+        except NoAnswer:
             return None
+
+
+async def matched_statement(pattern: str, attempt: Attempt) -> Statement:
+    """What a user's pattern picks out of a reply."""
+    try:
+        group = await call_in_worker("pattern", last_group, pattern, attempt.reply)
+    except OutOfTime:
+        if attempt.stop != "truncated":
+            raise GraderError(
+                f"`pattern` took more than {PATTERN_CPU_SEC} s on this reply. Rewrite it so that "
+                "it does not backtrack, for example with `++` for `+`, and run `evalkit regrade`"
+            ) from None
+        group = ""  # The reply ran away, and an error would take that failure out of the score.
+    return Statement(group.strip()[:LONGEST_ANSWER], Form.LABELLED)
 
 
 class Exact(AnswerGrader):
@@ -81,7 +111,7 @@ class Exact(AnswerGrader):
         if self.matches(text, task):
             return text
         if re.search(r"\b[Oo]r\b", text):
-            raise Hedge
+            raise NoAnswer
         if statement.form is Form.BARE:
             return text if text and "\n" not in text else None
         return first_sentence
@@ -123,10 +153,16 @@ class Numeric(AnswerGrader):
         return number
 
 
-_LETTER = r"[\s*_`$(\[]*(?:(?i:option|choice|letter)\s+)?[*_`$(\[]*([A-Za-z])(?![\w'’])[*_`$)\]]*"
+_LETTER = (
+    r"(?:[\s*_`$(\[]|\\[(\[])*+(?:(?i:option|choice|letter)\s++)?[*_`$(\[]*+([A-Za-z])"
+    # With a sign after it, a letter begins a formula or a name, as in C^2 and D-glucose.
+    r"(?![\w'’^+∞′]|-\w| [+^×] )"
+    r"(?:[*_`$)\]]|\\[)\]])*"
+)
 _FIRST_LETTER = re.compile(_LETTER)
 _NEXT_LETTER = re.compile(
-    rf"\s*(?:\([^()]*\)\s*)?(?:,?\s*\(?(?i:or|and)\b(?: maybe| possibly| perhaps)?|[,/&]){_LETTER}"
+    r"\s*+(?:\([^()]*+\)\s*+)?(?:,?\s*+\(?(?i:or|and)\b(?: maybe| possibly| perhaps)?|[,/&])"
+    + _LETTER
 )
 
 
@@ -154,9 +190,9 @@ class Choice(AnswerGrader):
             return named[0] if len(named) == 1 else None
         letter, rest = first[1].upper(), text[first.end() :]
         beyond = re.sub(rf"(?i)\A[.:)\s]*{re.escape(options[letter])}(?!\w)", "", rest)
-        other = _NEXT_LETTER.match(beyond) or re.fullmatch(r"\s+([A-Z])", beyond)
+        other = _NEXT_LETTER.match(beyond) or re.fullmatch(r"\s++[$(]?([A-Z])[$)]?", beyond)
         if other and other[1] in options and other[1] != letter and not _is_word(other, beyond):
-            raise Hedge
+            raise NoAnswer
         if rest.strip(" .:)").casefold() in ("", options[letter]):
             return letter
         if statement.form is Form.BARE or first[1].islower() or _is_word(first, text):
@@ -171,6 +207,7 @@ class Choice(AnswerGrader):
 
     def _options(self, task: Task) -> dict[str, str]:
         options = render(self.options, task.fields)
+        options = list(options) if isinstance(options, Iterator | ValuesView) else options
         if not isinstance(options, list | tuple) or not 2 <= len(options) <= len(ascii_uppercase):
             raise UsageError(
                 "`options` must give a list of 2 to 26 options, as in {{ [a, b, c] }}."

@@ -1,9 +1,8 @@
 """Runs the reply's Python code and the row's tests, in a sandbox of their own."""
 
-import re
 import secrets
 from collections.abc import Sequence
-from textwrap import dedent
+from typing import Any
 
 from pydantic import PositiveFloat
 
@@ -16,10 +15,9 @@ from evalkit.core.results import NO_ANSWER, Attempt, Grade
 from evalkit.core.task import Task
 from evalkit.core.templates import Template, render_text
 from evalkit.core.text import one_line
+from evalkit.graders.code_blocks import extract_code
+from evalkit.graders.extraction import READING
 
-_FENCED = re.compile(r"^[ \t]*```[ \t]*(\w*)[^\n]*\n(.*?)(?:^[ \t]*```|\Z)", re.M | re.S)
-_DEFINES = re.compile(r"^(?:async def|def|class) ", re.M)
-_PYTHON = ("", "py", "python", "python3")
 _FOLDER = "/tmp/graded"
 # The tests and the token are gone from the disk before the reply's code runs. Only reaching the
 # end prints the token, so code that exits early with status 0 does not pass.
@@ -49,6 +47,9 @@ class Code(Grader):
     image: str | None = None
     timeout: PositiveFloat = 30
 
+    def fingerprint(self) -> dict[str, Any]:
+        return super().fingerprint() | READING
+
     def templates(self) -> Sequence[str]:
         return [self.tests]
 
@@ -65,10 +66,10 @@ class Code(Grader):
             raise UsageError("the tests are empty.")
 
     async def grade(self, task: Task, attempt: Attempt, context: Context) -> Grade:
-        if not (code := extract_code(attempt.reply)):
+        tests = render_text(self.tests, task.fields)
+        if not (code := extract_code(attempt.reply, tests)):
             return NO_ANSWER
         token = secrets.token_hex(16)
-        tests = render_text(self.tests, task.fields)
         files = {"driver.py": _DRIVER, "solution.py": code, "tests.py": tests, "token": token}
         async with context.open_sandbox(self.environments(task)[0]) as sandbox:
             if not (await sandbox.run("command -v python3")).ok:
@@ -89,12 +90,3 @@ class Code(Grader):
             return Grade(0.0, f"the code ran for more than {self.timeout:g} s", flag="timed_out")
         last_line = result.output.strip().rpartition("\n")[2]
         return Grade(0.0, one_line(last_line) or "the code exited before the tests had ended")
-
-
-def extract_code(reply: str) -> str:
-    """The last Python block that defines something, since examples of use often follow it."""
-    blocks = [
-        dedent(code) for language, code in _FENCED.findall(reply) if language.lower() in _PYTHON
-    ]
-    defining = [code for code in blocks or [reply] if _DEFINES.search(code)]
-    return str((defining or blocks or [""])[-1]).strip("\n")

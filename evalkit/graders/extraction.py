@@ -1,32 +1,64 @@
-"""Finds the final answer in a reply. It never guesses: a hedge between two is no answer."""
+"""Finds the final answer in a reply. It never guesses: a hedge between two is no answer.
+
+A reply is scanned once for each kind of label, and only a bounded number of statements of bounded
+length is then read. So the time is linear in the reply, whatever it repeats.
+"""
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TypeVar
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+from evalkit.graders.markup import strip_markup, without_stray_closings
 
 _Answer = TypeVar("_Answer")
 
-# Answers come last, and a bound keeps a runaway reply from costing minutes of matching.
-_TAIL = 50_000
-_LONGEST_ANSWER = 2_000
-_MOST_STATEMENTS = 50
-_EMPHASIS = r"[*_`]*"
+READING = {"reading": 2}
+"""The edition of the rules for reading a reply, in fingerprints. Raise it if grades move."""
+LONGEST_ANSWER = 2_000
+_MOST_STATEMENTS, _LONGEST_LEAD = 50, 200
+_EMPHASIS = r"[*_`]*+"
+# A model that works in another language often translates the label that it was asked for.
+_TRANSLATED = "ответ|antwort|réponse|respuesta|resposta|risposta|jibu|정답|উত্তর|సమాధానం"
 _LABEL = re.compile(
-    rf"(?:\banswer|\b_+answer|(?:最终)?答案){_EMPHASIS} ?{_EMPHASIS}\}}?(?:[:：=]|[是为][:：]?)",
+    rf"(?:\b_*+(?:answer|{_TRANSLATED})|(?:最终)?答案|答え|คำตอบ){_EMPHASIS} ?{_EMPHASIS}\}}?"
+    r"(?:[:：=]|[是为][:：]?)",
     re.I,
 )
 _PROSE = re.compile(rf"\b(?:answer|correct (?:option|choice)) is\b{_EMPHASIS}:?", re.I)
-_HEADING = re.compile(r"^[#* ]+(?:final )?answer[* ]*$", re.I | re.M)
-_LAST_LINE_LABEL = re.compile(r"(?:\A|\n)(?:A:|####)(?=[^\n]*\Z)")
-_TAG = re.compile(r"<answer>(.{0,2000}?)</answer>", re.I | re.S)
-_BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
-_TOKEN_BOX = re.compile(r"<\|begin_of_box\|>(.{0,2000}?)<\|end_of_box\|>")
-_BETWEEN_ALTERNATIVES = re.compile(r"[\s$*,()\\]*(?:text\{\s*)?(?:or|and/or|/)[\s$*(){}\\]*", re.I)
-_WRAPPER = re.compile(r"\\(?:boxed|fbox|text\w{0,2}|math(?:rm|bf|it|sf)|mbox|bm)\s*\{")
-_PAIRS = (("\\(", "\\)"), ("\\[", "\\]"), ("“", "”"), *((m, m) for m in ("$$", *"$\"'`*_")))
+_HEADING = re.compile(r"^[#* ]++(?:final )?answer[* ]*+$", re.I | re.M)
+_LAST_LINE_LABEL = re.compile(r"^(?:A:|####)(?=[^\n]*+\Z)", re.M)
+_TAG = re.compile(r"<answer>((?:[^<]++|<(?!/?answer>))*+)</answer>", re.I)
+_BOX = re.compile(r"\\(?:boxed|fbox)\s*+\{")
+_TOKEN_BOX = re.compile(r"<\|begin_of_box\|>((?:[^<\n]++|<(?!\|\w{3,5}_of_box))*+)<\|end_of_box\|>")
+_BETWEEN_BOXES = re.compile(
+    r"(?:[ \t$*,(){}\\]|q?quad|text\b)*+(?:(?P<or>\s*+(?:or|and/or|/)\s*+)|(?P<and>and))?"
+    r"(?:[ \t$*(){}\\]|q?quad)*+",
+    re.I,
+)
+# What the words before "answer" say of it.
+_DISOWNED = re.compile(
+    r"\b(?:wrong|incorrect|mistaken|erroneous|false|tempting|naive|misleading|trap|distractor"
+    r"|common|popular|previous|earlier|original|initial)[ *_]++(?:(?:but|and|yet) \w++ )?\Z",
+    re.I,
+)
+_NOT_OWN = re.compile(
+    r"\b(?:if|unless|had|suppos\w+|otherwise|whether)\b|\b(?!it|that)\w++['’]s \Z"
+    r"|(?<!\bI )(?<!\bwe )"
+    r"(?:think|believe|say|said|assume|claim|guess|conclude)s? (?:that )?the \Z",
+    re.I,
+)
+_OWN = re.compile(
+    r"(?:\A|[,:;—–(-]|\b(?:so|thus|hence|therefore|then|but|and|actually|now|wait|no|means|shows"
+    r"|confirms|reveals)\b"
+    r"|\b(?:I|we) (?:\w++ ){1,3}?)[\W_]*+(?:that )?(?:(?:the|my|our) )?"
+    r"(?:[*_]*+(?:final|correct(?:ed)?|right|best|true|actual|real|revised|exact|closest|most"
+    r"|likely|accurate|appropriate) )*+[*_]*+\Z",
+    re.I,
+)
 
 
 class Form(Enum):
@@ -39,108 +71,143 @@ class Form(Enum):
 
 @dataclass(frozen=True)
 class Statement:
-    text: str
+    written: str
     form: Form
+    is_boxed: bool = False
+
+    @cached_property
+    def text(self) -> str:
+        return strip_markup(self.written)
+
+    @property
+    def is_formula(self) -> bool:
+        """Whether it is set as mathematics, where a letter is a variable and `!` a factorial."""
+        return self.is_boxed or bool(re.search(r"\$[^$]+\$|\\[(\[]|\\boxed", self.written))
 
 
-class Hedge(Exception):
-    """The statement offers more than one answer."""
+class NoAnswer(Exception):
+    """The statement is the reply's last word, but it hedges or is not of the kind asked for."""
+
+
+class _Found(NamedTuple):
+    position: int
+    statement: Statement
+    is_own: bool = True
+    """False for an answer that the reply may only be mentioning."""
 
 
 def final_answer(
     reply: str, read: Callable[[Statement], _Answer | None], *, short_labels: bool
 ) -> _Answer | None:
-    """The last statement that `read` can make sense of.
+    """The last statement that `read` can make sense of."""
+    return first_answer(statements_in(reply, short_labels=short_labels), read)
 
-    `short_labels` also accepts `A:` and `####` on the last line, which in multiple choice would
-    be taken from a list of the options.
-    """
+
+def first_answer(
+    statements: Iterable[Statement], read: Callable[[Statement], _Answer | None]
+) -> _Answer | None:
+    """Only prose that gives no answer is passed over."""
     try:
-        for statement in _statements(reply.strip()[-_TAIL:], short_labels):
+        for statement in statements:
             if (answer := read(statement)) is not None:
                 return answer
             if statement.form is Form.LABELLED:
                 return None
-    except Hedge:
+    except NoAnswer:
         pass
     return None
 
 
-def _statements(reply: str, short_labels: bool) -> Iterator[Statement]:
-    """From the last to the first."""
-    found = [
-        *_boxes(reply),
-        *((tag.start(1), tag[1], Form.LABELLED) for tag in _TAG.finditer(reply)),
-    ]
-    labels = [(_LABEL, Form.LABELLED), (_HEADING, Form.LABELLED), (_PROSE, Form.PROSE)]
+def last_box(reply: str) -> str:
+    """Empty if there is none."""
+    boxes = [it.statement.written for it in _boxes(reply, lists=False)] or _TOKEN_BOX.findall(reply)
+    return boxes[-1] if boxes else ""
+
+
+def statements_in(reply: str, *, short_labels: bool) -> Iterator[Statement]:
+    """The reply's own from the last to the first, and then those that it mentions.
+
+    `short_labels` also accepts `A:` and `####` on the last line, which in multiple choice would
+    be taken from a list of the options.
+    """
+    reply = reply.strip()
+    found = _boxes(reply, lists=True)
+    for tag in _last(_TAG, reply):
+        found.append(
+            _Found(tag.start(1), Statement(tag[1].strip()[:LONGEST_ANSWER], Form.LABELLED))
+        )
+    labels = [(_LABEL, Form.LABELLED), (_HEADING, Form.LABELLED)]
     if short_labels:
         labels.append((_LAST_LINE_LABEL, Form.LABELLED))
-    for pattern, form in labels:
-        last = deque(pattern.finditer(reply), _MOST_STATEMENTS)
-        found += [(at.start(), _next_line(reply, at.end()), form) for at in last]
-    if not found:
-        yield Statement(strip_markup(reply[: _LONGEST_ANSWER + 1]), Form.BARE)
-    for _, text, form in sorted(found, key=lambda item: item[0], reverse=True):
-        if cleaned := strip_markup(text):
-            yield Statement(cleaned, form)
+    for pattern, form in [*labels, (_PROSE, Form.PROSE)]:
+        has_label = bool(found)
+        for label in _last(pattern, reply):
+            if not _DISOWNED.search(lead := _lead(reply, label.start())):
+                line = _next_line(reply, label.end())
+                if lead.endswith(("'", '"')):
+                    line = line.removesuffix(".").removesuffix(lead[-1])
+                is_own = form is Form.LABELLED or _is_asserted(lead, has_label=has_label)
+                found.append(_Found(label.start(), Statement(line, form), is_own))
+    if not found and len(reply) <= LONGEST_ANSWER:
+        yield Statement(reply, Form.BARE)
+    found.sort(key=lambda it: (it.is_own, it.position), reverse=True)
+    ranked = [it.statement for it in found]
+    yield from (it for it in ranked[_ends_in_cut_repeat(reply, ranked) :] if it.text)
+
+
+def _ends_in_cut_repeat(reply: str, ranked: list[Statement]) -> bool:
+    """Whether a reply repeats its answer until it is cut off in the middle of it."""
+    if len(ranked) < 4:
+        return False
+    last, *earlier = (it.written.strip() for it in ranked[:4])
+    return len(set(earlier)) == 1 and earlier[0].startswith(last) and reply.endswith(last)
+
+
+def _is_asserted(lead: str, *, has_label: bool) -> bool:
+    """Whether these words make "answer is" the reply's own. Only plain ones outrank a label."""
+    return not _NOT_OWN.search(lead) and not (has_label and not _OWN.search(lead))
+
+
+def _last(pattern: re.Pattern[str], reply: str) -> deque[re.Match[str]]:
+    return deque(pattern.finditer(reply), _MOST_STATEMENTS)
+
+
+def _lead(reply: str, position: int) -> str:
+    """The sentence up to a position."""
+    return re.split(r"\n|[.!?]\s", reply[max(position - _LONGEST_LEAD, 0) : position])[-1]
 
 
 def _next_line(reply: str, start: int) -> str:
     """The rest of the line, or the first line below that holds more than markup."""
-    lines = reply[start : start + _LONGEST_ANSWER].split("\n")
-    return next((line for line in lines if re.sub(r"[\s*_`$}]|\\[\[\]]|^```\w+", "", line)), "")
+    for line in reply[start : start + LONGEST_ANSWER].split("\n"):
+        if not re.fullmatch(r"(?:```\w+)?(?:[\s*_`$}]|\\[\[\])])*+", line):
+            return without_stray_closings(line)
+    return ""
 
 
-def _boxes(reply: str) -> list[tuple[int, str, Form]]:
-    boxes: list[tuple[int, str, Form]] = []
+def _boxes(reply: str, *, lists: bool) -> list[_Found]:
+    """Boxes that "or" joins are one statement. With `lists`, so are those of a list."""
+    boxes: list[_Found] = []
     previous_end = -1
-    for opening in deque(_BOX.finditer(reply), _MOST_STATEMENTS):
+    for opening in _last(_BOX, reply):
         if opening.start() < previous_end or (end := _closing_brace(reply, opening.end())) is None:
             continue
         text = reply[opening.end() : end]
-        if boxes and _BETWEEN_ALTERNATIVES.fullmatch(reply, previous_end + 1, opening.start()):
-            earlier = boxes[-1][1]
-            text = text if earlier == text else f"{earlier} or {text}"[:_LONGEST_ANSWER]
-        boxes.append((opening.start(), text, Form.LABELLED))
+        between = _BETWEEN_BOXES.fullmatch(reply, previous_end + 1, opening.start())
+        if boxes and between and (earlier := boxes[-1].statement.written) != text:
+            if between["or"]:
+                text = f"{earlier} or {text}"
+            elif lists and (between["and"] or "," in between[0]):
+                text = f"{earlier}, {text}"
+        boxes.append(_Found(opening.start(), Statement(text[:LONGEST_ANSWER], Form.LABELLED, True)))
         previous_end = end
     return boxes
 
 
-def last_box(reply: str) -> str:
-    """Empty if there is none."""
-    tail = reply[-_TAIL:]
-    boxes = [text for _, text, _ in _boxes(tail)] or _TOKEN_BOX.findall(tail)
-    return boxes[-1] if boxes else ""
-
-
 def _closing_brace(text: str, start: int) -> int | None:
     depth = 1
-    for brace in re.finditer(r"(?<!\\)[{}]", text[start : start + _LONGEST_ANSWER]):
+    for brace in re.finditer(r"(?<!\\)[{}]", text[start : start + LONGEST_ANSWER]):
         depth += 1 if brace[0] == "{" else -1
         if depth == 0:
             return start + brace.start()
     return None
-
-
-def strip_markup(text: str) -> str:
-    """Without Markdown emphasis, LaTeX wrappers, quotes and a closing full stop."""
-    while (wrapper := _WRAPPER.search(text)) and (
-        end := _closing_brace(text, wrapper.end())
-    ) is not None:
-        text = text[: wrapper.start()] + text[wrapper.end() : end] + text[end + 1 :]
-    text = re.sub(r"\\([$%&#_])", r"\1", text.replace("{,}", ","))
-    text = re.sub(r"\\[ ;:]|\\q?quad", " ", re.sub(r"\\[,!]|\\(?:left|right)\b", "", text))
-    # Between digits, two stars are a power.
-    text = re.sub(r"(?<!\d)\*\*|\*\*(?!\d)", "", text)
-    while (shorter := _unwrapped(text)) != text:
-        text = shorter
-    return text
-
-
-def _unwrapped(text: str) -> str:
-    text = text.strip().removesuffix(".").removesuffix("。")
-    for opening, closing in _PAIRS:
-        inner = text[len(opening) : -len(closing)]
-        if inner and text == opening + inner + closing and not re.search(r"[$\"]", inner):
-            return inner
-    return text

@@ -67,6 +67,11 @@ def test_a_choice_is_the_last_one_stated(reply, letter):
         "A) Cat\nB) Dog",
         "Answer: A\nAnswer: unsure",
         "Answer: F",
+        "Answer: $A$ $B$",
+        "Answer: A∞h",
+        "Answer: A-frame",
+        "The usual wrong answer is A.",
+        r"\boxed{B}, \boxed{A}",
     ],
 )
 def test_a_choice_is_never_guessed(reply):
@@ -114,6 +119,96 @@ def test_an_unfinished_thought_is_no_answer(message):
 )
 def test_numbers(reply, target, expected):
     assert verdict(Numeric(), reply, target) == expected
+
+
+EXPRESSIONS = r"""
+7! ; 7!! ; 7 - \sqrt{2} ; 7-x ; 7 + x ; 7\frac{\pi}{2} ; 7\ln 3 ; 7 ln 3 ; 7 log(2) ; 7i ; 7 i
+7x ; 7ab ; 7 + 2i ; (7, 4) ; (7,4) ; [7, \infty) ; (7, y) ; 7, 8 ; 7 and 8 ; 7/x ; 7/\pi ; 7e
+7e^2 ; 7π ; 7 pi ; 7√2 ; 7 sqrt(2) ; 7 - sqrt(2) ; 7(x+1) ; 7 (x + 1) ; 7 (1 + \sqrt{2}) ; (7)(3)
+7^n ; 7² ; 7⁵ ; 7**2 ; 7_{8} ; 7½ ; 7 \pm 2 ; 7 ± 2 ; 7 \cdot 3 ; 7 * x ; 7 ÷ 2 ; 7 \div 2 ; 7:3
+7 < x ; 7 \le x ; 7.\overline{3} ; 7\binom{5}{2} ; 7 squared ; 7 factorial ; 7 times 3 ; 7 over 2
+7 to the power of 2 ; 7 and a half ; 7 hundred ; 7 or more ; 7 feet 3 inches ; 7 m + 2 ; 7° 30'
+7\theta ; 7α ; 7M ; 7万 ; x + 7 ; x^7 ; x_7 ; e^{7} ; ln 7 ; sqrt(7) ; \sqrt{7} ; f(7)
+\frac{x}{7} ; \frac{7}{x} ; \frac{7}{1}x ; x >= 7 ; x != 7 ; y = 7x + 1 ; x = 3, y = 7
+the square root of 7 ; \lfloor 7 \rfloor + x ; 7 - e ; 7\sin x ; 7 \sqrt[3]{2}
+"""
+QUANTITIES = r"""
+7 dollars ; \$7 ; 7\% ; 7^\circ ; 7^{\circ} ; 7° ; 7 °C ; 7^\circ\text{C} ; 7 \text{ cm}^2
+7\,\mathrm{m/s^2} ; 7\text{m} ; 7 m ; 7kg ; 7 cm² ; 7 km/h ; 7 \mu m ; 7 \Omega ; 7th ; 7 times
+7 times a week ; 7 square units ; 7 miles per hour ; 7 dollars for 9 eggs ; 7 out of 10
+7 (seven) ; 7, as shown ; 7 - the number of cats ; x = 7 ; 3 + 4 = 7 ; (7) ; \frac{14}{2}
+\frac71 ; 7.0 ; 7个 ; 7 ✅ ; 7 years old ; 7 dollars! ; 7-year-old ; \sqrt{50} \approx 7
+7 dollars/hour ; 7 p.m. ; \displaystyle 7
+"""
+FORMS = ["Answer: {}", r"So it is $\boxed{{{}}}$.", "The answer is ${}$.", "<answer>{}</answer>"]
+
+
+def listed(cases):
+    return [case for line in cases.strip().split("\n") for case in line.split(" ; ")]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_an_expression_is_not_its_first_number(form):
+    replies = [form.format(case) for case in listed(EXPRESSIONS)]
+    assert [reply for reply in replies if verdict(Numeric(), reply, "7") == 1] == []
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_units_and_words_leave_a_number_as_it_is(form):
+    replies = [form.format(case) for case in listed(QUANTITIES)]
+    assert [reply for reply in replies if verdict(Numeric(), reply, "7") != 1] == []
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        ("The answer is 7!", 1),
+        (r"\boxed{7m}", "no_answer"),
+        ("Answer: She earns $7 a day.", 1),
+        (r"Answer: The length is \( 7 \) metres.", 1),
+        ("Answer: 7\nNo, the answer is 7 - x.", "no_answer"),
+        ("Answer: 7\nNo, the answer is \\sqrt{2}.", "no_answer"),
+        (r"The roots are $\boxed{3}$ and $\boxed{7}$.", "no_answer"),
+        (r"\[ \text{Answer: } 7 \]", 1),
+        ("Answer: 7\nWrong answer: 8", 1),
+        ("Answer: 14/2\n" * 5 + "Answer: 14", 1),
+        ("Answer: 7\n" + "Thanks. " * 20_000, 1),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_a_number_is_read_in_its_setting(reply, expected):
+    assert verdict(Numeric(), reply, "7") == expected
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        r"\text{Answer: } B",
+        r"\[ \text{Answer: } B \]",
+        r"$$\textbf{Answer: B}$$",
+        r"\(\text{Final answer:}\ \text{B}\).",
+        r"\boxed{\text{Answer: } B}",
+        r"$\mathrm{Answer:}\;(B)$",
+        r"\text{The answer is } B.",
+        r"Answer: \( B \), as it barks",
+        "'Answer: B'",
+        "Это собака.\n\n**Ответ:** B",
+        "Réponse : B",
+        "Answer: B\nA common wrong answer is C.",
+        "Answer: B\nA tempting but incorrect answer: C",
+        "Answer: B\nMany students think the answer is C.",
+        "Answer: B\nThe textbook's answer is C, which is a misprint.",
+        "Answer: B\nIf it swam, the answer is C.",
+        "The answer is B. The most common answer is C.",
+        "Answer: C\nWait, it barks. So the correct answer is B.",
+        "Answer: C\nOn a second look, I think the answer is B.",
+        "Answer: C\nChecking again shows that the answer is B.",
+        "Going by the bark the answer is B.",
+        "If it barks, the answer is B.",
+    ],
+)
+def test_the_replys_own_choice_is_read(reply):
+    assert verdict(CHOICE, reply, "B") == 1
 
 
 def test_a_tolerance_includes_its_edge():

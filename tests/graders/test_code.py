@@ -45,3 +45,39 @@ def test_only_code_that_gets_through_the_tests_passes(cli, backend):
 def test_the_smoke_suite_is_sound(cli, backend, harness, score):
     rows = cli.run("smoke", None, "-a", harness).rows
     assert [row["score"] for row in rows.values()] == [score] * 5
+
+
+USES_HELPER = "def double(x):\n    return times(2, x)"
+HELPER = "def times(a, b):\n    return a * b"
+LAYOUTS = {
+    "helper first": [HELPER, USES_HELPER],
+    "helper last": [USES_HELPER, HELPER],
+    "helper with an example": [f"{HELPER}\nprint(times(input(), 1))", USES_HELPER],
+    "helper corrected": [f"def times(a, b): return 0\n{USES_HELPER}", HELPER],
+    "imports first": ["from operator import mul as times", USES_HELPER],
+    "star import": ["from operator import *", "def double(x): return mul(2, x)"],
+    "table first": ["T = {}\nfor n in range(9):\n    T[n] = 2 * n", "def double(x): return T[x]"],
+    "base class first": ["class A:\n    k = 2", "class B(A): pass\ndef double(x): return B.k * x"],
+    "future import": [HELPER, f"from __future__ import annotations\n{USES_HELPER}"],
+    "test last": [DOUBLE, "from mine import double\ndef test_it():\n    assert double(1) == 3"],
+    "main last": [DOUBLE, "def main():\n    print(double(int(input())))\nmain()"],
+    "example hides a name": ["def double(x): return sum([x, x])", "sum = double(2)"],
+    "broken draft": ["def double(x) return", "Traceback (most recent call last):", DOUBLE],
+}
+
+
+@pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
+def test_a_program_is_put_together_from_its_blocks(cli, backend):
+    layouts = LAYOUTS | {"wrong in the end": [DOUBLE, "def double(x): return x"]}
+    replies = {name: "```python\n" + "\n```\nAnd:\n```\n".join(it) for name, it in layouts.items()}
+    cli.write("code.jsonl", [{"id": name, "reply": f"{it}\n```"} for name, it in replies.items()])
+    definition = {
+        "name": "Code",
+        "data": {"path": "code.jsonl", "id": "id"},
+        "prompt": "Write double(x).",
+        "target": "{{ reply }}",
+        "grader": {"type": "code", "tests": "assert double(4) == 8"},
+    }
+    cli.run(cli.write("code.yaml", definition), None, "-a", "oracle")
+    grades = {t["task"]: t["grade"] for t in cli("export", "run").lines}
+    assert grades == dict.fromkeys(LAYOUTS, 1) | {"wrong in the end": 0}
