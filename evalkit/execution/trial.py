@@ -22,6 +22,7 @@ from evalkit.execution.executor import Attempted, Graded, Job, ModelReleased, Wo
 from evalkit.execution.steps import StepSequence
 from evalkit.execution.work import keep_work, work_restored
 from evalkit.graders.audit import audited
+from evalkit.graders.isolation.plugins import grade_apart
 from evalkit.planning.plan import PlannedRow
 from evalkit.sandbox.load import PROCESS_LIMIT, LoadMeter
 from evalkit.store.trials import WORK_FILE
@@ -233,7 +234,7 @@ async def _grade(
         return wrecked
     with blaming(errors.GraderError):
         try:
-            grade = given or _storable(await row.grader.grade(task, attempt, context))
+            grade = given or _storable(await grade_apart(row.grader, task, attempt, context))
         except errors.SandboxWrecked:
             return wrecked
         if file.audit and grade.value != worst and not grade.flag:
