@@ -51,6 +51,12 @@ _REVISIONS = (
     _Revision(
         "grader", ("judge",), ("1d8fc6ceb1f94c63", "17b83735b5a3355c"), "the row named no judge"
     ),
+    _Revision(
+        "grader",
+        ("reading",),
+        ("1d8fc6ceb1f94c63", "038966de9f6b9a90"),
+        "some answers were misread, until `evalkit regrade` is run",
+    ),
 )
 
 
