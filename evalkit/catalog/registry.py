@@ -33,6 +33,7 @@ _GRADERS = {
     "exact": "evalkit.graders.answers:Exact",
     "numeric": "evalkit.graders.answers:Numeric",
     "choice": "evalkit.graders.answers:Choice",
+    "math": "evalkit.graders.math:Math",
     "judge": "evalkit.graders.judge:Judge",
     "rubric": "evalkit.graders.rubric:Rubric",
     "code": "evalkit.graders.code:Code",
