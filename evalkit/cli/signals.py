@@ -5,12 +5,15 @@ import signal
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from functools import wraps
+from traceback import walk_stack
+from types import FrameType
 from typing import Any
 
 from evalkit.cli.console import Exit, say
+from evalkit.core.errors import PLUGIN_PACKAGES
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_PATIENCE = 3
+_PATIENCE, _STUCK_SEC = 3, 0.5
 has_work_to_keep = ContextVar("has_work_to_keep", default=False)
 """Until it is set, a signal does not wait for an `await`: planning blocks, and can lose nothing."""
 
@@ -34,6 +37,7 @@ def interruptible(command: Callable[..., Awaitable[int]]) -> Callable[..., int]:
                     if asyncio.current_task(loop) is task and not has_work_to_keep.get():
                         raise asyncio.CancelledError
                     loop.call_soon_threadsafe(task.cancel)
+                    _free_from_plugins(loop)
                 elif len(statuses) < _PATIENCE:
                     say("Cleaning up. Interrupt once more to leave that to `evalkit clean`.")
                 else:
@@ -49,6 +53,29 @@ def interruptible(command: Callable[..., Awaitable[int]]) -> Callable[..., int]:
         except asyncio.CancelledError:
             say("Interrupted.")
             status = Exit.INTERRUPTED
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
         return statuses[0] if statuses else status
 
     return run
+
+
+def _free_from_plugins(loop: Any) -> None:
+    """From now on, cancel a plug-in that holds the event loop, where no cancellation reaches it."""
+    from asyncio import CancelledError
+
+    unanswered = {"call"}  # The loop empties it whenever it turns.
+    loop.call_soon_threadsafe(unanswered.clear)
+
+    def on_tick(_number: int, frame: FrameType | None) -> None:
+        modules = (it.f_globals.get("__name__", "") for it, _ in walk_stack(frame))
+        packages = (module.partition(".")[0] for module in modules)
+        innermost = next((it for it in packages if it in {"evalkit", *PLUGIN_PACKAGES}), "evalkit")
+        if innermost != "evalkit" and unanswered:
+            raise CancelledError
+        if not loop.is_closed():
+            unanswered.add("call")
+            loop.call_soon_threadsafe(unanswered.clear)
+
+    signal.signal(signal.SIGALRM, on_tick)
+    signal.setitimer(signal.ITIMER_REAL, _STUCK_SEC, _STUCK_SEC)

@@ -37,6 +37,12 @@ class Slow(evalkit.Grader):
     async def grade(self, task, attempt, context):
         return evalkit.Grade(float(grade(task, attempt)))
 
+class Holding(Slow):
+    async def grade(self, task, attempt, context):
+        context.keep("note.txt", b"kept")
+        Path("holding").touch()
+        re.match("(a+)+$", "a" * 60 + "b")
+
 class Keeping(evalkit.Grader):
     async def grade(self, task, attempt, context):
         try:
@@ -100,7 +106,8 @@ def test_a_rule_that_never_returns_is_an_error(tmp_path, body, said):
 def install_plugin(cli):
     cli.write("site/slowly.py", PLUGIN)
     cli.write("site/slowly-1.dist-info/METADATA", "Name: slowly\nVersion: 1\n")
-    points = "[evalkit.graders]\nslow = slowly:Slow\nkeeping = slowly:Keeping\n"
+    names = ("Slow", "Holding", "Keeping")
+    points = "[evalkit.graders]\n" + "".join(f"{it.lower()} = slowly:{it}\n" for it in names)
     cli.write("site/slowly-1.dist-info/entry_points.txt", points)
     cli.variables["PYTHONPATH"] = str(cli.folder / "site")
 
@@ -133,3 +140,13 @@ def test_a_stuck_grader_holds_up_no_other_trial_and_ends_with_the_run(cli, serve
 def test_a_plugin_that_uses_its_context_still_gets_it(cli, serve):
     install_plugin(cli)
     assert cli.run(cli.sums(2, grader="keeping"), serve(right)).row["score"] == 100
+
+
+def test_a_plugin_that_holds_the_event_loop_does_not_outlast_a_signal(cli, serve):
+    install_plugin(cli)
+    suite = cli.sums(2, grader="holding")
+    command = cli.start("run", "--suite", suite, "--base-url", serve(right).url, "-o", "run")
+    wait_until((cli.folder / "holding").exists)
+    command.send_signal(signal.SIGINT)
+    cli.finish(command, 130)
+    assert cli("export", "run").lines == []
