@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from bench import harbor, peers
+from bench import graders, harbor, peers
 from bench.bench import Bench
 
 _IMAGE = "evalkit-test/base"
@@ -126,8 +126,13 @@ def sandboxes(bench: Bench) -> None:
     harbor.speed(bench, _IMAGE)
 
 
+def grading(bench: Bench) -> None:
+    graders.speed(bench)
+
+
 def main() -> int:
-    parts = {it.__name__: it for it in (questions, busy, chunks, loops, commands, large, sandboxes)}
+    measures = (questions, busy, chunks, loops, commands, large, grading, sandboxes)
+    parts = {it.__name__: it for it in measures}
     if not parts.keys() >= {*sys.argv[1:]}:
         sys.exit(f"The parts are: {', '.join(parts)}.")
     serving = [sys.executable, "-m", "bench.server"]
