@@ -56,8 +56,8 @@ def extract_code(reply: str, tests: str = "") -> str:
 
 
 def _blocks(reply: str) -> Iterator[str]:
-    """The last may be unclosed."""
-    opening, lines = None, list[str]()
+    """The last may be unclosed. If it breaks off, it does not replace a whole one."""
+    opening, lines, is_first = None, list[str](), True
     for line in reply.replace("\r\n", "\n").split("\n"):
         fence = _FENCE.match(line)
         if opening is None:
@@ -66,11 +66,14 @@ def _blocks(reply: str) -> Iterator[str]:
         elif fence and fence["marks"].startswith(opening["marks"]):
             if opening["language"].lower() in _PYTHON:
                 yield dedent("\n".join(lines))
+                is_first = False
             opening = None
         else:
             lines.append(line)
     if opening and opening["language"].lower() in _PYTHON:
-        yield dedent("\n".join(lines))
+        last = dedent("\n".join(lines))
+        if is_first or (len(last) <= _MOST_PARSED and _parts(last, 0)):
+            yield last
 
 
 def _completed(blocks: list[str], main: int, wanted: set[str]) -> str:

@@ -13,8 +13,8 @@ from typing import Any
 
 import sympy
 import sympy.physics.units  # `simplify` imports it, which would fail under `_without_eval`.
-from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
-from latex2sympy2_extended.math_normalization import NormalizationConfig
+from latex2sympy2_extended.latex2sympy2 import ConversionConfig, _Latex2Sympy
+from latex2sympy2_extended.math_normalization import NormalizationConfig, normalize_latex
 from math_verify.grader import sympy_expr_eq
 from sympy.core.evalf import PrecisionExhausted
 from sympy.parsing import sympy_parser
@@ -29,13 +29,25 @@ from evalkit.graders.numbers import parse_number, read_number
 
 _MOST_BYTES, _DIGITS, _MOST_DIGITS = 2 << 30, 50, 2000
 _NORMALIZATION = NormalizationConfig(basic_latex=True, malformed_operators=True, boxed="none")
-# The parser's own rule for mixed numbers makes 5 of 2(3).
-_CONVERSION = ConversionConfig(interpret_as_mixed_fractions=False, lowercase_symbols=False)
+_CONVERSION = ConversionConfig(lowercase_symbols=False)
 # It would drop the dots of a series, and multiply two numbers that stand side by side.
 _MISREAD = re.compile(r"\\[lc]?dots|\.\.\.|…|(?<![_^])\d \d")
 _BASE = re.compile(r"(?<=\d)_\{?(\d+)")
 _I = sympy.Symbol("i")
 _NUMERAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,4}|/\d+)?")
+
+
+class _Parser(_Latex2Sympy):  # type: ignore[misc]
+    """The library's parser, without its rule for mixed numbers, by which 2(3) is 5."""
+
+    def convert_postfix_list(self, factors: list[Any], place: int = 0) -> Any:
+        if place + 1 < len(factors):
+            first = self.convert_postfix(factors[place])
+            if isinstance(first, sympy.Integer):
+                rest = self.convert_postfix_list(factors, place + 1)
+                is_matrix = getattr(rest, "is_Matrix", False)
+                return (self.mat_mul_flat if is_matrix else self.mul_flat)(first, rest)
+        return super().convert_postfix_list(factors, place)
 
 
 @lru_cache(maxsize=256)
@@ -91,7 +103,7 @@ def _parse(formula: str) -> Any:
         return None
     try:
         with _without_eval():
-            parsed = latex2sympy(formula, None, None, False, _NORMALIZATION, _CONVERSION)
+            parsed = _Parser(config=_CONVERSION).parse(normalize_latex(formula, _NORMALIZATION))
     except Exception:  # The parser raises nothing narrower.
         return None
     return parsed if isinstance(parsed, sympy.Basic | sympy.MatrixBase) else None

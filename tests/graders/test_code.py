@@ -12,6 +12,7 @@ DOUBLE = "def double(x):\n    return 2 * x"
         f"```python\n{DOUBLE}\n```\nUse it so:\n```python\nprint(double(2))\n```",
         f"```\ndef double(x): pass\n```\nBetter:\n```py\n{DOUBLE}\n```\n```bash\nls\n```",
         f"```python\n{DOUBLE}",
+        f"```python\n{DOUBLE}\n```\nShorter:\n```python\ndef double(x):\n    return (x +",
         "1. Write:\n   ```python\n   def double(x):\n       return 2 * x\n   ```",
     ],
 )
