@@ -126,21 +126,23 @@ def _are_equal(target: Any, answer: Any) -> bool:
         if isinstance(target, sympy.Union) and isinstance(answer, sympy.FiniteSet):
             with suppress(AttributeError):  # They are no inequalities.
                 answer = sympy.Union(*(it.as_set() for it in answer.args))
-        if _is_constant(target) and _is_constant(answer) and not _is_percentage(target, answer):
-            return _have_one_value(target, answer)
+        if _is_constant(target) and _is_constant(answer):
+            return any(_have_one_value(*pair) for pair in _readings(target, answer))
         return bool(sympy_expr_eq(target, answer, _DIGITS, _DIGITS, allow_set_relation_comp=True))
     except Exception:  # SymPy cannot compare them, as with a matrix and a set.
         return False
 
 
-def _is_percentage(*values: Any) -> bool:
-    """Math-Verify marks one so, and lets 5% stand for both 5 and 0.05."""
-    return any(value.has(sympy.UnevaluatedExpr) for value in values)
+def _readings(target: Any, answer: Any) -> list[tuple[Any, Any]]:
+    """If only one of them is a percentage, 5% stands for both 0.05 and 5."""
+    # The parser leaves a percentage's factor unevaluated.
+    scales = [100 if it.has(sympy.UnevaluatedExpr) else 1 for it in (target, answer)]
+    target, answer = target.doit(), answer.doit()
+    return [(target, answer), (target * scales[0], answer * scales[1])]
 
 
 def _have_one_value(target: Any, answer: Any) -> bool:
     """Math-Verify misses that log 8 / log 2 is 3, and takes any two tiny values for equal."""
-    target, answer = target.doit(), answer.doit()
     if target == answer or (target.is_Rational and answer.is_Rational):
         return bool(target == answer)
     if not (target.is_finite and answer.is_finite):

@@ -22,6 +22,7 @@ RIGHT = [
     (r"\boxed{x = 9}", "9"),
     (r"\boxed{75^\circ}", "75"),
     (r"\boxed{25\%}", "0.25"),
+    (r"\boxed{2.7\%}", "2.7"),
     (r"\boxed{7\pi \text{ cm}^2}", r"7\pi"),
     ("Answer: 18 dollars", "18"),
     (r"Answer: The area of $ABC$ is $7\pi$ square units.", r"7\pi"),
@@ -42,6 +43,7 @@ RIGHT = [
 WRONG = [
     (r"\boxed{4!}", 4),
     (r"\boxed{2t}", 2),
+    (r"\boxed{0.25\%}", r"25\%"),
     (r"\boxed{2 + c}", 2),
     (r"\boxed{R}", "r"),
     (r"\boxed{0.333333}", "1/3"),
