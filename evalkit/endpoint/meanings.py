@@ -68,7 +68,7 @@ FINISH_REASONS: dict[FinishReason, str] = {
     "content_filter": r"content_filter.*|(?:image_)?(?:safety|prohibited_content|recitation)"
     r"|blocklist|spii|refusal|sensitive|guardrail_intervened",
 }
-# With this many tokens beyond the thought and nothing to show for them, a parser has swallowed a call.
+# If this many tokens beyond the thought leave nothing to show, a parser has swallowed a call.
 _SWALLOWED_TOKENS = 16
 
 _WAIT_IN_MESSAGE = re.compile(r"(?:try again|retry) (?:after|in) (\d+(?:\.\d+)?) ?s", re.I)

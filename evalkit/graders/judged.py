@@ -13,6 +13,7 @@ from evalkit.core.results import Attempt, Grade
 from evalkit.core.task import Task
 from evalkit.core.templates import Template, render_text
 from evalkit.core.text import model_key
+from evalkit.endpoint.request import Preferred
 from evalkit.endpoint.settings import Sampling
 from evalkit.graders.verdicts import READERS, Verdict, ask_panel
 
@@ -40,7 +41,7 @@ def schema_for(key: str, value: Mapping[str, Any] | None = None) -> dict[str, An
         "additionalProperties": False,
     }
     form = {"name": "verdict", "strict": True, "schema": schema}
-    return {"response_format": {"type": "json_schema", "json_schema": form}}
+    return {"response_format": Preferred(type="json_schema", json_schema=form)}
 
 
 def grade_runaway(attempt: Attempt, overflow: JudgeOverflow) -> Grade:

@@ -130,6 +130,17 @@ def test_only_the_built_in_prompt_comes_with_a_schema():
     assert "response_format" not in judge.options
 
 
+@pytest.mark.parametrize("said", ["response_format type json_schema is unavailable", "Bad request"])
+def test_a_judge_that_refuses_the_schema_is_asked_without_it(cli, serve, said):
+    def script(asked):
+        if asked.body["model"] != "referee":
+            return "1"
+        return Refusal(400, said) if "response_format" in asked.body else YES
+
+    row = cli.run(cli.sums(3, grader="judge"), serve(script), "--judge-model", "referee").row
+    assert (row["graded"], row["errors"]) == (3, 0)
+
+
 @pytest.mark.parametrize("grader", ["judge", {"type": "rubric", "criteria": "{{ [answer] }}"}])
 def test_a_reply_that_overflows_the_judge_is_wrong_only_if_it_ran_to_the_cap(cli, serve, grader):
     replies = [Reply("1"), Reply("so " * 999, finish="length"), Reply("so " * 999)]
