@@ -31,7 +31,8 @@ _log = logging.getLogger("evalkit")
 # About two minutes of waiting, and thirteen if the server is down or earlier turns are at stake.
 DEFAULT_RETRIES, PATIENT_RETRIES, _RETRIES_IF_BLOCKED = 8, 20, 2
 _FIRST_WAIT_SEC, _LONGEST_WAIT_SEC = 0.5, 60.0
-_MOST_ADAPTATIONS = 32
+_RETRIES_IF_UNROUTED = 4
+_MOST_ADAPTATIONS, _UNDER_WAY_SEC = 32, 1.0
 _NOTICEABLE_WAIT_SEC, _NOTICES_EVERY_SEC = 3.0, 60.0
 
 
@@ -143,7 +144,9 @@ class Client:
             finally:
                 self.calls.release()
             caller.on_failure(failure)
-            is_redrawn |= failure.discarded is not None
+            # Behind a proxy that buffers, output has begun though none has come.
+            is_cut_unseen = failure.is_timeout and time.monotonic() - started > _UNDER_WAY_SEC
+            is_redrawn |= failure.discarded is not None or is_cut_unseen
             self._has_answered |= failure.kind is not Kind.UNREACHABLE
             is_adapted = adapted < _MOST_ADAPTATIONS and self.writer.adapt(request, body, failure)
             caller.on_limits(self.writer.limits)
@@ -153,7 +156,8 @@ class Client:
                     continue
                 if failure.kind in (Kind.KEY, Kind.NOT_FOUND):
                     failure.kind = await replica.cause_of(failure, body, started)
-                self._raise_if_final(failure, body, replica.address)
+                if not self._may_be_routed_again(request, failure, failed):
+                    self._raise_if_final(failure, body, replica.address)
                 if self.observer and failure.kind in (Kind.BUSY, Kind.SILENT):
                     self.observer.overloaded(started)
                 replica.avoid()
@@ -164,6 +168,12 @@ class Client:
                     await self._back_off(failure, failed, self._retries_for(request, failure))
                 else:
                     adapted += 1
+
+    def _may_be_routed_again(self, request: Request, failure: Failure, failed: int) -> bool:
+        """An ingress says 404 while it reloads, and another replica may have the model."""
+        has_chance = len(self.replicas) > 1 or bool(self.replicas[0].last_accepted)
+        retries = min(self._retries_for(request, failure), _RETRIES_IF_UNROUTED)
+        return failure.kind is Kind.NOT_FOUND and has_chance and failed < retries
 
     def _has_spare(self, tried: int) -> bool:
         """Going on to another server costs no retry."""
@@ -182,7 +192,8 @@ class Client:
     async def _try(
         self, request: Request, body: dict[str, Any], replica: Replica, caller: Caller
     ) -> Completion:
-        transport = replica.transport
+        transport, dialect = replica.transport, self.writer.dialect
+        offered = () if body.get("tool_choice") == "none" else request.tools
         reply = ReplyBuilder(caller.on_output)
         replica.in_flight += 1
         try:
@@ -191,8 +202,9 @@ class Client:
                 reply.message(),
                 reply.finish_reason,
                 self._priced(reply.usage()),
-                offers_tools=bool(request.tools) and body.get("tool_choice") != "none",
-                thinks=self.writer.dialect.thinks and body.get("reasoning_effort") != "none",
+                tools={tool.name for tool in offered},
+                thinks=dialect.thinks and body.get("reasoning_effort") != "none",
+                reports_usage=dialect.reports_usage,
             )
         except asyncio.CancelledError:
             caller.on_end(request, reply, self._discarded(request, reply), is_cancelled=True)
@@ -214,7 +226,7 @@ class Client:
         return completion
 
     def _discarded(self, request: Request, reply: ReplyBuilder) -> Usage | None:
-        if not reply.pieces:
+        if not (reply.pieces or reply.usage().completion_tokens):
             return None
         return self._priced(reply.discarded(estimate_tokens(request.messages)))
 

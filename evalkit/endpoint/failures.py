@@ -40,10 +40,15 @@ class Failure(Exception):
     """What the reply had consumed, if its output had begun."""
 
     @property
-    def is_cut(self) -> bool:
-        """Whether the server or a proxy ended a request that was under way."""
+    def is_timeout(self) -> bool:
+        """Whether the server or a proxy says that a time limit of its own has ended the request."""
         if self.kind is Kind.SILENT:
             return self.status is not None
-        is_late = bool(re.search(r"(?i)timed? ?out|deadline", self.words))
-        is_broken = self.kind in (Kind.TRANSIENT, Kind.DOWN) and bool(self.discarded or is_late)
-        return is_broken or self.kind is Kind.BROKEN_STREAM
+        says_so = bool(re.search(r"(?i)timed? ?out|deadline", self.words))
+        return says_so and self.kind in (Kind.TRANSIENT, Kind.DOWN)
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether the server or a proxy ended a request that was under way."""
+        is_broken = self.kind in (Kind.TRANSIENT, Kind.DOWN) and self.discarded is not None
+        return self.is_timeout or is_broken or self.kind is Kind.BROKEN_STREAM

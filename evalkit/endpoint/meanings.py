@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -16,6 +16,7 @@ from evalkit.core.secrets import redact_server_message
 from evalkit.core.text import one_line
 from evalkit.endpoint import window
 from evalkit.endpoint.failures import Failure, Kind
+from evalkit.endpoint.wire import is_json_object
 
 _IN_STREAM = 0
 """The status of an error inside a stream that names none."""
@@ -24,7 +25,8 @@ _TOO_LONG = (
     r"maximum (?:context|model|prompt) length|context[ _](?:length|window)[ _]?exceeded"
     r"|(?:exceed\w*|(?:longer|greater|larger) than)[^.]{0,40}"
     r"(?:context[ _](?:length|window|size|limit)|max_model_len|max_seq_len|max_num_tokens)"
-    r"|context (?:length is only|window exceeds|size has been exceeded)"
+    r"|context (?:length is only|window exceeds)|ContextWindowExceeded|prompt exceeds max length"
+    r"|input tokens exceed the configured limit"
     r"|(?:prompt|input|token length) (?:is )?too long|exceeded model token limit"
     r"|exceeds the maximum (?:allowed (?:input )?length|number of tokens)"
     r"|reduce the length of the messages|`max_new_tokens` must be <=|range of input length"
@@ -35,6 +37,7 @@ _TOO_LONG = (
 REFUSALS: tuple[tuple[Container[int], str, Kind], ...] = (
     ({402}, "", Kind.QUOTA),
     (_ANY, r"exceeded_current_quota|insufficient_quota|insufficient balance", Kind.QUOTA),
+    (_ANY, r"context size has been exceeded", Kind.TRANSIENT),  # llama.cpp's shared cache is full.
     (_ANY, _TOO_LONG, Kind.OVERFLOW),  # Proxies wrap it in any status.
     ({429, 529}, "", Kind.BUSY),
     ({401}, "", Kind.KEY),
@@ -68,8 +71,12 @@ FINISH_REASONS: dict[FinishReason, str] = {
     "content_filter": r"content_filter.*|(?:image_)?(?:safety|prohibited_content|recitation)"
     r"|blocklist|spii|refusal|sensitive|guardrail_intervened",
 }
-# If this many tokens beyond the thought leave nothing to show, a parser has swallowed a call.
+# If this many tokens have left nothing to show, a parser has swallowed a call.
 _SWALLOWED_TOKENS = 16
+_ANNOUNCES_CALL = re.compile(
+    r"(?::|\b(?:I['’]ll|I will|I['’]m going to|let['’]s|let me(?! know))\b(?:[^.\n]|\.\S)*\.*)\Z",
+    re.I,
+)
 
 _WAIT_IN_MESSAGE = re.compile(r"(?:try again|retry) (?:after|in) (\d+(?:\.\d+)?) ?s", re.I)
 _THOUSANDS_SEPARATOR = re.compile(r"(?<=\d),(?=\d{3}\b)")
@@ -104,7 +111,13 @@ def fixed_sampling_value(failure: Failure) -> tuple[str, float] | None:
 
 
 def read_reply(
-    message: Message, reason: str | None, usage: Usage, *, offers_tools: bool, thinks: bool
+    message: Message,
+    reason: str | None,
+    usage: Usage,
+    *,
+    tools: Collection[str],
+    thinks: bool,
+    reports_usage: bool,
 ) -> Completion:
     """The reply proper and its incidents. Raises a `Failure` if it is no result of the model's."""
     if reason is None:
@@ -115,16 +128,16 @@ def read_reply(
         raise Failure(Kind.BROKEN_STREAM, f"the stream ended with finish reason '{shown}'")
     is_mute = not (message.text.strip() or message.tool_calls)
     is_empty = is_mute and not message.reasoning.strip()
-    has_call = "malformed" in reason.lower() or any(
-        map(markup.has_call, (message.text, message.reasoning))
-    )
-    if is_empty and end == "stop" and not (usage.completion_tokens or has_call):
+    has_call = "malformed" in reason.lower() or _has_unparsed_call(message, tools)
+    should_have_tokens = end == "stop" or (end == "length" and not usage.unmetered_calls)
+    if is_empty and should_have_tokens and not (usage.completion_tokens or has_call):
         raise Failure(Kind.TRANSIENT, "the reply was empty, and had no tokens")
+    if is_mute and end == "stop" and reports_usage and usage.unmetered_calls and not has_call:
+        # LiteLLM ends a stream that has broken off with a `stop` of its own.
+        raise Failure(Kind.BROKEN_STREAM, "the stream ended in a thought, with no token count")
 
     incidents: list[Incident] = []
-    unseen = usage.completion_tokens - (usage.reasoning_tokens or len(message.reasoning) // 3)
-    is_swallowed = is_mute and end == "stop" and unseen >= _SWALLOWED_TOKENS
-    if offers_tools and (has_call or is_swallowed):
+    if tools and (has_call or (end == "stop" and _has_lost_call(message, usage))):
         incidents.append("unparsed_tool_call")
     if end == "tool_calls" and not message.tool_calls:
         if not incidents:
@@ -137,6 +150,34 @@ def read_reply(
         # Some parsers know a thought only by its end, so one that is cut arrives as text.
         message = replace(message, content="", reasoning=message.text)
     return Completion(message, end, usage, tuple(incidents))
+
+
+def _has_unparsed_call(message: Message, tools: Collection[str]) -> bool:
+    """Whether a call's markup is in the text, in the thought, or in a call that it has broken."""
+    calls = message.tool_calls
+    broken = [it.arguments for it in calls if not is_json_object(it.arguments)]
+    if any(map(markup.has_call, (message.text, message.reasoning, *broken))):
+        return True
+    if calls:
+        return any(it.name not in tools and re.search(r"<[|｜/]|[|｜]>", it.name) for it in calls)
+    return markup.ends_in_bare_call(message.text, tools)
+
+
+def _has_lost_call(message: Message, usage: Usage) -> bool:
+    """Whether tokens are missing from a reply that says nothing, or says that a call comes next.
+
+    Without a tokenizer their number is a guess, which is low for the first and high for the second.
+    """
+    if message.tool_calls:
+        return False
+    if not (text := message.text.strip()):
+        shown = usage.reasoning_tokens or len(message.reasoning.split())
+    elif _ANNOUNCES_CALL.search(text[-300:]):
+        thought = usage.reasoning_tokens or len(message.reasoning.encode()) // 3
+        shown = thought + len(text.encode()) // 3
+    else:
+        return False
+    return usage.completion_tokens - shown >= _SWALLOWED_TOKENS
 
 
 def _without_markers(message: Message) -> Message | None:

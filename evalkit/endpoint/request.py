@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from math import inf
 from typing import Any
 
 from evalkit.core.messages import Completion, Image, Message, ToolSpec
@@ -63,6 +64,7 @@ class RequestWriter:
         self._refused_above = self.limits
         self._accepted: dict[str, Any] = {}
         self._most_tokens, self._has_thought = 0, False
+        self._stated_window, self._refused_cap = settings.context_window, 0
         # `omit: [max_completion_tokens]` is for older servers, which know only `max_tokens`.
         self._cap_field = "max_tokens" if _CAP_FIELD in settings.omit else _CAP_FIELD
 
@@ -93,7 +95,9 @@ class RequestWriter:
         return min(cap, max(size - wire.estimate_tokens(request.messages), size // 8))
 
     def lower_limits(self, context_window: int | None, max_tokens: int | None = None) -> None:
+        """Take limits that the server has stated."""
         self.limits = _lowered(self.limits, context_window, max_tokens)
+        self._stated_window = _least(self._stated_window, context_window)
 
     def note_cut(self, limit: str | None) -> None:
         self.limits = replace(self.limits, cut=limit)
@@ -107,31 +111,45 @@ class RequestWriter:
             self._has_thought |= bool(completion.message.reasoning)
             dialect.thinks = self._has_thought
         self._accepted |= {name: it for name, it in sent.items() if name not in _CONTENT_FIELDS}
+        dialect.reports_usage |= not usage.unmetered_calls
+        if usage.tokens > (self.limits.context_window or inf):  # A cut was misread, then.
+            self.limits = replace(self.limits, context_window=self._stated_window)
         is_loop = "repetition" in (reply.finish_reason or "").lower()
         cap = sent.get(self._cap_field)
         if completion.finish_reason == "length" and isinstance(cap, int) and not is_loop:
             known = self.limits.context_window
-            self.lower_limits(*window.shown_by_cut(usage, cap, known, self._most_tokens))
+            size, output = window.shown_by_cut(usage, cap, known, self._most_tokens)
+            if cap < self._refused_cap and not (known or size):  # Nothing else names this cap.
+                output = output or cap
+            self.limits = _lowered(self.limits, size, output)
         self._most_tokens = max(self._most_tokens, usage.tokens)
 
     def adapt(self, request: Request, sent: dict[str, Any], failure: Failure) -> bool:
         """Learn from a refusal. True if the request would now be different, and worth sending."""
         if failure.kind is Kind.OVERFLOW:
             return self._fit_cap(request, sent, failure)
+        if failure.kind is Kind.NOT_FOUND:  # As from a broker with no server for such an option.
+            request.options = _required(request.options)
+            return self.body(request) != sent
         if failure.kind not in (Kind.BAD_REQUEST, Kind.TRANSIENT):  # A template's error is a 500.
             return False
         for remedy in meanings.remedies(failure):
             setattr(self.dialect, remedy, True)
         if failure.kind is Kind.BAD_REQUEST and self.body(request) == sent:
             self._adapt_to_bad_request(request, sent, failure)
-        return self.body(request) != sent
+        is_adapted = self.body(request) != sent
+        if failure.kind is Kind.TRANSIENT:  # Such an option may be what the server fails on.
+            request.options = _required(request.options)
+        return is_adapted
 
     def _fit_cap(self, request: Request, sent: dict[str, Any], failure: Failure) -> bool:
-        stated = failure.stated_window, failure.stated_output_limit
-        self.lower_limits(*stated)
-        self._refused_above = _lowered(self._refused_above, *stated)
+        size = failure.stated_window
+        size = size if size and window.is_credible(size, self._most_tokens) else None
+        self.lower_limits(size, failure.stated_output_limit)
+        self._refused_above = _lowered(self._refused_above, size, failure.stated_output_limit)
         if not (cap := sent.get(self._cap_field)):
             return False
+        self._refused_cap = max(self._refused_cap, cap)
         if failure.stated_output_limit:
             request.fitted_cap = None
         else:
@@ -174,9 +192,13 @@ class RequestWriter:
 def _lowered(limits: Limits, context_window: int | None, max_tokens: int | None) -> Limits:
     return replace(
         limits,
-        context_window=min(filter(None, (limits.context_window, context_window)), default=None),
-        max_tokens=min(filter(None, (limits.max_tokens, max_tokens)), default=None),
+        context_window=_least(limits.context_window, context_window),
+        max_tokens=_least(limits.max_tokens, max_tokens),
     )
+
+
+def _least(*sizes: int | None) -> int | None:
+    return min(filter(None, sizes), default=None)
 
 
 def _required(options: Mapping[str, Any]) -> dict[str, Any]:

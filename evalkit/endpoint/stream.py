@@ -22,6 +22,7 @@ from evalkit.endpoint.wire import is_json_object
 RESPONSE_LIMIT = 512 << 20
 LINE_LIMIT = 32 << 20
 CHARACTERS_A_TOKEN = 4
+_TRICKLE_SEC = 0.5
 
 
 class BrokenStream(Exception):
@@ -89,6 +90,21 @@ class _Call:
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
+    may_be_echo: bool = False
+    """Whether its first chunk only repeated the call before it, as some servers' last one does."""
+
+    @property
+    def is_real(self) -> bool:
+        return bool(self.arguments or (self.name and not self.may_be_echo))
+
+    def is_followed_by(self, id: str, name: str, arguments: str) -> bool:
+        """Whether a chunk starts another call. Servers may repeat the name, or renew the id."""
+        is_new_id = bool(id) and self.id not in ("", id)
+        if is_new_id and name and (name != self.name or arguments[:1] in ("", "{")):
+            return True
+        may_start = bool(name) or (is_new_id and not arguments)
+        may_be_whole = bool(self.arguments) and self.arguments[-1].rstrip().endswith("}")
+        return may_start and may_be_whole and is_json_object("".join(self.arguments))
 
 
 class ReplyBuilder:
@@ -97,6 +113,7 @@ class ReplyBuilder:
     def __init__(self, on_first_output: Callable[[], None] = lambda: None) -> None:
         self.started = self.last_output = time.monotonic()
         self.longest_silence = 0.0
+        self._first_output: float | None = None
         self.pieces = 0
         """How many deltas held output. Comments and empty deltas only keep a stream warm."""
         self._on_first_output = on_first_output
@@ -140,7 +157,13 @@ class ReplyBuilder:
         if self.last_output - before > self.longest_silence:
             self.longest_silence = self.last_output - before
         if is_first:
+            self._first_output = self.last_output
             self._on_first_output()
+
+    @property
+    def has_trickled(self) -> bool:
+        """Whether its output came over some time, as it does if nothing buffers it."""
+        return self.last_output - (self._first_output or self.last_output) > _TRICKLE_SEC
 
     def _take(self, frame: bytes) -> None:
         try:
@@ -180,24 +203,25 @@ class ReplyBuilder:
         call = self._call_for(delta.index or 0, delta.id or "", function.name or "", arguments)
         self._open_calls[call.index] = call
         call.id, call.name = call.id or delta.id or "", function.name or call.name
-        call.arguments.append(arguments)
+        if arguments:
+            call.arguments.append(arguments)
 
     def _call_for(self, index: int, id: str, name: str, arguments: str) -> _Call:
         """Some servers give every call one index, or none, so the index alone does not tell."""
-        if call := self._open_calls.get(index):
-            if id and call.id not in ("", id):
-                earlier = (it for it in self._calls if (it.index, it.id) == (index, id))
-                call = next(earlier, call if arguments and not name else None)
-            elif name and arguments[:1] == "{" and is_json_object("".join(call.arguments)):
-                call = None
-        if call is None:
-            self._calls.append(call := _Call(index))
-        return call
+        call = self._open_calls.get(index)
+        if call and id and call.id != id:
+            call = next((it for it in self._calls if (it.index, it.id) == (index, id)), call)
+        if call and not call.is_followed_by(id, name, arguments):
+            return call
+        may_be_echo = bool(call and name == call.name and id in ("", call.id))
+        self._calls.append(_Call(index, may_be_echo=may_be_echo))
+        return self._calls[-1]
 
     def message(self) -> Message:
         calls = tuple(
             ToolCall(call.id or f"call_{secrets.token_hex(8)}", call.name, _join(call.arguments))
             for call in sorted(self._calls, key=lambda call: call.index)
+            if call.is_real
         )
         return Message("assistant", _join(self._content), _join(self._reasoning), calls)
 

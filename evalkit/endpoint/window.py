@@ -9,13 +9,15 @@ from evalkit.endpoint.failures import Failure
 _WINDOW = re.compile(
     r"with (\d+) maximum context length|tokens > (\d+) maximum|\d \+ \d+ > (\d+)"
     r"|`max_new_tokens` must be <= (\d+)|input length should be \[1, (\d+)"
-    r"|(?:context[ _](?:length|window|size)|token limit|(?:model|prompt) length|max_model_len"
-    r"|max_seq_len|n_ctx|allowed (?:input )?length|tokens allowed)[^\d.;:]{0,25}:? ?(\d{3,})\b"
+    r"|(?:context[ _](?:length|window|size)|(?:token|configured) limit|tokens allowed|n_ctx"
+    r"|(?:model|maximum prompt|allowed|allowed input) length|max_(?:model_len|seq_len|num_tokens))"
+    r"(?:(?! by | exceeds )[^\d.;:]){0,25}:? ?(\d{3,})\b"
     r"(?! (?:tokens )?(?:>|exceeds))",
     re.I,
 )
 _OUTPUT_LIMIT = re.compile(
-    r"supports at most (\d+) completion|> (\d+), which is the maximum allowed number of output",
+    r"supports at most (\d+) completion|> (\d+), which is the maximum allowed number of output"
+    r"|max_(?:completion_)?tokens`? must be less than or equal to `?(\d+)",
     re.I,
 )
 _PROMPT_SIZE = re.compile(
@@ -38,6 +40,11 @@ def stated_limits(words: str) -> tuple[int | None, int | None]:
     return size and rounded(size), _number(_OUTPUT_LIMIT, words)
 
 
+def is_credible(size: int, most_seen: int) -> bool:
+    """Whether a refusal's number can be the window. A round one may be a restarted server's."""
+    return size >= most_seen or _is_round(size)
+
+
 def shown_by_cut(
     usage: Usage, cap: int, known_window: int | None, most_seen: int
 ) -> tuple[int | None, int | None]:
@@ -46,11 +53,14 @@ def shown_by_cut(
     People set limits on output, so those are round numbers. `most_seen` is the most tokens that
     another call has held, which no window can be below.
     """
-    total, output = usage.tokens, usage.completion_tokens
+    output = usage.completion_tokens
+    if (usage.reasoning_tokens or 0) > output:  # Some providers count the thought apart.
+        output += usage.reasoning_tokens or 0
+    total = usage.prompt_tokens + output
     is_explained = output >= cap - _SLACK or total + _SLACK >= (known_window or inf)
     if is_explained or usage.unmetered_calls or total < _LEAST_LIMIT:
         return None, None
-    is_chosen = (output % 50 == 0 or output % 64 == 0) and not _is_round(total)
+    is_chosen = not (output % 50 and output % 64 and (output + 1) % 1024) and not _is_round(total)
     if is_chosen or total + _SLACK < most_seen:
         return None, output or None
     return rounded(total), None

@@ -30,6 +30,7 @@ class Dialect:
     needs_json_arguments: bool = False
     needs_simple_schemas: bool = False
     streams: bool = True
+    reports_usage: bool = False
     thinks: bool = False
     """Whether the model is known to think before it replies."""
 

@@ -36,7 +36,8 @@ class TrialModel(ModelAdapter):
         self._is_tested, self._has_output = role.name == MODEL_ROLE, False
         self._drawn: set[int] = set()
         """The requests whose replies were thrown away, by the client or by an impatient caller."""
-        self._waited_in_vain = self._longest_silence = 0.0
+        self._waited_in_vain = self._longest_silence = self._longest_stall = 0.0
+        self._last_heard = 0.0
 
     async def send(self, request: Request) -> Completion:
         self._channel.check_budget()
@@ -61,15 +62,22 @@ class TrialModel(ModelAdapter):
                 )
         return self._conversation.add_reply(completion)
 
-    def check_not_hung(self, seconds_used: float) -> None:
-        """Raise if the attempt has ended while the server had long been silent."""
+    def check_not_hung(self, seconds_used: float, *, is_out_of_time: bool) -> None:
+        """Raise if the attempt has ended in a long silence, or has lost its time to a stall."""
         usual = max(seconds_used * _LONG_SHARE, 2 * self._longest_silence)
         least = min(_LEAST_LONG_SEC, seconds_used / 2)
         if self._waited_in_vain > min(max(usual, least), _MOST_LONG_SEC):
-            raise errors.EndpointHung(
-                f"the agent's time ended while the server had sent no token for "
-                f"{self._waited_in_vain:,.0f} s. If it is only overloaded, lower --concurrency"
-            )
+            silence = self._waited_in_vain
+        elif is_out_of_time and self._longest_stall > max(
+            seconds_used * _LONG_SHARE, _MOST_LONG_SEC
+        ):
+            silence = self._longest_stall
+        else:
+            return
+        raise errors.EndpointHung(
+            f"the agent's time ended, and the server had sent no token for {silence:,.1f} s of it. "
+            "If it is only overloaded, lower --concurrency"
+        )
 
     def before_request(self) -> None:
         self._channel.check_budget()
@@ -84,7 +92,12 @@ class TrialModel(ModelAdapter):
         self, request: Request, reply: ReplyBuilder, discarded: Usage | None, *, is_cancelled: bool
     ) -> None:
         self._longest_silence = max(self._longest_silence, reply.longest_silence)
-        waited = time.monotonic() - reply.last_output
+        if reply.has_trickled:  # A buffered reply is silent for as long as the model writes.
+            self._longest_stall = max(self._longest_stall, reply.longest_silence)
+        # A side call that hangs costs the agent nothing while its other calls are answered.
+        waited = time.monotonic() - max(reply.last_output, self._last_heard)
+        if reply.pieces:
+            self._last_heard = max(self._last_heard, reply.last_output)
         self._waited_in_vain = self._waited_in_vain + waited if is_cancelled else 0.0
         if self._is_tested and self._drawn and hash(tuple(request.messages)) in self._drawn:
             self._channel.send(events.IncidentNoted("redrawn"))

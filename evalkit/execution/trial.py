@@ -143,7 +143,8 @@ async def _attempt(row: PlannedRow, task: Task, context: TrialContext) -> Attemp
         rule = f"the harness must return an Attempt with a text and a stop of {get_args(Stop)}"
         raise errors.TrialError(rule, confidential=f", not {attempt!r:.200}")
     if row.model:
-        context.model.check_not_hung(min(time.monotonic() - started, row.time_limit(task) or inf))
+        used = min(time.monotonic() - started, row.time_limit(task) or inf)
+        context.model.check_not_hung(used, is_out_of_time=attempt.stop == "timed_out")
     if meter and attempt.stop != "wrecked":
         try:
             await _settle(task, attempt, meter, context)

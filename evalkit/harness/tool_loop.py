@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 
 from pydantic import InstanceOf, PositiveFloat, PositiveInt, SerializeAsAny
 
+from evalkit.core import markup
 from evalkit.core.context import Context
 from evalkit.core.errors import ContextOverflow
 from evalkit.core.messages import Completion, Message, ToolSpec
@@ -124,7 +125,7 @@ class History:
         closed = [*messages, Message("user", last_word)]
         # With the tools still listed, the server can reuse its cache. Some ignore the choice.
         completion = await self._model.complete(closed, self._tools, NO_TOOLS)
-        if not completion.message.tool_calls:
+        if not (completion.message.tool_calls or markup.has_call(completion.message.text)):
             return completion
         self._context.note_incident("redrawn")
         return await self._model.complete(closed)

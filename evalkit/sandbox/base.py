@@ -47,8 +47,8 @@ class Changes:
     added: list[str]
     modified: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
-    has_services: bool = False
-    """Whether it was started with processes whose state is not in those files."""
+    has_other_state: bool = False
+    """Whether it has state outside those files, such as its services' or that in shared memory."""
 
 
 class BaseSandbox(Sandbox, ABC):

@@ -22,7 +22,7 @@ _KINDS = {
         "remove what ended the first one, which its transcript shows, and run into a new folder",
     ),
     "resumed": (
-        "went on from saved files, without the processes that had been running",
+        "went on from saved files, without the processes and other state of its sandbox",
         "remove what interrupted it, and run the task again with --redo",
     ),
     "starved": (

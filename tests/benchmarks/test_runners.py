@@ -109,7 +109,7 @@ def test_a_call_that_the_runner_went_on_without_is_no_zero(
 ):
     row = stand_in("slow", "filtered", "fine", has_time_limit=has_time_limit)
     cli.write("runner/run.py", CARELESS)
-    model = serve(lambda asked: Reply("Yes.", silence=600 * (asked.prompt == "slow")))
+    model = serve(lambda asked: Reply("Yes.", lingers=600 * (asked.prompt == "slow"), rambles=True))
     refusal = Refusal(400, "content_filter")
     judge = serve(lambda asked: refusal if "filtered" in asked.prompt else "Yes.")
     cli.run(row, model, *judging(judge), "--retries", 0, "--trial-retries", 0, status=3)

@@ -56,8 +56,8 @@ def test_a_deadline_starts_only_what_can_finish_and_a_cap_is_a_deviation(cli, se
     rows = cli.run(".", server, *capped, "-o", "capped").rows
     assert [it["actual"] for it in rows["sums"]["deviations"]] == ["at most 600 s"]
     assert not rows["short"]["deviations"]
-    silent = serve(lambda _: asyncio.sleep(600))
-    assert cli.run("sums.yaml", silent, "--trial-timeout", 0.3, "-o", "cut").row["timed_out"] == 2
+    endless = serve(lambda _: Reply(lingers=600, rambles=True))
+    assert cli.run("sums.yaml", endless, "--trial-timeout", 2, "-o", "cut").row["timed_out"] == 2
 
 
 def test_a_dry_run_estimates_from_an_earlier_run(cli, serve):

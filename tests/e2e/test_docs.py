@@ -16,7 +16,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *MANUAL]
 CONFIGURATION = ROOT / "docs/configuration.md"
 FLAG = r"(?<![\w-])--?[a-z][\w-]*"
 FENCED = r"(?ms)^```.*?^```"
-OF_OTHER_PROGRAMS = {"--num-cpus", "--size"}
+OF_OTHER_PROGRAMS = {"--num-cpus", "--size", "--request-timeout-secs"}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 

@@ -51,7 +51,7 @@ def test_outcomes_are_graded_and_counted_by_kind(cli, serve):
         Reply("<think>Answer: 4", finish="length"),
         Refusal(400, "Input token length too long"),
         Refusal(400, "considered high risk", type="content_filter"),
-        Reply("Answer: 7", silence=30),
+        Reply("Answer: 7", lingers=30, rambles=True),
     ]
     server = serve(lambda asked: answers[number_in(asked)])
     row = cli.run(cli.sums(7, timeout=3), server).row

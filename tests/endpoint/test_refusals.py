@@ -1,5 +1,6 @@
 """What servers and proxies say when they refuse, and what the client makes of it."""
 
+import asyncio
 import json
 
 import pytest
@@ -28,6 +29,9 @@ TOO_LONG = [
     "This model's maximum prompt length is 262144 but the request contains 300000 tokens.",
     "Prompt contains 300000 tokens, too large for model with 262144 maximum context length",
     "`inputs` tokens + `max_new_tokens` must be <= 262144. Given: 300000 `inputs` tokens and 9",
+    "Prompt length of 300000 is longer than the maximum model length of 262144",
+    "The sum of prompt length (300000.0) should not exceed max_num_tokens (262144)",
+    "Input tokens exceed the configured limit of 262144 tokens.",
 ]
 WRAPPERS = {
     "plain": lambda said: (400, {"error": {"message": said}}),
@@ -52,6 +56,7 @@ def test_an_overflow_is_one_whatever_wraps_it(wrap):
     ("status", "error", "kind"),
     [
         (500, {"message": "CUDA out of memory. Try a smaller max_model_len."}, Kind.TRANSIENT),
+        (None, {"code": 500, "message": "Context size has been exceeded."}, Kind.TRANSIENT),
         (500, {"message": "context deadline exceeded"}, Kind.TRANSIENT),
         (503, {"message": "upstream failed", "type": "content_filter"}, Kind.DOWN),
         (429, {"message": "Too many tokens a minute for this context window."}, Kind.BUSY),
@@ -62,6 +67,60 @@ def test_an_overflow_is_one_whatever_wraps_it(wrap):
 )
 def test_a_word_in_a_refusal_does_not_decide_by_itself(status, error, kind):
     assert read_refusal(status, json.dumps({"error": error}).encode(), {}).kind is kind
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("earlier", "said"),
+    [
+        (9, "invalid params, context window exceeds limit (2013)"),
+        (9, "prompt too long; exceeded max context length by 1024 tokens"),
+        (9, "Prompt exceeds max length"),
+        (5000, "The input is longer than the context window, see rule 4011"),
+    ],
+)
+async def test_another_number_in_an_overflow_is_not_the_window(serve, earlier, said):
+    async with client_of(serve(in_turn(ended(earlier, 1, "stop"), Refusal(400, said)))) as client:
+        await call(client)
+        with pytest.raises(ContextOverflow):
+            await call(client)
+    assert client.writer.limits.context_window is None
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("said", "limit"),
+    [
+        ("`max_tokens` must be less than or equal to `40960`, not the `context_window`", 40_960),
+        ("max_tokens is too large for the context window", 32_768),
+    ],
+)
+async def test_a_cap_that_had_to_be_lowered_is_a_limit(serve, said, limit):
+    def script(asked):
+        cap = asked.body["max_completion_tokens"]
+        return Refusal(400, said) if cap > 40_960 else ended(21, cap)
+
+    async with client_of(serve(script)) as client:
+        await call(client)
+    assert client.writer.limits.max_tokens == limit
+
+
+@pytest.mark.parametrize(("seconds", "incidents"), [(0, ()), (1.2, ("redrawn",))])
+def test_a_proxy_that_buffers_and_gives_up_has_thrown_a_reply_away(serve, seconds, incidents):
+    async def proxy(asked):
+        await asyncio.sleep(0 if asked.number else seconds)
+        return "short" if asked.number else Raw(b"Gateway Time-out", 504, "text/html")
+
+    assert ask(serve(proxy)).incidents == incidents
+
+
+@pytest.mark.anyio
+async def test_a_404_from_a_server_that_has_answered_is_given_time_to_pass(serve):
+    gone = Raw(b"404 page not found", 404, "text/plain")
+    async with client_of(serve(in_turn("fine", gone, gone, "fine", gone)), retries=1) as client:
+        assert [(await call(client)).message.content for _ in range(2)] == ["fine", "fine"]
+        with pytest.raises(StopRun, match="does not serve the model"):
+            await call(client)
 
 
 def test_a_filter_that_ends_a_stream_is_a_result(serve):
@@ -103,6 +162,8 @@ def ended(prompt, output, finish="length"):
         ([ended(123, 32_768), ended(250, 32_768)], (None, 32_768)),
         ([ended(200_000, 62_144), ended(200_141, 62_000)], (WINDOW, None)),
         ([ended(50_000, 9, "stop"), ended(123, 7_777)], (None, 7_777)),
+        ([ended(137, 16_383)], (None, 16_383)),
+        ([ended(137, 7_777), ended(50_000, 9, "stop")], (None, None)),
         ([ended(123, 131_072)], (None, None)),
         ([ended(123, 5_001, "repetition")], (None, None)),
     ],
@@ -208,6 +269,15 @@ async def test_a_preferred_option_is_left_out_once_it_is_refused(serve):
         for _ in range(2):
             await call(client, response_format=Preferred(type="json_schema"))
     assert ["response_format" in it.body for it in server.requests] == [True, False, False]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("status", [404, 500, 501])
+async def test_a_request_that_fails_is_sent_again_without_a_preferred_option(serve, status):
+    server = serve(lambda asked: Refusal(status) if "response_format" in asked.body else "fine")
+    async with client_of(server) as client:
+        reply = await call(client, response_format=Preferred(type="json_schema"))
+    assert (reply.message.content, len(server.requests)) == ("fine", 2)
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])

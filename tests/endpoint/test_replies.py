@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from evalkit.core import markup
 from evalkit.core.messages import ToolSpec
 from tests.support.calls import ask, call, client_of, in_turn
-from tests.support.server import Raw, Reply, frame
+from tests.support.server import Call, Raw, Reply, frame
 
 TOOLS = [ToolSpec("bash", "Run a command.", {"type": "object"})]
 K3_CALL = (
@@ -76,6 +76,14 @@ def test_a_call_left_in_a_reply_is_an_incident_and_stands(serve, field, written)
         Reply("", finish="function_call_filter: MALFORMED_FUNCTION_CALL", usage=None),
         Reply("", usage={"prompt_tokens": 9, "completion_tokens": 80}),
         Reply("", "I will look.", usage={"prompt_tokens": 9, "completion_tokens": 80}),
+        Reply("", "I should look there. " * 100, usage={"completion_tokens": 530}),
+        Reply("I'll write a.py now.", "Hm.", usage={"completion_tokens": 300}),
+        Reply(calls=[Call("bash<|channel|>commentary", {})]),
+        Reply(calls=[Call("bash", K3_CALL)]),
+        Reply('{"name": "bash", "parameters": {"command": "ls"}}'),
+        Reply('<tools>\n{"name": "bash", "arguments": {}}\n</tools>'),
+        Reply('[bash(command="ls")]'),
+        Reply('Next:\n```tool_code\nprint(bash(command="ls"))\n```'),
     ],
 )
 def test_a_call_that_the_parser_has_dropped_is_not_drawn_again(serve, reply):
@@ -91,11 +99,55 @@ def test_a_call_that_the_parser_has_dropped_is_not_drawn_again(serve, reply):
         'I set END = "<|close|>think<|sep|>" in the parser.',
         "The <think> tag opens a thought.",
         "If a < b and b > c, then x | y.",
+        "GPT-2 ends a document with <|endoftext|>, which is one token.\n\nAnswer: 1",
+        "Answer: 1\n\nR1 closes its thought with </think> before it replies.",
+        '{"keystrokes": "echo \'Hi.<|im_end|>\' > chat.txt"}',
+        'The record is {"name": "Ada", "arguments": {}}',
     ],
 )
 def test_a_reply_about_markup_is_left_alone(serve, text):
     reply = ask(serve(in_turn(text)), tools=TOOLS)
     assert (reply.message.content, reply.incidents) == (text, ())
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply("Done.", usage={"completion_tokens": 900}),
+        Reply("Done. Let me know if you need more.", usage={"completion_tokens": 900}),
+        Reply("I'll stop here.", "Hm, so. " * 300, usage={"completion_tokens": 810}),
+        Reply(calls=[Call("bash", {"command": f"echo '{K3_CALL}' > sample.txt"})]),
+    ],
+)
+def test_a_whole_reply_has_lost_no_call(serve, reply):
+    assert ask(serve(in_turn(reply)), tools=TOOLS).incidents == ()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Draft:\n```\nAnswer: 1\nUnsure.</think>No idea.\n```\nx\n```",
+        "Answer: 1\nBut the ` sign<|close|>think<|sep|>No idea about `x`.",
+    ],
+)
+def test_a_stray_backtick_does_not_hide_the_end_of_a_thought(text):
+    assert markup.split(text).reply.startswith("No idea")
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("failed", "incidents"),
+    [
+        (Reply("", finish="length", usage={"completion_tokens": 0}), ()),
+        (Reply("", "So the", usage=None), ("redrawn",)),
+        (Reply("", finish="tool_calls"), ("redrawn",)),
+    ],
+    ids=["empty", "a proxy's own stop", "announced calls"],
+)
+async def test_a_reply_that_only_looks_whole_is_asked_for_again(serve, failed, incidents):
+    async with client_of(serve(in_turn("first", failed, "whole"))) as client:
+        last = [await call(client) for _ in range(2)][-1]
+    assert (last.message.content, last.incidents) == ("whole", incidents)
 
 
 def test_a_call_in_the_text_is_the_harnesss_own_format_if_no_tool_was_offered(serve):
@@ -170,6 +222,10 @@ def piece(index, id, name, arguments):
         [(0, "a", "f", '{"n"'), (0, "b", "g", "{"), (0, "a", None, ":1}"), (0, "b", None, "}")],
         [(None, "a", "f", '{"n"'), (None, "a", None, ":1}"), (None, "b", "g", "{}")],
         [(0, "", "f", '{"n":1}'), (0, "", "g", "{}")],
+        [(0, "", "f", ""), (0, "", None, '{"n":1}'), (0, "", "g", ""), (0, "", None, "{}")],
+        [(0, "a", "f", '{"n"'), (0, "b", None, ""), (0, "c", None, ":1}"), (1, "d", "g", "{}")],
+        [(0, "a", "f", '{"n"'), (0, "b", "f", ":1}"), (0, "c", None, ""), (1, "d", "g", "{}")],
+        [(0, "a", "f", '{"n"'), (0, "a", "f", ":1}"), (0, "a", "f", ""), (1, "b", "g", "{}")],
         [(1, "a", "g", "{}"), (0, "a", "f", '{"n"'), (0, "fresh", None, ":1}")],
     ],
 )

@@ -43,6 +43,7 @@ def kept_work(cli):
     ("script", "incidents"),
     [
         ("set -euo pipefail\ntest -e /tmp/done", {"doubtful_setup": 2}),
+        ("set -e\ndiff /tmp/done /dev/null", {"doubtful_setup": 2}),
         ("[ -e /tmp/done ] || { echo '1 failed in 0.1s'; exit 1; }", {}),
         ("[ -e /tmp/done ] || { echo AssertionError; exit 0; }", {}),
     ],

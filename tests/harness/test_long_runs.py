@@ -1,5 +1,7 @@
 """Compaction, the step limit and the forced answer."""
 
+import pytest
+
 from tests.support.server import Call, Refusal, Reply
 
 
@@ -53,8 +55,11 @@ def test_an_overflow_is_met_by_compaction(cli, serve):
     assert (result["score"], result["overflow"]) == (100, 0)
 
 
-def test_notes_and_an_answer_are_had_from_a_server_that_ignores_tool_choice(cli, serve):
+@pytest.mark.parametrize("parses", [True, False])
+def test_notes_and_an_answer_are_had_from_a_server_that_ignores_tool_choice(cli, serve, parses):
     def model(asked):
+        if "tool_choice" in asked.body and not parses:
+            return '<|open|>tools<|sep|><|open|>call tool="web_fetch" index="1"<|sep|>'
         if asked.tools:
             return step(asked, usage={"prompt_tokens": 100 * asked.turn, "completion_tokens": 1})
         if "final answer now" in asked.prompt:

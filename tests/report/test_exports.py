@@ -23,7 +23,7 @@ def test_trials_are_the_same_in_every_format_and_text_stays_text(cli, serve):
     for frame in (pd.read_parquet(cli.folder / "out/t.parquet"), evalkit.load(cli.folder / "run")):
         assert list(frame.columns) == list(lines[0]) == list(cells[0])
         assert list(frame.grade) == [1, 0, 1, 1] and frame.reply[0] == lines[0]["reply"]
-    assert cells[0]["reply"].startswith(f"'{HOSTILE}")
+    assert cells[0]["reply"].startswith(f"'{HOSTILE}".replace("\x1b", "\\x1b"))
     assert "part of the run" in cli("export", "run", "-o", "run/trials.jsonl", status=2).err
     shown = cli("show", "run", "sums/t1").out
     assert all(

@@ -68,6 +68,8 @@ class Reply:
     """Drop the connection before the finish reason."""
     lingers: float = 0
     """The seconds between its output and its end, in which it sends only comments."""
+    rambles: bool = False
+    """It lingers with more of its thought instead."""
     is_reset: bool = False
     """Reset it before any response."""
 
@@ -200,7 +202,8 @@ async def _stream(request, reply, number):
     await response.write(b"".join(frame({"choices": [{"delta": d}]}) for d in reply.deltas(number)))
     until = time.monotonic() + reply.lingers
     while (left := until - time.monotonic()) > 0:
-        await response.write(b": keep-alive\n\n" + frame({"choices": [{"delta": {}}]}))
+        delta = {reply.reasoning_field: "so "} if reply.rambles else {}
+        await response.write(b": keep-alive\n\n" + frame({"choices": [{"delta": delta}]}))
         await asyncio.sleep(min(left, 0.1))
     if reply.is_cut:
         request.transport.close()

@@ -23,6 +23,7 @@ from evalkit.graders.verifier.run import (
 )
 from evalkit.graders.verifier.symptoms import (
     Symptom,
+    misses_work,
     reports_failure,
     rewards_only_a_pass,
     setup_failure,
@@ -194,9 +195,10 @@ def _is_unwritten_zero(outcome: Outcome, context: Context) -> bool:
         return False
     if reports_failure(outcome.output):
         return True
-    if outcome.exit_code == 1:
+    may_be_failure = outcome.exit_code == 1 or misses_work(outcome.output)
+    if may_be_failure:
         context.note_incident("doubtful_setup")
-    return outcome.exit_code == 1
+    return may_be_failure
 
 
 def _check_control(outcome: Outcome, control: Outcome) -> None:

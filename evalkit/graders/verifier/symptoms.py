@@ -51,6 +51,9 @@ _ONLY_A_PASS = re.compile(
     r"|\b(?:echo|printf) .{0,20}\b1\b.{0,40}reward\.",
     re.M,
 )
+_MISSING = re.compile(
+    r"No such file|No rule to make|no makefile found|: not found|Permission denied"
+)
 _LAST_LINES, _LONGEST_LINE = 3, 400
 
 
@@ -106,6 +109,13 @@ def rewards_only_a_pass(script: str) -> bool:
 def reports_failure(output: str) -> bool:
     """Whether a test has run and failed."""
     return bool(_FAILED.search(output))
+
+
+def misses_work(output: str) -> bool:
+    """Whether the tests end for want of a file that is not one of their own."""
+    last = output.strip().splitlines()[-_LAST_LINES:]
+    complaints = (re.sub(r"^\S+: (?:line )?\d+: ", "", line[:_LONGEST_LINE]) for line in last)
+    return any(_MISSING.search(it) and not re.search("/tests|/logs", it) for it in complaints)
 
 
 def mentions_timeout(output: str) -> bool:

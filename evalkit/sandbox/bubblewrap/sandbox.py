@@ -85,7 +85,8 @@ class BubblewrapSandbox(BaseSandbox):
         await finish(await self.start_process(argv, ROOT, {}, "/"))
 
     async def list_file_changes(self) -> Changes:
-        return Changes(await self.paths_under("/"))  # All else is the host's, and read-only.
+        # All else is the host's, and read-only.
+        return Changes([*await self.paths_under("/"), *await self.paths_under("/dev/shm")])
 
     async def listen(self) -> socket.socket:
         return await self._make_socket()

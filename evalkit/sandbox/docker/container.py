@@ -30,6 +30,10 @@ from evalkit.sandbox.settings import SandboxSettings
 _ENDED_WITH_ENGINE = 255
 _ENGINE_LAG_SEC = 0.3
 _INIT = "/sbin/docker-init"
+# The engine mounts these two, so their changes are in no difference from the image.
+_LIST_MOUNTED = """\
+while read -r address names; do echo $names; done < /etc/hosts
+for it in /dev/shm/*; do [ ! -e "$it" ] || echo "$it"; done"""
 _SMALL_ARCHIVE = 1 << 16
 _LEADS_NOWHERE = ("not a directory", "too many links", "too many levels of symbolic links")
 
@@ -182,7 +186,10 @@ class Container(BaseSandbox):
         for volume in (path for path, kind in mounts.items() if kind == "volume"):
             added += await self.paths_under(volume)
         has_services = bool(self.neighbours or details["Config"]["Entrypoint"])
-        return Changes(added, modified, removed, has_services)
+        mounted = (await self.administer(_LIST_MOUNTED)).output.split()
+        usual = ("localhost", "ip6-", details["Config"]["Hostname"])
+        has_mounted_state = not all(name.startswith(usual) for name in mounted)
+        return Changes(added, modified, removed, has_services or has_mounted_state)
 
     async def _state(self) -> dict[str, Any] | None:
         await asyncio.sleep(_ENGINE_LAG_SEC)
