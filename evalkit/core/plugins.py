@@ -127,6 +127,13 @@ class Harness(Plugin):
 class Grader(Plugin):
     """Gives an attempt its grade. Only `grade` must be written."""
 
+    runs_in_subprocess: ClassVar[bool] = False
+    """True runs `grade` in a worker process, where it can compute without holding up the run.
+
+    It then works on a pickled copy of the grader, shares no module's variables with the run, and
+    has only `repeat` of its context.
+    """
+
     def needs(self, task: Task) -> Literal["reply", "files", "sandbox"]:
         """What it examines. Short of the live sandbox, a stored attempt can be graded again."""
         return "reply"

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import sys
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from numbers import Real
 from pathlib import Path
 from types import ModuleType
@@ -40,9 +40,10 @@ class PythonFile(Grader):
 
     async def grade(self, task: Task, attempt: Attempt, context: Context) -> Grade:
         arguments = (self.path, self._source, portable(task), attempt)
+        load = partial(_load_once, self.path, self._source)
         try:
             return await call_in_worker(
-                self._source, _load_and_call, *arguments, timeout_sec=self.timeout
+                self._source, _load_and_call, *arguments, timeout_sec=self.timeout, setup=load
             )
         except OutOfTime:
             raise GraderError(
@@ -72,7 +73,9 @@ def _load(path: Path, source: str) -> _Rule | None:
     return getattr(module, "grade", None)
 
 
-_load_once = cache(_load)
+@cache
+def _load_once(path: Path, source: str) -> _Rule | None:
+    return _load(path, source)
 
 
 def _load_and_call(path: Path, source: str, task: Task, attempt: Attempt) -> Grade:

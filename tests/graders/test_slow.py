@@ -2,18 +2,24 @@
 
 import asyncio
 import signal
+import threading
+import time
+from contextlib import suppress
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from evalkit.benchmarks.benchcad.workshop import exporting, program_in
 from evalkit.benchmarks.officeqa import matches
-from evalkit.core.errors import GraderError
-from evalkit.core.results import Attempt
+from evalkit.core.errors import GraderError, StopRun
+from evalkit.core.plugins import Grader
+from evalkit.core.results import Attempt, Grade
 from evalkit.core.task import Task
 from evalkit.graders import patterns
 from evalkit.graders.answers import Choice, Exact, Numeric
 from evalkit.graders.code_blocks import extract_code
+from evalkit.graders.isolation import plugins, pool
 from evalkit.graders.python import PythonFile
 from evalkit.graders.verdicts import READERS
 from tests.support.cli import right, wait_until
@@ -31,26 +37,57 @@ def grade(task, attempt):
     return attempt.reply.endswith(task.target) and task.prompt.endswith("+ 1")
 """
 PLUGIN = f"""\
+import asyncio, time
 import evalkit
 {RULE}
 class Slow(evalkit.Grader):
+    runs_in_subprocess = True
+
     async def grade(self, task, attempt, context):
         return evalkit.Grade(float(grade(task, attempt)))
 
-class Holding(Slow):
+class Holding(evalkit.Grader):
     async def grade(self, task, attempt, context):
-        context.keep("note.txt", b"kept")
         Path("holding").touch()
         re.match("(a+)+$", "a" * 60 + "b")
 
-class Keeping(evalkit.Grader):
+class Napping(evalkit.Grader):
     async def grade(self, task, attempt, context):
-        try:
-            context.keep("note.txt", b"kept")
-        except Exception:
-            return evalkit.Grade(0.0)
-        return evalkit.Grade(float(context.kept("note.txt").read_text() == "kept"))
+        await asyncio.to_thread(lambda: (Path("holding").touch(), time.sleep(600)))
 """
+CHECKED = []
+
+
+class Stateful(Grader):
+    def check(self, task):
+        CHECKED.append(task.id)
+
+    async def grade(self, task, attempt, context):
+        time.sleep(0.02)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0):
+                await asyncio.sleep(600)
+        return Grade(float(len(CHECKED)))
+
+
+class Quota(StopRun):
+    def __init__(self, status, words):
+        super().__init__(f"{status}: {words}", confidential=" for you")
+
+
+class Failing(Grader):
+    runs_in_subprocess = True
+
+    async def grade(self, task, attempt, context):
+        if attempt.reply == "quota":
+            raise Quota(429, "spent")
+        if attempt.reply == "lock":
+            error = LookupError("no key")
+            error.lock = threading.Lock()
+            raise error
+        with suppress(Exception):
+            context.keep("note.txt", b"kept")
+        return Grade(0.0)
 
 
 @pytest.mark.parametrize("mark", ["*", " ", "\\boxed{", "1,"])
@@ -106,7 +143,7 @@ def test_a_rule_that_never_returns_is_an_error(tmp_path, body, said):
 def install_plugin(cli):
     cli.write("site/slowly.py", PLUGIN)
     cli.write("site/slowly-1.dist-info/METADATA", "Name: slowly\nVersion: 1\n")
-    names = ("Slow", "Holding", "Keeping")
+    names = ("Slow", "Holding", "Napping")
     points = "[evalkit.graders]\n" + "".join(f"{it.lower()} = slowly:{it}\n" for it in names)
     cli.write("site/slowly-1.dist-info/entry_points.txt", points)
     cli.variables["PYTHONPATH"] = str(cli.folder / "site")
@@ -137,14 +174,51 @@ def test_a_stuck_grader_holds_up_no_other_trial_and_ends_with_the_run(cli, serve
     wait_until(lambda: not any(map(is_running, pids)))
 
 
-def test_a_plugin_that_uses_its_context_still_gets_it(cli, serve):
-    install_plugin(cli)
-    assert cli.run(cli.sums(2, grader="keeping"), serve(right)).row["score"] == 100
+def graded(grader, reply=""):
+    task, context = Task("t", "d", list), SimpleNamespace(repeat=0)
+    return plugins.grade_apart(grader, task, Attempt(reply), context)
 
 
-def test_a_plugin_that_holds_the_event_loop_does_not_outlast_a_signal(cli, serve):
+def test_a_plugin_stays_in_the_runs_process_and_is_warned_once_if_it_blocks(monkeypatch, caplog):
+    monkeypatch.setattr(plugins, "_NOTICEABLE_BLOCK_SEC", 0.01)
+    Stateful().check(Task("t", "d", list))
+    assert [asyncio.run(graded(Stateful())).value for _ in range(2)] == [1, 1]
+    assert caplog.text.count("runs_in_subprocess") == 1
+
+
+def test_an_exception_in_a_worker_keeps_its_kind_and_message():
+    async def fail():
+        replies = ("quota", "lock", "context")
+        return await asyncio.gather(
+            *(graded(Failing(), it) for it in replies), return_exceptions=True
+        )
+
+    quota, lock, context = asyncio.run(fail())
+    assert isinstance(quota, StopRun) and quota.text() == "429: spent for you"
+    assert (type(lock).__name__, str(lock)) == ("LookupError", "no key")
+    assert isinstance(context, GraderError) and "no context.keep" in str(context)
+
+
+def test_a_slow_start_is_neither_stuck_nor_out_of_time(tmp_path, monkeypatch):
+    limits = {"_USUAL_WORKERS": 1, "_STUCK_SEC": 0.3, "_GUESSED_FIRST_CALL_SEC": 0}
+    for name, value in limits.items():
+        monkeypatch.setattr(pool, name, value)
+    (path := tmp_path / "rule.py").write_text(
+        "import time\nprint(file=open(__file__ + '.loads', 'a'), flush=True)\ntime.sleep(1.1)\n"
+        "def grade(task, attempt):\n    return True\n"
+    )
+
+    async def grade_all():
+        return await asyncio.gather(*(graded(PythonFile(path=path, timeout=1)) for _ in range(4)))
+
+    assert [grade.value for grade in asyncio.run(grade_all())] == [1] * 4
+    assert (tmp_path / "rule.py.loads").read_text() == "\n"
+
+
+@pytest.mark.parametrize("grader", ["holding", "napping"])
+def test_a_plugin_that_holds_the_loop_or_a_thread_does_not_outlast_a_signal(cli, serve, grader):
     install_plugin(cli)
-    suite = cli.sums(2, grader="holding")
+    suite = cli.sums(2, grader=grader)
     command = cli.start("run", "--suite", suite, "--base-url", serve(right).url, "-o", "run")
     wait_until((cli.folder / "holding").exists)
     command.send_signal(signal.SIGINT)

@@ -1,43 +1,41 @@
-"""Runs a plug-in's grader in a worker, where that cannot change what it does."""
+"""Calls a grader: in a worker process if its class asks for that, and else in this one."""
 
 import asyncio
 import logging
 import pickle
-import traceback
+import time
+import types
+from collections.abc import Callable, Generator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NoReturn, cast
 
 from evalkit.core.context import Context
-from evalkit.core.errors import EvalkitError, GraderError
+from evalkit.core.errors import GraderError
 from evalkit.core.plugins import Grader
 from evalkit.core.results import Attempt, Grade
 from evalkit.core.task import Task
-from evalkit.core.text import one_line
 from evalkit.graders.isolation.pool import NotPortable, call_in_worker
 
-_tied_to_run: set[type[Grader]] = set()
-"""The classes that have turned out to need the run's own process."""
+_NOTICEABLE_BLOCK_SEC = 2.0
 
 
 async def grade_apart(grader: Grader, task: Task, attempt: Attempt, context: Context) -> Grade:
-    """Grade an attempt. A plug-in that needs only the task and the reply does so in a worker.
-
-    `evalkit regrade` also runs such a grader in a new process, so it cannot rely on this one.
-    """
-    if _is_self_contained(grader, task):
-        try:
-            arguments = (_pickled(grader), portable(task), attempt, context.repeat)
-            grade, trace = await call_in_worker(type(grader), _grade, *arguments)
-        except NotPortable:
-            _tied_to_run.add(type(grader))
-        else:
-            if not trace:
-                return cast(Grade, grade)
-            logging.getLogger("evalkit").debug(f"A trial failed.\n{trace}")
-            name, message = grade
-            raise GraderError(name, confidential=f": {one_line(message, 1000)}")
-    return await grader.grade(task, attempt, context)
+    """Grade an attempt, in a worker if the grader has `runs_in_subprocess`."""
+    kind = type(grader)
+    if not kind.runs_in_subprocess:
+        if kind.__module__.startswith("evalkit."):
+            return await grader.grade(task, attempt, context)
+        return await _grade_watched(grader, task, attempt, context)
+    try:
+        pickled = _pickled(grader)
+        arguments = (pickled, portable(task), attempt, context.repeat)
+        return await call_in_worker(kind, _grade, *arguments, setup=partial(_rebuilt, pickled))
+    except NotPortable as error:
+        raise GraderError(
+            f"{kind.__name__} has `runs_in_subprocess`, so it and its tasks must be picklable",
+            confidential=f": {error}",
+        ) from None
 
 
 def portable(task: Task) -> Task:
@@ -52,41 +50,59 @@ def portable(task: Task) -> Task:
     )
 
 
+@types.coroutine
+def _grade_watched(
+    grader: Grader, task: Task, attempt: Attempt, context: Context
+) -> Generator[Any, Any, Grade]:
+    """Await `grade`, and time each stretch for which it keeps the event loop."""
+    steps = grader.grade(task, attempt, context).__await__()
+    resume: Callable[[], Any] = partial(steps.send, None)
+    while True:
+        started = time.monotonic()
+        try:
+            awaited = resume()
+        except StopIteration as end:
+            return cast(Grade, end.value)
+        finally:
+            if time.monotonic() - started >= _NOTICEABLE_BLOCK_SEC:
+                _warn_once(type(grader).__name__)
+        try:
+            resume = partial(steps.send, (yield awaited))
+        except BaseException as error:
+            resume = partial(steps.throw, error)
+
+
 @cache
-def _runner() -> asyncio.Runner:
-    """A worker's one event loop, so that a grader's clients last from call to call."""
-    return asyncio.Runner()
+def _warn_once(name: str) -> None:
+    logging.getLogger("evalkit").warning(
+        f"Warning: the grader {name} held up every trial for over {_NOTICEABLE_BLOCK_SEC:g} s. "
+        "Have it `await` its slow work, or set `runs_in_subprocess = True` on its class."
+    )
 
 
-def _is_self_contained(grader: Grader, task: Task) -> bool:
-    kind = type(grader)
-    if kind.__module__.startswith("evalkit.") or kind in _tied_to_run:
-        return False
-    has_hooks = (kind.before_attempt, kind.collect) != (Grader.before_attempt, Grader.collect)
-    uses = (*grader.judge_names(), *grader.task_judge_names(task), *grader.environments(task))
-    return grader.needs(task) == "reply" and not (has_hooks or uses or grader.offered_tools())
-
-
-def _pickled(value: object) -> bytes:
+def _pickled(grader: Grader) -> bytes:
     try:
-        return pickle.dumps(value)
+        return pickle.dumps(grader)
     except Exception as error:
         raise NotPortable(repr(error)) from None
 
 
 @cache
 def _rebuilt(pickled: bytes) -> Grader:
-    try:
-        return cast(Grader, pickle.loads(pickled))
-    except Exception as error:
-        raise NotPortable(repr(error)) from None
+    return cast(Grader, pickle.loads(pickled))
+
+
+@cache
+def _runner() -> asyncio.Runner:
+    """A worker's one event loop, so that a grader's clients last from call to call."""
+    return asyncio.Runner()
 
 
 class _ContextUsed(BaseException):
     """Not an `Exception`, so that a grader does not catch it and grade without."""
 
 
-class _AbsentContext:
+class _WorkerContext:
     def __init__(self, repeat: int) -> None:
         self.repeat = repeat
 
@@ -94,16 +110,11 @@ class _AbsentContext:
         raise _ContextUsed(name)
 
 
-def _grade(pickled: bytes, task: Task, attempt: Attempt, repeat: int) -> tuple[Any, str]:
-    """In a worker: the grade, or else an exception's name and message with its traceback."""
-    grader = _rebuilt(pickled)
+def _grade(pickled: bytes, task: Task, attempt: Attempt, repeat: int) -> Grade:
+    """In a worker."""
+    grader, context = _rebuilt(pickled), cast(Context, _WorkerContext(repeat))
     try:
-        grader.check(task)  # It may prepare what `grade` uses.
-        context = cast(Context, _AbsentContext(repeat))
-        return _runner().run(grader.grade(task, attempt, context)), ""
-    except (_ContextUsed, BaseExceptionGroup) as error:
-        raise NotPortable(repr(error)) from None
-    except EvalkitError:
-        raise
-    except Exception as error:
-        return (type(error).__name__, str(error)), traceback.format_exc()
+        return _runner().run(grader.grade(task, attempt, context))
+    except _ContextUsed as used:
+        name = type(grader).__name__
+        raise GraderError(f"{name} has `runs_in_subprocess`, so it has no context.{used}") from None

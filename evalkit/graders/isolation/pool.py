@@ -15,15 +15,17 @@ import sys
 import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from math import inf
 from typing import TypeVar, cast
 
-from evalkit.core.errors import EvalkitError, GraderError
+from evalkit.core import errors
 from evalkit.core.secrets import redact
 from evalkit.graders.isolation import worker
 
 _Result = TypeVar("_Result")
 _USUAL_WORKERS, _MOST_WORKERS = min((os.cpu_count() or 1) + 4, 8), 32
 _PATIENCE_SEC, _STUCK_SEC, _EXIT_SEC = 0.25, 1.0, 1.0
+_LONGEST_START_SEC, _GUESSED_FIRST_CALL_SEC = 600.0, 5.0
 
 
 class OutOfTime(Exception):
@@ -39,9 +41,15 @@ async def call_in_worker(
     function: Callable[..., _Result],
     *arguments: object,
     timeout_sec: float | None = None,
+    setup: Callable[[], object] | None = None,
 ) -> _Result:
-    """Calls of one `kind` share workers. Cancelling a call kills its worker."""
+    """Calls of one `kind` share workers. Cancelling a call kills its worker.
+
+    A new worker first calls `setup`, whose time is not the call's. Of what `function` raises, only
+    the classes of `evalkit.core.errors` can be caught by their type.
+    """
     try:
+        start = worker.framed((worker.start, (function, setup)))
         request = worker.framed((function, arguments))
     except Exception as error:
         raise NotPortable(repr(error)) from None
@@ -49,12 +57,23 @@ async def call_in_worker(
     if key not in _pools:
         _pools[key] = _Pool()
         _pools[key].keeper.add_done_callback(lambda _: _pools.pop(key).close())
-    outcome, value = pickle.loads(await _pools[key].call(request, timeout_sec))
+    outcome, value = pickle.loads(await _pools[key].call(start, request, timeout_sec))
     if outcome == "returned":
         return cast(_Result, value)
-    if isinstance(value, EvalkitError):  # Only this process knows the keys.
-        value.args, value.confidential = (redact(str(value)),), redact(value.confidential)
-    raise value if outcome == "raised" else NotPortable(value)
+    raise _rebuilt_error(*value) if outcome == "raised" else NotPortable(value)
+
+
+def _rebuilt_error(classes: list[str], message: str, confidential: str, trace: str) -> Exception:
+    """The nearest of evalkit's own errors, or else an exception of the same name."""
+    modules_and_names = [it.rpartition(".")[::2] for it in classes]
+    own = [name for module, name in modules_and_names if module == errors.__name__]
+    error: Exception
+    if own:
+        error = getattr(errors, own[0])(message, confidential=confidential)
+    else:
+        error = type(modules_and_names[0][1], (Exception,), {})(message)
+    error.add_note(redact(trace))  # Only this process knows the keys.
+    return error
 
 
 class _Worker:
@@ -70,19 +89,17 @@ class _Worker:
                 pass_fds=passed,
                 start_new_session=True,
             )
-        self.has_served = False
+        self.has_started = self.has_served = False
 
     async def call(self, request: bytes) -> bytearray:
         try:
             await asyncio.get_running_loop().sock_sendall(self._channel, request)
-            reply = await self._read(int.from_bytes(await self._read(worker.HEADER_BYTES)))
+            return await self._read(int.from_bytes(await self._read(worker.HEADER_BYTES)))
         except (ConnectionError, EOFError):
             if (status := self.kill(patience_sec=_EXIT_SEC)) == -signal.SIGPROF:
                 raise OutOfTime from None
             how = f"signal {-status}" if status < 0 else f"status {status}"
-            raise GraderError(f"the grader's process ended with {how}") from None
-        self.has_served = True
-        return reply
+            raise errors.GraderError(f"the grader's process ended with {how}") from None
 
     async def _read(self, size: int) -> bytearray:
         content = bytearray()
@@ -116,14 +133,20 @@ class _Pool:
         self._idle: list[_Worker] = []
         self._busy_since: dict[_Worker, float] = {}
         self._turn, self._freed = asyncio.Lock(), asyncio.Event()
-        self._last_call_sec = 0.0
+        self._last_call_sec = {False: _GUESSED_FIRST_CALL_SEC, True: 0.0}
+        """By whether the worker had served before, since a first call may load what it needs."""
         self.keeper = asyncio.create_task(asyncio.Event().wait())
         """It is cancelled when the event loop ends."""
 
-    async def call(self, request: bytes, timeout_sec: float | None) -> bytearray:
+    async def call(self, start: bytes, request: bytes, timeout_sec: float | None) -> bytearray:
         taken = await self._take()
-        started = self._busy_since[taken] = time.monotonic()
         try:
+            if not taken.has_started:
+                self._busy_since[taken] = inf  # Starting is not being stuck.
+                async with asyncio.timeout(timeout_sec and max(timeout_sec, _LONGEST_START_SEC)):
+                    await taken.call(start)  # If that fails, the request fails alike and says why.
+                taken.has_started = True
+            started = self._busy_since[taken] = time.monotonic()
             async with asyncio.timeout(timeout_sec):
                 reply = await taken.call(request)
         except BaseException as error:
@@ -135,7 +158,8 @@ class _Pool:
             del self._busy_since[taken]
             self._freed.set()
         self._idle.append(taken)
-        self._last_call_sec = time.monotonic() - started
+        self._last_call_sec[taken.has_served] = time.monotonic() - started
+        taken.has_served = True
         return reply
 
     async def _take(self) -> _Worker:
@@ -151,8 +175,12 @@ class _Pool:
             return self._idle.pop()
 
     def _may_grow(self, asked: float) -> bool:
-        now, stuck_sec = time.monotonic(), max(_STUCK_SEC, 2 * self._last_call_sec)
-        working = [it for it, since in self._busy_since.items() if now - since < stuck_sec]
+        now = time.monotonic()
+        working = [
+            it
+            for it, since in self._busy_since.items()
+            if now - since < max(_STUCK_SEC, 2 * self._last_call_sec[it.has_served])
+        ]
         if len(self._busy_since) >= _MOST_WORKERS or len(working) >= _USUAL_WORKERS:
             return False
         is_one_starting = any(not it.has_served for it in working)

@@ -9,7 +9,8 @@ import pickle
 import signal
 import socket
 import sys
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 HEADER_BYTES = 8
@@ -35,6 +36,21 @@ def cpu_limit(seconds: float) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_PROF, 0)
 
 
+def start(_function: object, setup: Callable[[], object] | None) -> None:
+    """A worker's first call. Unpickling the function has imported its module."""
+    if setup:
+        setup()
+
+
+def _described(error: Exception) -> tuple[list[str], str, str, str]:
+    """Its classes, message, confidential ending and traceback.
+
+    Pickle would call its `__init__` with the message, which fails or garbles it in many classes.
+    """
+    classes = [f"{kind.__module__}.{kind.__name__}" for kind in type(error).__mro__]
+    return classes, str(error), str(getattr(error, "confidential", "")), traceback.format_exc()
+
+
 def _die_with_parent(lifeline: int) -> None:
     """Have the kernel kill this process group when the parent's end of a pipe closes."""
     if sys.platform == "linux":
@@ -58,7 +74,7 @@ def _serve(channel: socket.socket) -> None:
         try:
             reply = framed(("returned", function(*arguments)))
         except Exception as error:
-            reply = framed(("raised", error))
+            reply = framed(("raised", _described(error)))
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):
                 stream.flush()
