@@ -65,13 +65,13 @@ async def call_in_worker(
 
 def _rebuilt_error(classes: list[str], message: str, confidential: str, trace: str) -> Exception:
     """The nearest of evalkit's own errors, or else an exception of the same name."""
-    modules_and_names = [it.rpartition(".")[::2] for it in classes]
-    own = [name for module, name in modules_and_names if module == errors.__name__]
-    error: Exception
-    if own:
-        error = getattr(errors, own[0])(message, confidential=confidential)
-    else:
-        error = type(modules_and_names[0][1], (Exception,), {})(message)
+    names = [it.rpartition(".") for it in classes]
+    own = next((name for module, _, name in names if module == errors.__name__), None)
+    error: Exception = (
+        getattr(errors, own)(message, confidential=confidential)
+        if own
+        else type(names[0][2], (Exception,), {})(message)
+    )
     error.add_note(redact(trace))  # Only this process knows the keys.
     return error
 
