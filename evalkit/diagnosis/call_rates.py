@@ -1,6 +1,7 @@
 """How often tool calls come back unparsed or break their schema, over hundreds of calls."""
 
 import asyncio
+import json
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ import msgspec
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 
+from evalkit.core import markup
 from evalkit.core.errors import ContextOverflow
 from evalkit.core.messages import Completion, Message, ToolCall
 from evalkit.core.text import count, one_line
@@ -22,18 +24,18 @@ from evalkit.diagnosis.findings import (
     cut_short,
     fault,
     ok,
-    warning,
 )
-from evalkit.diagnosis.probe import CALL_FAILURES, Probe, finding_of
+from evalkit.diagnosis.probe import CALL_FAILURES, Probe, finding_of, is_busy
 from evalkit.diagnosis.terms import OF_EARLY_CALLS, OF_LATE_CALLS
-from evalkit.endpoint.failures import Kind
+from evalkit.endpoint.failures import Failure, Kind
 from evalkit.scoring.summary import interval
 
 EARLY_CALLS, LATE_CALLS = 240, 120
 _LATE_TOKENS, _LEAST_LATE_TOKENS = 32_000, 1000
 _AT_ONCE = 16
 _MOST_ERRORS, _HOPELESS_AFTER = 5, 24
-_CRASHES = (Kind.BROKEN_STREAM, Kind.TRANSIENT)
+_CRASHES = (Kind.BROKEN_STREAM, Kind.TRANSIENT, Kind.DOWN, Kind.SILENT)
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.S)
 _LEAST_SHARE = 0.9
 """Of the planned replies, how many must be usable for a rate to pass."""
 _UNPARSED_FIX = (
@@ -51,6 +53,20 @@ def late_tokens(window: int) -> int:
     return min(_LATE_TOKENS, window // 2)
 
 
+class _Crashed(Exception):
+    """It ends the call, since a second draw would hide what became of the first."""
+
+
+class _FirstDraw(Probe):
+    """Tries a request again only if the server did not take it."""
+
+    def on_failure(self, failure: Failure) -> None:
+        if failure.discarded and failure.kind not in (Kind.OVERFLOW, Kind.FILTERED):
+            raise _Crashed(failure.message)
+        if failure.kind in _CRASHES and not is_busy(failure):
+            raise _Crashed(failure.message)
+
+
 @dataclass
 class _Tally:
     planned: int
@@ -63,8 +79,8 @@ class _Tally:
     broken_tools: Counter[str] = field(default_factory=Counter)
     declined: int = 0
     truncated: int = 0
-    retried: list[str] = field(default_factory=list)
-    """Why requests failed, as they do when a parser crashes."""
+    crashed: int = 0
+    """Of the unparsed, the requests that failed, as they do when a parser crashes."""
     errors: list[Exception] = field(default_factory=list)
     prompt_tokens: int = 0
 
@@ -77,22 +93,39 @@ class _Tally:
     def add(self, reply: Completion) -> None:
         message = reply.message
         self.prompt_tokens = max(self.prompt_tokens, reply.usage.prompt_tokens)
-        if reply.finish_reason == "length":
+        is_cut = reply.finish_reason == "length"
+        if "unparsed_tool_call" in reply.incidents or (not is_cut and _is_lost(reply)):
+            self.unparsed.append(_left_of_call(message))
+        elif is_cut:
             self.truncated += 1
             return
-        is_unparsed = "unparsed_tool_call" in reply.incidents or _is_lost(reply)
-        if is_unparsed:
-            self.unparsed.append(_left_of_call(message))
         elif not message.tool_calls:
             self.declined += 1
             return
+        elif marked := [it for it in message.tool_calls if _holds_marker(it)]:
+            self.unparsed.append(f"a marker in the arguments {one_line(marked[0].arguments, 80)!r}")
         self.attempted += 1
-        self.parsed += bool(message.tool_calls)
-        for call in message.tool_calls:
+        calls = () if is_cut else message.tool_calls
+        self.parsed += bool(calls)
+        for call in calls:
             if problem := _problem_with(call):
                 self.invalid.append(problem)
                 self.broken_tools[one_line(call.name, 40)] += 1
                 break
+
+    def add_crash(self, said: str) -> None:
+        self.unparsed.append(f"a request that failed ({said})")
+        self.attempted += 1
+        self.crashed += 1
+
+
+def _holds_marker(call: ToolCall) -> bool:
+    """Each string is read alone, since JSON's escapes and quotes would hide a marker."""
+    try:
+        texts = [json.loads(it) for it in _JSON_STRING.findall(call.arguments)]
+    except ValueError:
+        texts = []
+    return any(map(markup.has_call, (call.name, call.arguments, *texts)))
 
 
 def _is_lost(reply: Completion) -> bool:
@@ -153,18 +186,19 @@ async def check_late_calls(probe: Probe, highest: Mapping[str, float]) -> Findin
 
 
 async def _count(probe: Probe, history: list[Message], indices: range, tally: _Tally) -> None:
-    waiting, probe = iter(indices), probe.capped(probe.sampling["max_tokens"])
+    waiting, probe = iter(indices), _FirstDraw(probe.role, probe.client, probe.deadline)
 
     async def work() -> None:
         while not tally.is_hopeless and (index := next(waiting, None)) is not None:
             messages = [*history, exercises.request(index)]
             try:
                 tally.add(await probe.complete(messages, exercises.tools()))
+            except _Crashed as crash:
+                tally.add_crash(str(crash))
             except CALL_FAILURES as error:
                 tally.errors.append(error)
 
     await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
-    tally.retried += [it.message for it in probe.failures if it.kind in _CRASHES]
 
 
 def _findings(
@@ -172,8 +206,9 @@ def _findings(
 ) -> Findings:
     unparsed, invalid = names
     tools = ", ".join(f"{name} {times}" for name, times in tally.broken_tools.most_common(3))
+    fix = f"{_ERROR_FIX} {_UNPARSED_FIX}" if tally.crashed else _UNPARSED_FIX
     rates = {
-        unparsed: _Rate(tally.unparsed, tally.attempted, "are unparsed", _UNPARSED_FIX),
+        unparsed: _Rate(tally.unparsed, tally.attempted, "are unparsed", fix),
         invalid: _Rate(tally.invalid, tally.parsed, "break their schema", _INVALID_FIX, tools),
     }
     return {name: _judged(rate, tally, highest[name], where) for name, rate in rates.items()}
@@ -194,7 +229,9 @@ def _judged(rate: _Rate, tally: _Tally, highest: float, where: str) -> Finding:
     if not rate.calls:
         return shortfall or cut_short("no call was parsed", _UNPARSED_FIX)
     percent = 100 * bad / rate.calls
-    low, high = (100 * end for end in interval([1.0] * bad + [0.0] * (rate.calls - bad)))
+    values = [1.0] * bad + [0.0] * (rate.calls - bad)
+    doubtful = [1.0] * (tally.declined + tally.truncated)  # Each may have been a bad call.
+    low, high = 100 * interval(values)[0], 100 * interval(values + doubtful)[1]
     detail = (
         f"{where}{bad} of {count(rate.calls, 'call')} {rate.predicate}: {percent:.1f}% "
         f"(95% interval {low:.1f} to {high:.1f}%), where at most {highest:g}% is expected"
@@ -209,9 +246,6 @@ def _judged(rate: _Rate, tally: _Tally, highest: float, where: str) -> Finding:
         finding = fault(detail, rate.fix)
     elif shortfall:
         finding = shortfall.after(detail)
-    elif tally.retried:
-        hidden = f"{len(tally.retried)} more failed and were drawn again ({tally.retried[0]})"
-        finding = warning(f"{detail}; {hidden}", _ERROR_FIX)
     else:
         finding = ok(detail)
     return finding.having(count=bad, calls=rate.calls, percent=percent, interval=[low, high])

@@ -38,7 +38,7 @@ class Finding:
     def fails(self) -> bool:
         if self.is_accepted is None:
             return self.verdict is Verdict.FAULT
-        return not (self.is_accepted or self.is_cut_short)
+        return not self.is_accepted
 
 
 Findings = dict[str, Finding]

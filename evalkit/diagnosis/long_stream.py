@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from math import ceil
+from math import ceil, inf
 
 from evalkit.core.errors import RequestRefused
 from evalkit.core.messages import Completion, Message, Usage
@@ -20,7 +20,7 @@ FIX = (
 )
 _ROUTERS_LIMIT_SEC = 1800
 _FASTEST_TOKENS_A_SEC, _LEAST_CAP, _PROMPT_ROOM = 300, 4096, 512
-_SHORTEST_STALL_SEC = 2
+_LEAST_GRACE_SEC, _MOST_GRACE_SEC = 0.5, 10
 _TASK = Message(
     "user",
     "I am testing how long this connection stays open, and need a very long reply. Write out each "
@@ -39,12 +39,13 @@ class _Cut(Exception):
 
 
 class _Listener(Probe):
-    """Hangs up once a reply has run for long enough."""
+    """Hangs up a little after the time, since only later output shows that a stream lasted."""
 
     def __init__(self, probe: Probe, seconds: float) -> None:
         super().__init__(probe.role, probe.client, probe.deadline)
-        self._wanted_sec, self._patience = seconds, asyncio.timeout(None)
-        self.seconds = self.silence_sec = 0.0
+        self._listen_sec = seconds + min(max(seconds / 4, _LEAST_GRACE_SEC), _MOST_GRACE_SEC)
+        self._patience, self._first_output = asyncio.timeout(None), inf
+        self.seconds = self.flowing_sec = 0.0
         self.tokens = 0
 
     async def listen(self) -> Completion | None:
@@ -62,14 +63,15 @@ class _Listener(Probe):
             raise
 
     def on_output(self) -> None:
-        self._patience.reschedule(asyncio.get_running_loop().time() + self._wanted_sec)
+        self._first_output = time.monotonic()
+        self._patience.reschedule(asyncio.get_running_loop().time() + self._listen_sec)
 
     def on_end(
         self, request: Request, reply: ReplyBuilder, discarded: Usage | None, *, is_cancelled: bool
     ) -> None:
         usage = discarded or reply.usage()
         self.seconds, self.tokens = usage.seconds, usage.completion_tokens
-        self.silence_sec = time.monotonic() - reply.last_output
+        self.flowing_sec = max(reply.last_output - self._first_output, 0)
 
     def on_failure(self, failure: Failure) -> None:
         if failure.discarded:
@@ -79,28 +81,31 @@ class _Listener(Probe):
 async def check_long_stream(probe: Probe, seconds: float) -> Finding:
     listener = _Listener(probe.capped(cap_for(seconds, probe.context_window)), seconds)
     try:
-        finding = _judged(await listener.listen(), listener, seconds)
+        finding = _too_short(await listener.listen(), listener, seconds)
     except _Cut as cut:
         finding = fault(f"a stream was cut after {_extent(listener)} ({cut})", FIX)
     except TimeoutError:
         finding = OUT_OF_TIME.after(f"a request was open for {_extent(listener)}")
+    if listener.flowing_sec >= seconds:
+        finding = _lasted(listener, seconds)
     return finding.having(seconds=round(listener.seconds, 1))
 
 
-def _judged(reply: Completion | None, listener: _Listener, seconds: float) -> Finding:
+def _too_short(reply: Completion | None, listener: _Listener, seconds: float) -> Finding:
     if reply is not None:
         return cut_short(
             f"the reply ended with `{reply.finish_reason}` after {_extent(listener)}, so "
             f"{seconds:,g} s could not be tried",
             "Try again, or ask for less with --expect long_stream=TIME.",
         )
-    if listener.silence_sec > max(seconds / 4, _SHORTEST_STALL_SEC):
-        flowing = listener.seconds - listener.silence_sec
-        return cut_short(
-            f"a stream stayed open for {listener.seconds:,.0f} s, but its output stopped after "
-            f"{flowing:,.0f} s",
-            "Try again when the server is less busy, and look for a proxy that holds output back.",
-        )
+    return cut_short(
+        f"a stream stayed open for {listener.seconds:,.0f} s, but its output stopped after "
+        f"{listener.flowing_sec:,.0f} s",
+        "Try again when the server is less busy, and look for a proxy that holds output back.",
+    )
+
+
+def _lasted(listener: _Listener, seconds: float) -> Finding:
     detail = f"a stream ran uncut for {_extent(listener)}; no longer one was tried"
     if seconds <= _ROUTERS_LIMIT_SEC:
         detail += (

@@ -48,12 +48,12 @@ def finding_of(error: Exception, fix: str) -> Finding:
     if isinstance(error, ContentFiltered):
         return unknown(f"the provider filtered the probe: {error}")
     cause = error.__cause__ if isinstance(error, EndpointError) else None
-    if isinstance(cause, Failure) and _is_busy(cause):
+    if isinstance(cause, Failure) and is_busy(cause):
         return cut_short(str(error), "Try again when the server is ready and less busy.")
     return fault(error.text() if isinstance(error, EvalkitError) else str(error), fix)
 
 
-def _is_busy(failure: Failure) -> bool:
+def is_busy(failure: Failure) -> bool:
     return failure.status in _BUSY_STATUSES or (failure.kind is Kind.SILENT and not failure.status)
 
 

@@ -115,6 +115,8 @@ class Terms:
             names = named(name, "--expect")
             if name in skips:
                 raise UsageError(f"'{name}' is in both --skip and --expect. Take it out of one.")
+            if name == JUDGE and not judges:
+                raise UsageError("--expect: no judge is named. Add --judge-model.")
             if name in _THOROUGH and not thorough:
                 raise UsageError(f"--expect: '{name}' is checked only with --thorough. Add that.")
             if value.lower() in _BEST_TO_WORST:

@@ -8,6 +8,7 @@ from tests.doctor.thorough import Thorough, only
 from tests.support.server import Refusal, Reply
 
 SGLANG = {"id": "kimi-k3.1-pro", "owned_by": "sglang", "max_model_len": WINDOW}
+BUSY = Refusal(429, "slow down", {"Retry-After": "0"})
 HOST = ("--skip", "sandbox,disk")
 
 
@@ -24,7 +25,7 @@ GATES = {
     "a larger window": (Deployment(), "context_window=300000", "fault", 1),
     "a fault accepted": (Deployment(reads=None), "reasoning_replay=fault", "fault", 0),
     "a warning refused": (Deployment(call_id="x:0"), "tool_ids=ok", "warning", 1),
-    "a judge required": (Deployment(), "judge=ok", "skipped", 1),
+    "a busy server refused": (lambda asked: BUSY, "model=ok", "unknown", 1),
     "only the model's fault accepted": (lambda asked: Refusal(404), "model=fault", "fault", 1),
     "unfinished": (
         unless(
@@ -59,6 +60,7 @@ def test_the_text_says_what_was_accepted_and_what_was_not(cli, engine):
     [
         ({"skip": "tool_cals"}, "Did you mean 'tool_calls'"),
         ({"expect": {"window": 9000}}, "there is no check 'window'"),
+        ({"expect": {"judge": "ok"}}, "no judge is named"),
         ({"expect": "usage"}, "NAME=VALUE"),
         ({"expect": {"usage": 3}}, "ok, warning, unknown or fault"),
         ({"expect": {"context_window": "256k"}}, "a number of tokens"),

@@ -32,6 +32,7 @@ def test_a_judge_from_flags_keeps_its_own_sampling(doctor, serve):
     checks = doctor(Deployment(), "--judge-model", "referee", "--judge-base-url", judge.url)
     assert checks["judge:referee"]["verdict"] == "ok"
     assert ["temperature" in asked.body for asked in judge.requests] == [False, False]
+    assert all("response_format" in asked.body for asked in judge.requests)
 
 
 def test_docker_runs_a_command(doctor, cli, base_image):

@@ -15,14 +15,15 @@ K3_CALL = '<|open|>tools<|sep|><|open|>call tool="run_shell" index="1"<|sep|>'
 BRIEF_STREAM = ("--expect", "long_stream=1s")
 
 
-def assert_rate(check, verdict, count, calls):
+def assert_rate(check, verdict, count, calls, left_out=0):
     wilson = binomtest(count, calls).proportion_ci(method="wilson")
+    worst = binomtest(count + left_out, calls + left_out).proportion_ci(method="wilson")
     assert check["verdict"] == verdict, check
     assert check["measured"] == {
         "count": count,
         "calls": calls,
         "percent": pytest.approx(100 * count / calls),
-        "interval": pytest.approx([100 * wilson.low, 100 * wilson.high], abs=0.01),
+        "interval": pytest.approx([100 * wilson.low, 100 * worst.high], abs=0.01),
     }
 
 
@@ -64,9 +65,26 @@ def test_each_form_of_an_unparsed_call_is_counted(doctor):
         37: Reply("Which folder do you mean?"),
     }
     checks = doctor(Thorough(early=planted), *only(*EARLY), status=1)
-    assert_rate(checks["unparsed_calls"], "fault", 14, 234)
+    assert_rate(checks["unparsed_calls"], "fault", 14, 234, left_out=6)
     assert "6 without a call" in checks["unparsed_calls"]["detail"]
-    assert_rate(checks["invalid_calls"], "ok", 0, 220)
+    assert_rate(checks["invalid_calls"], "ok", 0, 220, left_out=6)
+
+
+def test_a_call_is_counted_by_its_first_draw(doctor, engine):
+    """Of 240, 2 are multiples of 101, 3 of 71, 4 of 53, 5 of 47, 6 of 37 and 7 of 31."""
+    planted = {
+        101: Reply("I will run it.", finish="tool_calls"),
+        71: Refusal(500, "tool parser crashed"),
+        53: Reply("I will", is_cut=True),
+        47: Reply(K3_CALL * 50, finish="length"),
+        37: Reply(calls=[Call("run_shell", r'{"command": "ls\u003c|close|>argument<|sep|>"}')]),
+        31: Refusal(502, "bad gateway"),
+        239: Refusal(429, "slow down", {"Retry-After": "0"}),
+    }
+    server = engine(Thorough(early=planted))
+    checks = doctor(server, *only("unparsed_calls"), status=1)
+    assert_rate(checks["unparsed_calls"], "fault", 27, 240)
+    assert len(server.requests) == 241
 
 
 def test_each_way_to_break_a_schema_is_counted(doctor):
@@ -98,14 +116,13 @@ UNFINISHED = {
     "cut at the cap": ({5: Reply("", "Hm", finish="length")}, "unknown", "48 cut at the token cap"),
     "no calls": ({5: Reply("No.")}, "unknown", "too few replies"),
     "a schema refused": ({200: Refusal(400, "unsupported: $ref")}, "fault", "1 call failed"),
-    "a crash and a retry": ({200: Refusal(500, "bad parse")}, "warning", "1 more failed"),
 }
 
 
 @pytest.mark.parametrize(("planted", "verdict", "said"), UNFINISHED.values(), ids=UNFINISHED)
 def test_a_rate_of_zero_over_the_rest_is_not_ok(doctor, planted, verdict, said):
     limit = ("--time-limit", 1) if "time" in said else ()
-    status = {"unknown": 3, "fault": 1, "warning": 0}[verdict]
+    status = {"unknown": 3, "fault": 1}[verdict]
     checks = doctor(Thorough(early=planted), *only(*EARLY), *limit, status=status)
     for name in EARLY:
         assert checks[name]["verdict"] == verdict and said in checks[name]["detail"]
@@ -182,6 +199,12 @@ def test_a_stream_at_a_server_that_refuses_to_ignore_the_end(doctor):
 
     check = doctor(script, *only("long_stream"), *BRIEF_STREAM)["long_stream"]
     assert check["verdict"] == "ok" and 1 <= check["measured"]["seconds"] < 30
+
+
+def test_a_stream_that_goes_silent_before_the_time_does_not_pass(doctor):
+    script = Thorough(stream=Reply("one two", lingers=600))
+    check = doctor(script, *only("long_stream"), *BRIEF_STREAM, status=3)["long_stream"]
+    assert "its output stopped" in check["detail"]
 
 
 def test_a_request_that_waits_in_a_queue_is_no_stream(doctor):
