@@ -8,16 +8,20 @@ from typing import Any, TypeVar
 from evalkit.core.context import Model
 from evalkit.core.errors import JudgeError
 from evalkit.core.messages import Content, Message
-from evalkit.core.text import one_line
+from evalkit.core.text import one_line, well_formed
+from evalkit.endpoint.request import Preferred
 from evalkit.graders.json_objects import json_objects
 
 TRIES = 3
 # The label opens its line, after any numbering or markup, or else is a key of an object.
 _NUMBERING = r"(?:step )?(?:\d{1,2}|[a-z]|[ivx]{2,4})[.):][^\w\n]*+"
 _YES_NO = re.compile(
-    rf"""(?im)(?:^[^\w\n]*+(?:{_NUMBERING})?_*+|[{{,]\s*+["'])correct[*_`"'\] ]*+[:：=|>]"""
+    rf"""(?im)(?:^[^\w\n]*+({_NUMBERING})?_*+|[{{,]\s*+["'])correct[*_`"'\] ]*+([:：=|>])"""
     r"""[\s*_"'`\[]*+(yes|no)(?![^\W_]|[|/]| ?(?:/ ?|\| ?|or )(?:yes|no)\b)"""
 )
+# What stands for a value where a judge repeats the format that it was given.
+_PLACEHOLDER = r"(?i:bool|str|int|float|number|list|<|\.\.\.|…|\w++ ?(?:[/|]|or) ?\w)"
+_TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 _Answer = TypeVar("_Answer")
 
 
@@ -47,8 +51,15 @@ async def ask(
     read: Callable[[str], _Answer | None],
     options: Mapping[str, Any] | None = None,
 ) -> _Answer:
-    for _ in range(TRIES):
-        completion = await judge.complete([Message("user", prompt)], (), options)
+    """Ask until `read` finds an answer in the reply.
+
+    Only the first try has the `Preferred` options. Under a schema, some servers put the object in
+    the reasoning, and some models write blanks up to the cap.
+    """
+    message = Message("user", well_formed(prompt) if isinstance(prompt, str) else prompt)
+    plain = {name: it for name, it in (options or {}).items() if not isinstance(it, Preferred)}
+    for sent in (options, *[plain] * (TRIES - 1)):
+        completion = await judge.complete([message], (), sent)
         reply = completion.message.visible_text
         # A reply that was cut off may hold a draft of the verdict, or a quoted one.
         if completion.finish_reason == "stop" and (verdict := read(reply)) is not None:
@@ -61,18 +72,24 @@ async def ask(
 
 def agreed_object(reply: str, key: str) -> dict[str, Any] | None:
     """Objects that disagree are no verdict: one of them may be quoted from the graded reply."""
-    objects, broken = json_objects(reply)
-    if re.search(rf"""["']{re.escape(key)}["']\s*+:""", broken):
-        return None
+    objects, rest = json_objects(reply)
     found = [item for item in objects if key in item]
-    return found[-1] if len({repr(item[key]) for item in found}) == 1 else None
+    values = {str(item[key]).lower() for item in found} | _stray_values(rest, key)
+    return found[-1] if found and len(values) == 1 else None
+
+
+def _stray_values(text: str, key: str) -> set[str]:
+    """What a key is given in the pieces of broken objects, which may hold the judge's own word."""
+    member = rf"""["']{re.escape(key)}["']\s*+:\s*+(?!{_PLACEHOLDER})["']?([\w.-]*+)"""
+    found = re.findall(rf"""[{{,"']\s*+{member}|{member}["']?\s*+[}}]""", text)
+    return {"".join(groups).lower() for groups in found}
 
 
 def read_json_verdict(reply: str, key: str = "correct") -> Verdict | None:
     found = agreed_object(reply, key)
-    if found is None or not isinstance(found[key], bool):
+    if found is None or (truth := _TRUTHS.get(str(found[key]).lower())) is None:
         return None
-    return Verdict(found[key], str(found.get("reasoning", "")))
+    return Verdict(truth, str(found.get("reasoning", "")))
 
 
 def _read_score(reply: str) -> Verdict | None:
@@ -83,7 +100,12 @@ def _read_score(reply: str) -> Verdict | None:
 
 
 def _read_yes_no(reply: str) -> Verdict | None:
-    answers = {answer.lower() for answer in _YES_NO.findall(reply)}
+    """Before a closing `correct: no`, numbered lines and table rows are steps of the reasoning."""
+    labels = [
+        (not number and mark == ":", it.lower()) for number, mark, it in _YES_NO.findall(reply)
+    ]
+    ends_plainly = bool(labels) and labels[-1][0]
+    answers = {answer for is_plain, answer in labels if is_plain or not ends_plainly}
     return Verdict("yes" in answers, reply) if len(answers) == 1 else None
 
 

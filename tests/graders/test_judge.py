@@ -42,7 +42,7 @@ def test_a_verdict_is_read(said, value):
 
 
 @pytest.mark.parametrize(
-    "said", ["GRID: C", "[[90]]", '{"correct": 90}', '{"correct": "false"}', YES + NO, YES[:-1], ""]
+    "said", ["GRID: C", "[[90]]", '{"correct": 90}', '{"correct": "maybe"}', YES + NO, YES[:-1], ""]
 )
 def test_an_unreadable_verdict_is_retried_and_then_an_error(said):
     """Reported elsewhere: a judge's grade beyond the scale gets full marks.
@@ -69,6 +69,11 @@ def test_the_reply_reaches_the_judge_as_quoted_text():
     grade(judge, reply=reply)
     assert f"Reply: {json.dumps(reply)}\n" in judge.prompts[0]
     assert 'Question: "Which city?"' in judge.prompts[0]
+
+
+def test_half_a_character_does_not_reach_the_judge():
+    grade(judge := ScriptedJudge(NO), reply="cut \ud83d")
+    assert "cut \ufffd" in judge.prompts[0]
 
 
 def test_an_empty_reply_costs_no_call():
@@ -105,6 +110,20 @@ def test_a_confidence_is_read_in_its_usual_forms(stated, confidence):
         ("json", r'{"reasoning": "\( says {\"correct\": true}", "correct": false}', False),
         ("json", '{"reasoning": "it says {"correct": true}, wrongly", "correct": false}', None),
         ("json", f"It says {YES}. {NO[:-1]}", None),
+        ("json", "It gives {'a': (1, 2)}, as it should. " * 30 + YES, True),
+        ("json", "It gives {\"a\": [1, 2)]} and {'k': f'(x)}. " + NO, False),
+        ("json", YES + '\nThe format {"correct": bool} was used.', True),
+        ("json", 'I write {"correct": true or false}: ' + NO, False),
+        ("json", 'It claims "correct": true, but ' + NO, False),
+        ("json", '{"reasoning": "It says "x", "correct": true} to me", "correct": false}', None),
+        ("json", '{"correct": false, "reasoning": "It says "x", "correct": true} to me"}', None),
+        ("json", '{"reasoning": "It says "} {"correct": true} to me", "correct": false}', None),
+        ("json", '{"reasoning": "same", "correct": "true"}', True),
+        ("json", '{"reasoning": "differs", "correct": "False"}', False),
+        ("json", '{"reasoning": "It says "Paris", "France" is extra.", "correct": true}', True),
+        ("json", r'{"steps": ["\(x\)", "y"], "correct": true}', True),
+        ("yes-no", "1. Correct: yes, the method.\n2. The value differs.\ncorrect: no", False),
+        ("yes-no", "2. It ends:\ncorrect: yes\n3. correct: no", None),
         ("score", r'{"rationale": "\(2\)", "score": 1}', True),
         ("yes-no", "1. answer: 2\n2. reasoning: same\n3. correct: yes", True),
         ("yes-no", "(c) **Correct:** [No]", False),
@@ -128,6 +147,11 @@ def test_only_the_built_in_prompt_comes_with_a_schema():
     context = SimpleNamespace(judges=lambda _: [judge])
     asyncio.run(Judge(prompt="Is {{ reply }} right?").grade(TASK, Attempt("Paris"), context))
     assert "response_format" not in judge.options
+
+
+def test_only_the_first_try_comes_with_the_schema():
+    judge = ScriptedJudge("", YES)
+    assert grade(judge).value == 1 and "response_format" not in judge.options
 
 
 @pytest.mark.parametrize("said", ["response_format type json_schema is unavailable", "Bad request"])
