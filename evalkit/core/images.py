@@ -5,8 +5,9 @@ import binascii
 import io
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from evalkit.core.errors import UsageError
 from evalkit.core.messages import Image
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP")
 _CONVERTED = ("TIFF", "AVIF", "JPEG2000", "PPM", "ICO")
+_WHITES = [2.0**bits - 1 for bits in (8, 10, 12, 14, 16)]
 
 
 def image_values(value: Any) -> list[Any]:
@@ -34,14 +36,36 @@ def image_path(value: Any, folder: Path) -> Path | None:
 def load_image(value: Any, folder: Path) -> Image:
     """From a path, a data URI, bytes, or the `bytes` and `path` of a hub's image column."""
     try:
-        if path := image_path(value, folder):
-            return image_of(path.read_bytes())
-        content: Any = value.get("bytes") if isinstance(value, Mapping) else value
-        return image_of(
-            base64.b64decode(value.partition(",")[2]) if isinstance(content, str) else content
-        )
+        with _opened(value, folder) as file:
+            return image_of(file.read())
     except (OSError, binascii.Error, TypeError) as error:
         raise UsageError(f"cannot read an image: {one_line(str(error))}") from None
+
+
+def check_pages(value: Any, folder: Path) -> None:
+    """Refuse a TIFF of several pages, from its headers. Other faults show when it is loaded."""
+    import PIL.Image
+
+    with (
+        suppress(OSError, ValueError, TypeError, SyntaxError, PIL.Image.DecompressionBombError),
+        warnings.catch_warnings(action="ignore"),
+        _opened(value, folder) as file,
+    ):
+        if file.read(2) in (b"II", b"MM"):
+            _refuse_pages(PIL.Image.open(file, formats=["TIFF"]))
+
+
+def _refuse_pages(picture: "Picture") -> None:
+    if picture.format == "TIFF" and getattr(picture, "n_frames", 1) > 1:
+        raise UsageError("an image is a TIFF of several pages. Save each as an image")
+
+
+def _opened(value: Any, folder: Path) -> BinaryIO:
+    if path := image_path(value, folder):
+        return path.open("rb")
+    content: Any = value.get("bytes") if isinstance(value, Mapping) else value
+    is_uri = isinstance(content, str)
+    return io.BytesIO(base64.b64decode(content.partition(",")[2]) if is_uri else content)
 
 
 def image_of(content: bytes) -> Image:
@@ -61,6 +85,11 @@ def image_of(content: bytes) -> Image:
     return _as_png(content)
 
 
+def is_deep_grey_png(content: bytes) -> bool:
+    """Whether its header gives 16 bits and no colour."""
+    return content.startswith(b"\x89PNG") and content[24:26] == b"\x10\x00"
+
+
 def with_8_bits(picture: "Picture") -> "Picture":
     """Scale a deeper grey picture. Pillow's `convert` clips it, which leaves it blank."""
     if not picture.mode.startswith(("I", "F")):
@@ -70,7 +99,8 @@ def with_8_bits(picture: "Picture") -> "Picture":
 
     values = numpy.asarray(picture, dtype=numpy.float32)
     if picture.mode.startswith("I;16"):
-        low, high = 0.0, 65535.0
+        # Sensors of fewer bits store their values in 16, and seldom say so.
+        low, high = 0.0, next(top for top in _WHITES if values.max() <= top)
     else:  # These have no range of their own.
         values = numpy.nan_to_num(values, posinf=0, neginf=0)
         low, high = min(float(values.min()), 0), float(values.max())
@@ -88,8 +118,7 @@ def _as_png(content: bytes) -> Image:
         size_of(content)
         with warnings.catch_warnings(action="ignore"):
             picture = PIL.Image.open(io.BytesIO(content), formats=known)
-            if picture.format == "TIFF" and getattr(picture, "n_frames", 1) > 1:
-                raise UsageError("an image is a TIFF of several pages. Save each as an image")
+            _refuse_pages(picture)
             upright = with_8_bits(PIL.ImageOps.exif_transpose(picture))
             mode = "RGBA" if upright.has_transparency_data else "RGB"
             upright = upright if upright.mode in ("1", "L") else upright.convert(mode)

@@ -13,7 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import AfterValidator
 
 from evalkit.core.errors import UsageError, suggest
-from evalkit.core.text import quoted
+from evalkit.core.text import quoted, well_formed
 
 _SINGLE_EXPRESSION = re.compile(r"\s*\{\{-?((?:(?!\}\}|\{\{).)*?)-?\}\}\s*", re.DOTALL)
 
@@ -44,16 +44,23 @@ def _checked_options(options: Any) -> list[Any]:
     listed = list(options)
     if not 1 <= len(listed) <= len(ascii_uppercase):
         raise ValueError(f"there must be 1 to 26 options, but there are {len(listed)}.")
-    for letter, option in zip(ascii_uppercase, listed, strict=False):
-        if option is None or option != option or not str(option).strip():
-            raise ValueError(
-                f"option {letter} is empty. Fill it in, or leave it out with `| reject('none')`."
-            )
     return listed
 
 
-def _lettered(options: Any, form: str = "{}. {}") -> str:
-    return "\n".join(map(form.format, ascii_uppercase, _checked_options(options)))
+def _lettered(options: Any, form: str = "{}. {}", skip_empty: bool = False) -> str:
+    """An option's letter is that of its place in the list, which is what targets go by."""
+    lines = []
+    for letter, option in zip(ascii_uppercase, _checked_options(options), strict=False):
+        if option is not None and option == option and str(option).strip():
+            lines.append(form.format(letter, option))
+        elif not skip_empty:
+            raise ValueError(
+                f"option {letter} is empty. Fill it in, or write `lettered(skip_empty=true)`, "
+                "which leaves it out and keeps the others' letters."
+            )
+    if not lines:
+        raise ValueError("every option is empty.")
+    return "\n".join(lines)
 
 
 _JINJA = ImmutableSandboxedEnvironment(
@@ -125,7 +132,7 @@ def render(source: str, fields: Mapping[str, Any]) -> Any:
 
 def render_text(source: str, fields: Mapping[str, Any]) -> str:
     value = render(source, fields)
-    return "" if value is None else str(value)
+    return "" if value is None else well_formed(str(value))
 
 
 def render_command(source: str, fields: Mapping[str, Any]) -> str:

@@ -12,7 +12,7 @@ from evalkit.catalog.benchmark import Benchmark
 from evalkit.core.digest import digest_folder, digest_value, rank, sha256_file
 from evalkit.core.environment import Environment
 from evalkit.core.errors import UnmetNeed, UsageError, suggest
-from evalkit.core.images import image_path, image_values, load_image
+from evalkit.core.images import check_pages, image_path, image_values, load_image
 from evalkit.core.messages import Image, Message
 from evalkit.core.results import Deviation
 from evalkit.core.task import Phase, Task
@@ -113,6 +113,8 @@ class _RowTasks:
             )
         if file.image_marks:
             self._arranged(self._opening(fields)[-1].text, [""] * len(images))
+        for image in images:
+            check_pages(image, self._folder)
         paths = [image_path(image, self._folder) for image in images]
         task = Task(
             id=_named(row, file.data.id) if file.data.id else row.digest,

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from evalkit.core.images import size_of, with_8_bits
+from evalkit.core.images import is_deep_grey_png, size_of, with_8_bits
 from evalkit.core.messages import Image, Message
 
 
@@ -18,19 +18,21 @@ class ImageLimits:
     most_bytes: int
 
     async def applied(self, messages: Sequence[Message]) -> Sequence[Message]:
-        if not any(self._is_over(part) for message in messages for part in message.parts):
+        if not any(self._is_unfit(part) for message in messages for part in message.parts):
             return messages
         return await asyncio.to_thread(lambda: list(map(self._fitted, messages)))
 
-    def _is_over(self, part: str | Image) -> bool:
+    def _is_unfit(self, part: str | Image) -> bool:
         return isinstance(part, Image) and (
-            len(part.data) > self.most_bytes or max(size_of(part.data)) > self.longest_side
+            len(part.data) > self.most_bytes
+            or max(size_of(part.data)) > self.longest_side
+            or is_deep_grey_png(part.data)  # Servers clip it to 8 bits, which leaves it white.
         )
 
     def _fitted(self, message: Message) -> Message:
         if isinstance(message.content, str):
             return message
-        parts = (_shrunk(part, self) if self._is_over(part) else part for part in message.parts)
+        parts = (_shrunk(part, self) if self._is_unfit(part) else part for part in message.parts)
         return replace(message, content=tuple(parts))
 
 

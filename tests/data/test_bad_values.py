@@ -25,9 +25,16 @@ def test_options_that_cannot_be_lettered_are_refused(options, said):
         render_text("{{ options | lettered }}", {"options": options})
 
 
-def test_null_options_can_be_left_out():
-    template = "{{ options | reject('none') | lettered }}"
-    assert render_text(template, {"options": [0, None, False]}) == "A. 0\nB. False"
+@pytest.mark.parametrize("empty", [None, "", float("nan")])
+def test_the_advice_on_an_empty_option_moves_no_letter(empty):
+    fields = {"options": [0, empty, False, empty]}
+    with pytest.raises(UsageError, match=r"`lettered\(skip_empty=true\)`"):
+        render_text("{{ options | lettered }}", fields)
+    assert render_text("{{ options | lettered(skip_empty=true) }}", fields) == "A. 0\nC. False"
+
+
+def test_half_a_character_in_a_prompt_is_replaced():
+    assert render_text("Q: {{ q }}", {"q": "cut \ud83d"}) == "Q: cut \ufffd"
 
 
 @pytest.mark.parametrize("field", ["id", "group"])

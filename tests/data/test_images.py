@@ -52,6 +52,8 @@ def colour_of(image):
         ("RGB", (10, 20, 30), (10, 20, 30)),
         ("CMYK", (255, 0, 0, 0), (0, 255, 255)),
         ("I;16", 100 * 257, (100, 100, 100)),
+        ("I;16", 100, (100, 100, 100)),
+        ("I;16", 3212, (200, 200, 200)),
         ("F", 0.5, (255, 255, 255)),
     ],
 )
@@ -60,7 +62,15 @@ def test_a_tiff_becomes_a_png(mode, stored, shown):
     assert (image.media_type, colour_of(image)) == ("image/png", shown)
 
 
-def test_a_16_bit_picture_keeps_its_greys_when_it_is_shrunk():
-    image = load_image(saved(Image.new("I;16", (64, 64), 100 * 257), "PNG"), Path())
-    [message] = asyncio.run(ImageLimits(16, 1 << 20).applied([Message("user", (image,))]))
-    assert colour_of(message.parts[0]) == (100, 100, 100)
+@pytest.mark.parametrize(("stored", "side"), [(200 * 257, 16), (3212, 16), (200 * 257, 64)])
+def test_a_16_bit_png_keeps_its_greys_whether_or_not_it_is_shrunk(stored, side):
+    image = load_image(saved(Image.new("I;16", (64, 64), stored), "PNG"), Path())
+    [message] = asyncio.run(ImageLimits(side, 1 << 20).applied([Message("user", (image,))]))
+    assert colour_of(message.parts[0]) == (200, 200, 200)
+
+
+def test_a_tiff_of_several_pages_is_refused_before_the_run(cli):
+    suite, page = cli.sums(1, images="scan.tif"), Image.new("L", (4, 4))
+    page.save(cli.folder / "scan.tif", save_all=True, append_images=[page])
+    said = cli.run(suite, None, "-a", "oracle", status=2).err
+    assert "line 1: an image is a TIFF of several pages" in said
