@@ -42,10 +42,11 @@ def json_objects(text: str) -> tuple[list[dict[str, Any]], str]:
     while opening := _OPENING.search(text, position):
         start, is_json = opening.start(), opening[0].rstrip(":").rstrip().endswith('"')
         found, end = _decoded(text, start) if is_json else (None, 0)
-        # Each failure may read the whole text, so their number is bounded.
+        # Each failure counts the lines before it, and an unclosed object reads all that follows.
         if found is None and (mendings := mendings + 1) <= _MOST_MENDED:
             mended, end = _mended(text, start)
             found, _ = _decoded(mended, 0)
+            mendings = mendings if end else _MOST_MENDED
         if found is not None:
             objects.append(found)
             rest.append(text[last_end:start])
