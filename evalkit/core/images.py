@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP")
 _CONVERTED = ("TIFF", "AVIF", "JPEG2000", "PPM", "ICO")
+_PHOTOMETRIC = 262
 _WHITES = [2.0**bits - 1 for bits in (8, 10, 12, 14, 16)]
 
 
@@ -120,6 +121,8 @@ def _as_png(content: bytes) -> Image:
             picture = PIL.Image.open(io.BytesIO(content), formats=known)
             _refuse_pages(picture)
             upright = with_8_bits(PIL.ImageOps.exif_transpose(picture))
+            if picture.mode[0] in "IF" and getattr(picture, "tag_v2", {}).get(_PHOTOMETRIC) == 0:
+                upright = PIL.ImageOps.invert(upright)  # Pillow heeds "0 is white" up to 8 bits.
             mode = "RGBA" if upright.has_transparency_data else "RGB"
             upright = upright if upright.mode in ("1", "L") else upright.convert(mode)
             upright.save(encoded := io.BytesIO(), "PNG", icc_profile=None)

@@ -69,6 +69,11 @@ def test_a_16_bit_png_keeps_its_greys_whether_or_not_it_is_shrunk(stored, side):
     assert colour_of(message.parts[0]) == (200, 200, 200)
 
 
+def test_a_deep_tiff_in_which_zero_is_white_is_not_a_negative():
+    Image.new("I;16", (4, 4), 200 * 257).save(file := io.BytesIO(), "TIFF", tiffinfo={262: 0})
+    assert colour_of(load_image(file.getvalue(), Path())) == (55, 55, 55)
+
+
 def test_a_tiff_of_several_pages_is_refused_before_the_run(cli):
     suite, page = cli.sums(1, images="scan.tif"), Image.new("L", (4, 4))
     page.save(cli.folder / "scan.tif", save_all=True, append_images=[page])

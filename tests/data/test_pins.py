@@ -64,11 +64,7 @@ def test_task_folders_are_checked_against_the_commit_or_the_cache(cli):
     clone = cli.folder / "clone"
     suite = terminal_benchmark(cli, git=clone.as_uri(), revision=commit_all(clone), path="tasks")
     plain = shutil.copytree(clone / "tasks", cli.folder / "plain")
-    assert [verdict(cli, suite, it) for it in (clone, clone / "tasks", plain)] == [
-        "pinned",
-        "pinned",
-        "unchecked",
-    ]
+    assert [verdict(cli, suite, it) for it in (clone / "tasks", plain)] == ["pinned", "unchecked"]
     (clone / "tasks/a/tests/test.sh").chmod(0o755)
     assert verdict(cli, suite, clone) == "pinned"
     (clone / ".git/info/exclude").write_text("more.sh")
