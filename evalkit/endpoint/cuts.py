@@ -74,5 +74,5 @@ class Cuts:
 def _is_one_crash(cuts: Sequence[Reply]) -> bool:
     """Replies that began together share a duration in a crash too, but seldom whole seconds."""
     ends, seconds = [it.started + it.seconds for it in cuts], median(it.seconds for it in cuts)
-    is_round = (seconds + 0.05) % (1 if seconds > 2 else 0.5) < _JITTER_SEC
+    is_round = (seconds + 0.05) % 1 < _JITTER_SEC
     return max(ends) - min(ends) < _JITTER_SEC + seconds * _CLOSE and not is_round

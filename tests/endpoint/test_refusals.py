@@ -303,10 +303,11 @@ def test_a_loopback_endpoint_is_never_called_through_a_proxy(serve, monkeypatch,
         ),
         ([(0, 30, 40_000), (9, 70, 40_100), (7, 52, 39_900)], (99, 500), "at 40,000 characters"),
         ([(0, 47.4, 9000), (0, 47.4, 4000), (0, 47.4, 100)], (5, 50), None),
+        ([(0, 0.5, 9000), (0, 0.55, 4000), (0, 0.6, 100)], (0, 0), None),
         ([(0, 47, 9000), (20, 47, 4000), (90, 47, 100)], (300, 50), None),
         ([(0, 10, 900), (5, 47, 4000), (9, 200, 20_000)], (5, 50), None),
     ],
-    ids=["router", "and a crash", "size", "one crash", "a longer reply", "unlike"],
+    ids=["router", "and a crash", "size", "one crash", "a busy start", "a longer reply", "unlike"],
 )
 def test_only_cuts_that_share_a_duration_or_a_length_are_a_limit(cuts, whole, named):
     seen = Cuts()

@@ -115,5 +115,5 @@ def test_the_true_score_is_the_cell_or_lies_in_its_range(cli, serve, seed):
             true = round(truth[row], 1)
             assert all(float(low) <= true <= float(high) for low, high in ranges), (row, true, note)
             assert ranges or score == true, (row, true, score, note)
-            seen["plain" if not note else "right" if score == true else "moved"] += 1
+            seen["plain" if not ranges else "right" if score == true else "moved"] += 1
     assert min(seen[it] for it in ("plain", "right", "moved")) >= 5, seen
