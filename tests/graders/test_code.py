@@ -13,6 +13,9 @@ DOUBLE = "def double(x):\n    return 2 * x"
         f"```\ndef double(x): pass\n```\nBetter:\n```py\n{DOUBLE}\n```\n```bash\nls\n```",
         f"```python\n{DOUBLE}",
         f"```python\n{DOUBLE}\n```\nShorter:\n```python\ndef double(x):\n    return (x +",
+        f"Summary\n~~~~~~~\n```python\n{DOUBLE}\n```\nDone.",
+        f"````python\n{DOUBLE}\n```\nDone.",
+        f"````markdown\n```python\n{DOUBLE}\n```\n````",
         "1. Write:\n   ```python\n   def double(x):\n       return 2 * x\n   ```",
     ],
 )
@@ -65,6 +68,27 @@ LAYOUTS = {
     "example hides a name": ["def double(x): return sum([x, x])", "sum = double(2)"],
     "broken draft": ["def double(x) return", "Traceback (most recent call last):", DOUBLE],
 }
+
+
+@pytest.mark.parametrize(
+    ("blocks", "kept"),
+    [
+        (["from math import pow\ndef double(x): return 0", "def double(x): return pow(x, 1)"], [1]),
+        (["def sum(x): return 0\ndef double(x): return 0", "def double(x): return sum(x)"], [1]),
+        (["from math import pow", "def double(x): return pow(x, 1)"], [0, 1]),
+        (["def double(x): pass", f"{HELPER}\ndouble = times"], [1]),
+        ([DOUBLE, "double = cache(double)"], [0]),
+        ([f"{HELPER}\n{USES_HELPER}", "def times(a, b): ..."], [0]),
+        ([DOUBLE, "def double(x):\n    'As above.'"], [0]),
+        ([DOUBLE, "def double(x: int) -> int"], [0]),
+        ([DOUBLE, "def double(x):\n    return x +"], [1]),
+        (["K = 2", "def double(x): return K * x", "K = 10\nprint(double(1))"], [0, 1]),
+        (['def double(x):\n    """\n    ```\n    double(1)\n    ```\n    """\n    return x'], [0]),
+    ],
+)
+def test_drafts_stubs_and_examples_are_left_out(blocks, kept):
+    reply = "".join(f"```python\n{block}\n```\n" for block in blocks)
+    assert extract_code(reply, "assert double(4) == 8") == "\n\n".join(blocks[it] for it in kept)
 
 
 @pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
