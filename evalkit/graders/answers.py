@@ -185,6 +185,8 @@ class Choice(AnswerGrader):
     def read(self, statement: Statement, task: Task) -> str | None:
         options, text = self._options(task), statement.text
         named = [letter for letter, option in options.items() if option == text.casefold()]
+        if text[1:2] == "-" and text[2:].casefold().startswith(options.get(text[0]) or "\n"):
+            text = text.replace("-", ") ", 1)  # B-Dog, which is no name like D-glucose
         first = _FIRST_LETTER.match(text)
         if not first or first[1].upper() not in options or (named and len(text) > 3):
             return named[0] if len(named) == 1 else None

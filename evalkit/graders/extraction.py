@@ -12,7 +12,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
-from evalkit.graders.markup import strip_markup, without_stray_closings
+from evalkit.graders.markup import ends_in_markup, strip_markup, without_stray_closings
 
 _Answer = TypeVar("_Answer")
 
@@ -39,25 +39,42 @@ _BETWEEN_BOXES = re.compile(
     r"(?:[ \t$*(){}\\]|q?quad)*+",
     re.I,
 )
-# What the words before "answer" say of it.
-_DISOWNED = re.compile(
-    r"\b(?:wrong|incorrect|mistaken|erroneous|false|tempting|naive|misleading|trap|distractor"
-    r"|common|popular|previous|earlier|original|initial)[ *_]++(?:(?:but|and|yet) \w++ )?\Z",
+_GOES_ON = re.compile(
+    r" *+(?:\\(?:sqrt|pi|[dt]?frac|times|cdot)(?![a-z])|[-+^] ?[\d\\{])"
+    r"(?:[^$=\n\\]|\\[^)\]])*+(?!=)"
+)
+# The last answer counts, unless the words before it clearly say that it is not the reply's own.
+_ADJECTIVE = r"(?<!\bis )(?<!\bor )\b(?:{})[ *_,)]++(?:(?:but|and|yet) \w++[ ,)]++)?\Z"
+_WRONG = re.compile(_ADJECTIVE.format("wrong|incorrect|mistaken|erroneous"), re.I)
+_OTHER = re.compile(
+    _ADJECTIVE.format(
+        r"false|tempting|naive|misleading|trap|distractor|common|popular|previous|earlier|original"
+        r"|initial|alternative|runner-up|their|(?:second|next)[- ]best|(?:another|least) \w++"
+        r"|(?:frequently|commonly|often) \w++"
+    ),
     re.I,
 )
-_NOT_OWN = re.compile(
-    r"\b(?:if|unless|had|suppos\w+|otherwise|whether)\b|\b(?!it|that)\w++['’]s \Z"
-    r"|(?<!\bI )(?<!\bwe )"
-    r"(?:think|believe|say|said|assume|claim|guess|conclude)s? (?:that )?the \Z",
+_REPORTED = re.compile(
+    r"\b(?!it|that)\w++['’]s \Z|\b(?:whether|if|suppose) the \Z"
+    r"|\b(?:(?:people|students|others|some|many|they|might|may|could|not|\w+n['’]t"
+    r"|(?:tempting|easy|mistake is) to)(?: \w++)? (?:think|believe|say|assume|claim|guess|argue"
+    r"|conclude)|claims|thinks"
+    r"|(?:I|we|you|they|s?he)(?: \w++)? (?:thought|believed|said|assumed|claimed|guessed))"
+    r" (?:that )?the (?:\w++ )?\Z",
     re.I,
 )
-_OWN = re.compile(
-    r"(?:\A|[,:;—–(-]|\b(?:so|thus|hence|therefore|then|but|and|actually|now|wait|no|means|shows"
-    r"|confirms|reveals)\b"
-    r"|\b(?:I|we) (?:\w++ ){1,3}?)[\W_]*+(?:that )?(?:(?:the|my|our) )?"
-    r"(?:[*_]*+(?:final|correct(?:ed)?|right|best|true|actual|real|revised|exact|closest|most"
-    r"|likely|accurate|appropriate) )*+[*_]*+\Z",
+_SUPPOSED = re.compile(
+    r"\W*+(?:\w++[:,]\W++|(?:note that|only|and) )?"
+    r"(?:had|unless|suppos(?:e|ing)|otherwise|at first|initially|(?:for|in) \w++ variant"
+    # "If we count the last day" is a step of the reasoning, and "if we counted it" is not.
+    r"|if(?! (?:we|I|you) (?!\w+ed\b|had|were|assum|ignor)))\b(?!.*\bfinal\W*\Z)",
     re.I,
+)
+_CONCLUSION = re.compile(
+    r"\b(?:so|thus|hence|therefore|(?:but|and)(?= (?:the|my) (?:\w++ )?\Z)|but(?=.*,))\b", re.I
+)
+_CORRECTION = re.compile(
+    r"\b(?:wait|actually|sorry|oops|misread|correction|my mistake|second thought)\b", re.I
 )
 
 
@@ -140,14 +157,13 @@ def statements_in(reply: str, *, short_labels: bool) -> Iterator[Statement]:
     if short_labels:
         labels.append((_LAST_LINE_LABEL, Form.LABELLED))
     for pattern, form in [*labels, (_PROSE, Form.PROSE)]:
-        has_label = bool(found)
         for label in _last(pattern, reply):
-            if not _DISOWNED.search(lead := _lead(reply, label.start())):
-                line = _next_line(reply, label.end())
+            before = reply[max(label.start() - _LONGEST_LEAD, 0) : label.start()]
+            if not _WRONG.search(lead := _last_sentence(before)):
+                line = _next_line(reply, label.end(), in_markup=ends_in_markup(before))
                 if lead.endswith(("'", '"')):
                     line = line.removesuffix(".").removesuffix(lead[-1])
-                is_own = form is Form.LABELLED or _is_asserted(lead, has_label=has_label)
-                found.append(_Found(label.start(), Statement(line, form), is_own))
+                found.append(_Found(label.start(), Statement(line, form), _is_own(before, form)))
     if not found and len(reply) <= LONGEST_ANSWER:
         yield Statement(reply, Form.BARE)
     found.sort(key=lambda it: (it.is_own, it.position), reverse=True)
@@ -163,36 +179,47 @@ def _ends_in_cut_repeat(reply: str, ranked: list[Statement]) -> bool:
     return len(set(earlier)) == 1 and earlier[0].startswith(last) and reply.endswith(last)
 
 
-def _is_asserted(lead: str, *, has_label: bool) -> bool:
-    """Whether these words make "answer is" the reply's own. Only plain ones outrank a label."""
-    return not _NOT_OWN.search(lead) and not (has_label and not _OWN.search(lead))
+def _is_own(before: str, form: Form) -> bool:
+    """Whether the answer after these words is stated, and not just mentioned."""
+    clause = _CONCLUSION.split(_last_sentence(before))[-1]
+    if _OTHER.search(clause) or (form is Form.PROSE and _REPORTED.search(clause)):
+        return False
+    if form is Form.PROSE and _SUPPOSED.match(clause):
+        since_last_answer = re.split(r"(?i)answer|boxed", before)[-1]
+        return bool(_CORRECTION.search(since_last_answer))
+    return True
 
 
 def _last(pattern: re.Pattern[str], reply: str) -> deque[re.Match[str]]:
     return deque(pattern.finditer(reply), _MOST_STATEMENTS)
 
 
-def _lead(reply: str, position: int) -> str:
-    """The sentence up to a position."""
-    return re.split(r"\n|[.!?]\s", reply[max(position - _LONGEST_LEAD, 0) : position])[-1]
+def _last_sentence(text: str) -> str:
+    return re.split(r"\n|[.!?]\s", text)[-1]
 
 
-def _next_line(reply: str, start: int) -> str:
+def _next_line(reply: str, start: int, *, in_markup: bool) -> str:
     """The rest of the line, or the first line below that holds more than markup."""
-    for line in reply[start : start + LONGEST_ANSWER].split("\n"):
-        if not re.fullmatch(r"(?:```\w+)?(?:[\s*_`$}]|\\[\[\])])*+", line):
-            return without_stray_closings(line)
+    for written in reply[start : start + LONGEST_ANSWER].split("\n"):
+        line = without_stray_closings(written) if in_markup else written
+        if not re.fullmatch(r"(?:```\w+)?(?:[\s*_`$]|\\[\[\])])*+", line):
+            return line
     return ""
 
 
 def _boxes(reply: str, *, lists: bool) -> list[_Found]:
-    """Boxes that "or" joins are one statement. With `lists`, so are those of a list."""
+    """Boxes that "or" joins are one statement.
+
+    With `lists`, so are those of a list, and a box and the rest of its formula.
+    """
     boxes: list[_Found] = []
     previous_end = -1
     for opening in _last(_BOX, reply):
         if opening.start() < previous_end or (end := _closing_brace(reply, opening.end())) is None:
             continue
         text = reply[opening.end() : end]
+        if lists and (rest := _GOES_ON.match(reply, end + 1, end + LONGEST_ANSWER)):
+            text += rest[0]
         between = _BETWEEN_BOXES.fullmatch(reply, previous_end + 1, opening.start())
         if boxes and between and (earlier := boxes[-1].statement.written) != text:
             if between["or"]:

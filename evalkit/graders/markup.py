@@ -2,7 +2,7 @@
 
 import re
 
-_WRAPPER = r"\\(?:boxed|fbox|text\w{0,2}|math(?:rm|bf|it|sf)|mbox|bm|boldsymbol)\s*+\{"
+_WRAPPER = r"\\(?:boxed|fbox|text\w{0,2}|math(?:rm|bf|it|sf)|mbox|operatorname|bm|boldsymbol)\s*+\{"
 _BOX = r"\\(?:boxed|fbox)\s*+\{"
 _BRACE = r"\\[\\{}]|[{}]"
 _WRAPPERS, _BOXES = (re.compile(f"(?P<wrapper>{it})|{_BRACE}") for it in (_WRAPPER, _BOX))
@@ -14,13 +14,25 @@ def strip_markup(text: str) -> str:
     """Without Markdown emphasis, LaTeX wrappers, quotes and a closing full stop."""
     text = _without(_WRAPPERS, text)
     text = re.sub(r"\\([$%&#_])", r"\1", text.replace("{,}", ","))
-    text = re.sub(r"\\[,!]|\\(?:left|right|displaystyle)\b", "", text)
+    text = re.sub(r"\\[,!]|\\(?:left|right|displaystyle|rm)\b", "", text)
     return _bare(re.sub(r"\\[ ;:]|\\q?quad", " ", text))
 
 
 def strip_delimiters(text: str) -> str:
     """The same for a formula, in which the other wrappers tell words from variables."""
     return _bare(_without(_BOXES, text))
+
+
+def ends_in_markup(text: str) -> bool:
+    """Whether a LaTeX command or formula is still open at the end of a text."""
+    opened: list[str] = []
+    for mark in re.findall(r"\\[A-Za-z]++ ?\{|\\.|[{}]", text):
+        if mark in ("}", "\\]", "\\)"):
+            del opened[-1:]
+        elif mark in ("{", "\\[", "\\(") or (mark.endswith("{") and mark != "\\{"):
+            opened.append(mark)
+    delimiters = re.findall(r"\$++", re.split(r"\n|\. ", text)[-1])
+    return any(mark != "{" for mark in opened) or len(delimiters) % 2 == 1
 
 
 def without_stray_closings(text: str) -> str:
@@ -59,6 +71,7 @@ def _without(wrappers: re.Pattern[str], text: str) -> str:
 
 
 def _bare(text: str) -> str:
+    text = re.sub(r"\A\s*+\*\*(?!\s)([^*]++)\*\*(?=[A-Za-z(][^*]*+\Z)", r"\1", text)
     # Between two operands, two stars are a power.
     text = re.sub(r"(?<![\w)])\*\*|\*\*(?![\d(]|-\d|[a-z]\b)", "", text)
     for _ in range(_MOST_LAYERS):

@@ -1,5 +1,6 @@
 """Numbers as people write them, read exactly."""
 
+import math
 import re
 from fractions import Fraction
 
@@ -28,11 +29,15 @@ _EXPLANATION = re.compile(
 _APPROXIMATELY = re.compile(r"≈|\\approx")
 _FILLER = re.compile(
     r"(?:(?:about|approximately|roughly|exactly|therefore|simply|just|indeed|then)\b|[\s≈~(\[$]"
-    r"|\\approx|\\[(\[])*+",
+    r"|(?:\b[a-z] ?)?(?:≈|\\approx)|\\[(\[]"
+    r"|(?-i:(?:[Oo]ption [A-J][,:]|[A-J][).]) |[A-Z]{1,2}\$(?=\d)|#(?=\d)))*+",
     re.I,
 )
 _DOUBT = re.compile(r"\b(?:not|either|between|than|least|most)\b|[<>≤≥√]|\\[a-z]{2,}", re.I)
 _EXPRESSION = re.compile(rf"[-( ]*+(?:[√π]|\\[a-z]|(?:{FUNCTIONS})\b|[a-z] ?[-+^/] ?\d)")
+_MONEY_SCALE = re.compile(r"[$€£¥₹] ?[\d,.]++ ?(?i:[kmbt]|mm|mn|mil)\b(?!.*\$(?!\d))")
+_UNIT_POWER = re.compile(r"(?<=[A-Za-z])\^\{?-?\d\b")
+_WORKING = re.compile(r"(\$|\\\))? \((?:i\.e\.,? )?(\d[-+×x*/.,\d ]{0,60}+)\)(?![\w(^])")
 _EXCLAMATION = re.compile(r"\A!++(?=\Z| [A-Z\U0001f300-\U0001faff])")
 
 
@@ -64,13 +69,28 @@ def _read(text: str, statement: Statement) -> Fraction | None:
             raise NoAnswer
         return None
     rest = text[found.end() :]
+    working = _WORKING.match(rest)
+    if working and (working[1] or not statement.is_formula) and _comes_to(working[2], value):
+        rest = rest[working.end() :]
     alternative = _ALTERNATIVE.match(rest)
     other = alternative and _NUMBER.match(rest, alternative.end())
     if (other and _value(other) != value) or not _stands_alone(rest, statement):
         raise NoAnswer
+    if _MONEY_SCALE.match(text, len(text[: found.start("digits")].rstrip()) - 1):
+        raise NoAnswer
     if statement.form is Form.BARE and (len(rest.split()) > 3 or re.search(r"\n|(?<!\^)\d", rest)):
         return None
     return value
+
+
+def _comes_to(working: str, value: Fraction) -> bool:
+    """Whether a bracket restates a value, perhaps rounded. If not, it may be a factor."""
+    terms = [
+        [parse_number(factor) for factor in re.split("[×x*]", term)]
+        for term in re.split(r"\+|(?=-)", working)
+    ]
+    total = sum(math.prod(factor or 0 for factor in term) for term in terms)
+    return abs(total - value) <= abs(value) / 20
 
 
 def _result_of(text: str) -> str:
@@ -93,7 +113,7 @@ def _stands_alone(rest: str, statement: Statement) -> bool:
 
 def _only_number(text: str) -> re.Match[str] | None:
     """For a labelled sentence, such as "She earns $18 a day"."""
-    numbers = list(_NUMBER.finditer(text))
+    numbers = list(_NUMBER.finditer(_UNIT_POWER.sub(lambda it: "^" * len(it[0]), text)))
     if len(numbers) != 1 or _DOUBT.search(text):
         return None
     return numbers[0] if follows_words(text[: numbers[0].start("digits")]) else None

@@ -131,14 +131,18 @@ EXPRESSIONS = r"""
 7\theta ; 7α ; 7M ; 7万 ; x + 7 ; x^7 ; x_7 ; e^{7} ; ln 7 ; sqrt(7) ; \sqrt{7} ; f(7)
 \frac{x}{7} ; \frac{7}{x} ; \frac{7}{1}x ; x >= 7 ; x != 7 ; y = 7x + 1 ; x = 3, y = 7
 the square root of 7 ; \lfloor 7 \rfloor + x ; 7 - e ; 7\sin x ; 7 \sqrt[3]{2}
+7 xy ; 7 times the square root of 2 ; 7 times \pi ; 7 out of 10 ; 7 in 60 ; 7% of 200 ; \$7K
+7 millions ; 7 lakh ; 7 hundredths ; under 7 ; two to the power of 7 ; 7 (1.05) ; 7 ≈ 7.0 or 3
 """
 QUANTITIES = r"""
 7 dollars ; \$7 ; 7\% ; 7^\circ ; 7^{\circ} ; 7° ; 7 °C ; 7^\circ\text{C} ; 7 \text{ cm}^2
 7\,\mathrm{m/s^2} ; 7\text{m} ; 7 m ; 7kg ; 7 cm² ; 7 km/h ; 7 \mu m ; 7 \Omega ; 7th ; 7 times
-7 times a week ; 7 square units ; 7 miles per hour ; 7 dollars for 9 eggs ; 7 out of 10
+7 times a week ; 7 square units ; 7 miles per hour ; 7 dollars for 9 eggs ; 7 out of 10 cats
 7 (seven) ; 7, as shown ; 7 - the number of cats ; x = 7 ; 3 + 4 = 7 ; (7) ; \frac{14}{2}
 \frac71 ; 7.0 ; 7个 ; 7 ✅ ; 7 years old ; 7 dollars! ; 7-year-old ; \sqrt{50} \approx 7
-7 dollars/hour ; 7 p.m. ; \displaystyle 7
+7 dollars/hour ; 7 p.m. ; \displaystyle 7 ; x ≈ 7 ; (C) 7 ; \textbf{(C) } 7 ; 7 kg m/s ; 7 N m
+7 J/(mol·K) ; 7 μF ; 7 Å ; 7 \text{ M} ; 7 T-shirts ; 7 (m/s) ; 7% (14 of 200) ; 7 minutes (0.1 h)
+7 dozen ; 7 in 2020
 """
 FORMS = ["Answer: {}", r"So it is $\boxed{{{}}}$.", "The answer is ${}$.", "<answer>{}</answer>"]
 
@@ -171,6 +175,10 @@ def test_units_and_words_leave_a_number_as_it_is(form):
         (r"The roots are $\boxed{3}$ and $\boxed{7}$.", "no_answer"),
         (r"\[ \text{Answer: } 7 \]", 1),
         ("Answer: 7\nWrong answer: 8", 1),
+        (r"\boxed{7mg}", "no_answer"),
+        (r"\boxed{7 pq}", "no_answer"),
+        (r"\boxed{7}\sqrt{2}", "no_answer"),
+        (r"\boxed{7} + 3 = 10", 1),
         ("Answer: 14/2\n" * 5 + "Answer: 14", 1),
         ("Answer: 7\n" + "Thanks. " * 20_000, 1),
     ],
@@ -178,6 +186,24 @@ def test_units_and_words_leave_a_number_as_it_is(form):
 )
 def test_a_number_is_read_in_its_setting(reply, expected):
     assert verdict(Numeric(), reply, "7") == expected
+
+
+SENTENCES = r"""
+Answer: It's 7. ; Answer: That's 7 apples. ; Answer: US$7 ; Answer: Total — 7 apples
+Answer: The area is 7 m². ; Answer: 7 (3 + 4) ; Answer: 7 dollars ($7) ; (The answer is 7.)
+The answer is $7$! ; 答案是7！ ; | Answer: 7 | ; Answer: 7 $\blacksquare$
+At first I thought the answer is 6. But if we count the last day, the answer is 7.
+Without the bonus the answer is 5. Since she had 2 more, the answer is 7.
+First part: \boxed{1}. Multiplying by 7 the final answer is 7.
+The answer is 6. At first I misadded, but the correct answer is 7.
+The answer is 6. Checking if this holds shows that the answer is 7.
+I rechecked, and my original answer is 7.
+The answer is 7. If we ignored leap years, the answer is 8.
+"""
+
+
+def test_a_number_is_read_from_a_sentence():
+    assert [reply for reply in listed(SENTENCES) if verdict(Numeric(), reply, "7") != 1] == []
 
 
 @pytest.mark.parametrize(
@@ -205,6 +231,18 @@ def test_a_number_is_read_in_its_setting(reply, expected):
         "Answer: C\nChecking again shows that the answer is B.",
         "Going by the bark the answer is B.",
         "If it barks, the answer is B.",
+        "Answer: C\n\nActually, I had misread it, so the answer is B.",
+        "Answer: C\n\nSorry! I had that wrong: the correct answer is B.",
+        "Answer: C\n\nOn second thought the correct answer is B.",
+        "Answer: C\n\nWait. If it barks, the answer is B.",
+        "The most common answer is B.",
+        "True or False Answer: B",
+        "Answer: B\nA tempting, but incorrect, answer is C.",
+        "Answer: B\nThe second-best answer is C.",
+        "Answer: B\nAt first I thought the answer is C.",
+        "Answer: B\nFor the variant with feathers, the answer is C.",
+        "Answer: B\nI don't think the answer is C.",
+        "Answer: B-Dog",
     ],
 )
 def test_the_replys_own_choice_is_read(reply):
@@ -223,6 +261,13 @@ def test_a_tolerance_includes_its_edge():
         ("Answer: 'St. Louis'", "St. Louis", 1),
         ("Answer: café", "cafe\u0301", 1),
         ("NYC", ["New York", "NYC"], 1),
+        ("Answer: } ] )", "} ] )", 1),
+        ('The stack is "{ {", so the answer is } }.', "} }", 1),
+        ("Answer: }", "}", 1),
+        ("Answer: ^a+$", "^a+$", 1),
+        ("Answer: ] }", "]", 0),
+        ("Answer: **Paris**(France)", "Paris(France)", 1),
+        ("\\[\n\\text{Answer: Paris} \\]", "Paris", 1),
         ("Answer: 7", "007", 0),
         ("1.1", "1.10", 0),
         ("Answer: C++", "C", 0),
