@@ -5,6 +5,7 @@ from collections.abc import Callable
 from itertools import pairwise
 
 from evalkit.graders.markup import strip_delimiters
+from evalkit.graders.surroundings import is_operand
 
 _SPAN = re.compile(r"(?<!\\)\$++((?:[^$\\]|\\.)++)\$++|\\[(\[]((?:[^\\]|\\[^()\[\]])++)\\[)\]]")
 _TEXT = r"\\(?:text(?:rm|normal)?|mbox|mathrm) ?\{"
@@ -17,18 +18,32 @@ def _recurring(decimal: re.Match[str]) -> str:
     return rf"({whole or 0}.{fixed}0 + \frac{{{repeated}}}{{{divisor}}})"
 
 
+def _in_radians(call: re.Match[str]) -> str:
+    angle = call[2].replace("°", r" \cdot \frac{\pi}{180}")
+    return f"{call[1]}({angle})" if "°" in call[2] else call[0]
+
+
+_REMARK = re.compile(
+    r" \((?![^()]*\b(?:or|not|maybe|perhaps|possibly)\b)(?:[a-z]{2,3} )*+"
+    rf"(?:(?!{_FUNCTIONS})[a-z]{{4,}}+(?! ?[-+^/*])|≈)[^()]*+\)\Z"
+)
 _SPELLINGS: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     (r"\\\\(?![a-z]{2})", r" \\cr "),
     (r"\s+|\\[ ;:]|\\q?quad|~", " "),
-    (r" \((?:[a-z]{2,}+ )*[a-z]{4,}+(?: [a-z]{2,}+)*\)\Z", ""),
     (r"\\[,!]|\\displaystyle|\\(?:left|right|[bB]igg?[lr]?)\b\.?|\\?\$", ""),
     (r"\{,\}", ","),
     (r"\\[dtc]frac", r"\\frac"),
     (r"\\[dt]binom", r"\\binom"),
-    (r"\^ ?(?:\\circ|\{ ?\\circ ?\})|°|\\degree", ""),
+    (r"\^ ?(?:\\circ|\{ ?\\circ ?\})|\\degree", "°"),
+    (r"((?:sin|cos|tan|cot|sec|csc)(?:\^\{?\d\}?)?) ?([({][^(){}]*+[)}]|[\d.]++ ?°)", _in_radians),
+    (r"°", ""),
+    (r"\\varnothing|∅|\\\{ ?\\\}", r"\\emptyset "),
+    (r"\^\{((?: ?\\prime)++) ?\}|\^\\prime", lambda it: "'" * it[0].count("prime")),
     (rf"{_TEXT} ?(or|and) ?\}}", r" \1 "),
     (r"\\(?:mathbf|boldsymbol|textbf|bm) ?(?=\{)", ""),
     (r"\\mathrm ?\{ ?([ei]) ?\}", r" \1"),
+    # An upright letter is a variable, unless it is a unit's symbol.
+    (rf"(?<=[\d}}]) ?{_TEXT}( ?i|(?![mgslhdtLJNVAWCFKMTH])[A-Za-z]) ?\}}", r" \1"),
     (r"\*\*", "^"),
     (r"√ ?(\d+|[a-z])", r"\\sqrt{\1}"),
     (r"√", r"\\sqrt"),
@@ -44,11 +59,15 @@ _SPELLINGS: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     (r"<=", r"\\le "),
     (r">=", r"\\ge "),
     (r"(?<![\d,(\[{])(?<!, )(\d{1,3}(?:,\d{3})++)(?![\d,])", lambda it: it[1].replace(",", "")),
+    # A rounded value counts only if there is no exact one beside it.
+    (r"\A ?\\approx", ""),
+    (r"((?:\A|,| or| and) *+[A-Za-z] *+)\\approx", r"\1="),
+    (r"\\approx(?:, (?!or |and )[a-z]{2}.*|\([^()]*+\)|(?!,| or | and ).)*+", ""),
 )
 _SIGNS = str.maketrans(
     {"−": "-", "–": "-", "×": r"\times ", "·": r"\cdot ", "÷": "/", "π": r"\pi ", "θ": r"\theta "}
     | {"∞": r"\infty ", "∪": r"\cup ", "≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "±": r"\pm "}
-    | {"∈": r"\in ", "≈": r"\approx ", "½": r"\frac{1}{2}"}
+    | {"∈": r"\in ", "≈": r"\approx ", "½": r"\frac{1}{2}", "′": "'", "″": "''"}
 )
 _RAISED = str.maketrans("⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "-0123456789")
 _UNIT = re.compile(
@@ -63,15 +82,13 @@ _CHANGES_VALUE = re.compile(
 
 def formula_in(written: str) -> str:
     """The formula of a text that is one, or of a sentence that sets its mathematics apart."""
-    text = strip_delimiters(written)
+    text = strip_delimiters(_REMARK.sub("", strip_delimiters(written)))
     if _SPAN.search(text):
         text = _joined_spans(text)
     text = re.sub("[⁻⁰¹²³⁴-⁹]+", lambda it: "^" + it[0].translate(_RAISED), text.translate(_SIGNS))
     for pattern, replacement in _SPELLINGS:
         text = re.sub(pattern, replacement, text)
-    text = _braced(" ".join(text.split()))
-    exact, _, rounded = text.partition(r"\approx")
-    text = (rounded if re.fullmatch(r" ?[A-Za-z]? ?", exact) and rounded else exact).strip(" .")
+    text = _braced(" ".join(text.split())).strip(" .")
     if (unit := _UNIT.search(text)) and not _CHANGES_VALUE.search(unit[0]):
         text = text[: unit.start()]
     return text
@@ -90,16 +107,16 @@ def _joined_spans(text: str) -> str:
     spans = list(_SPAN.finditer(text))
     before, after = text[: spans[0].start()], text[spans[-1].end() :]
     around = before + " " + re.split(r"\. (?![Oo]r\b)", after)[0]
-    if _CHANGES_VALUE.search(around) or re.search(r"[-+^=<>\d\\!]|\b(?:than|least|most)\b", around):
+    if _CHANGES_VALUE.search(around) or re.search(r"[-+^=<>\d\\]|\b(?:than|least|most)\b", around):
         return _SPAN.sub(lambda it: it[1] or it[2], text)
     pieces = [strip_delimiters(spans[0][1] or spans[0][2])]
     for earlier, span in pairwise(spans):
         between, formula = text[earlier.end() : span.start()], strip_delimiters(span[1] or span[2])
         if re.search(r"\b(?:is|are|equals?)[ :]*\Z", between) and "or" not in between.split():
-            pieces = [formula]  # What came before names the quantity.
+            before, pieces = "", [formula]  # What came before names the quantity.
         else:
             pieces += [between, formula]
-    return "".join(pieces)
+    return before + "".join(pieces) + after if is_operand(before, after) else "".join(pieces)
 
 
 def _braced(text: str) -> str:

@@ -33,6 +33,8 @@ _CONVERSION = ConversionConfig(lowercase_symbols=False)
 # It would drop the dots of a series, and multiply two numbers that stand side by side.
 _MISREAD = re.compile(r"\\[lc]?dots|\.\.\.|…|(?<![_^])\d \d")
 _BASE = re.compile(r"(?<=\d)_\{?(\d+)")
+_HALF_OF_DAY = re.compile(r"(?i)\d[ ~]*+([ap])\.? ?m\b")
+_PRIMES = re.compile(r"(?<=[A-Za-z])(?:_(\w)|_\{(\w++)\})?('++)")
 _I = sympy.Symbol("i")
 _NUMERAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,4}|/\d+)?")
 
@@ -68,13 +70,20 @@ def grade_statements(statements: Sequence[Statement], targets: list[str], cpu_se
         if (found := first_answer(statements, read)) is None:
             return NO_ANSWER
         shown, answer = found
-        is_right = any(_are_equal(target, answer) for target in wanted)
+        is_right = any(
+            _are_equal(value, answer) and not _is_other_notation(value, answer, target, shown)
+            for target, value in zip(targets, wanted, strict=True)
+        )
     return Grade(float(is_right), f"answered {one_line(shown, 100)}")
 
 
 def _read(statement: Statement, wanted: list[Any], targets: list[str]) -> tuple[str, Any] | None:
     """The answer as it was written, and its meaning."""
     formula = formula_in(statement.written)
+    # These would be dropped as units.
+    halves = [_halves_of_day(it) for it in (statement.written, " ".join(targets))]
+    if all(halves) and halves[0].isdisjoint(halves[1]):
+        return statement.text, sympy.Dummy()
     for target, value in zip(targets, wanted, strict=True):
         is_name = "\\text" in target and statement.text.lower() == strip_markup(target).lower()
         if is_name or formula == formula_in(target):
@@ -98,9 +107,15 @@ def _read(statement: Statement, wanted: list[Any], targets: list[str]) -> tuple[
     return None if answer is None else (formula, answer)
 
 
+def _halves_of_day(text: str) -> set[str]:
+    return set(_HALF_OF_DAY.findall(strip_markup(text).lower()))
+
+
 def _parse(formula: str) -> Any:
     if has_words(formula) or _MISREAD.search(formula):
         return None
+    # The parser drops primes, so they become a part of the name.
+    formula = _PRIMES.sub(lambda it: f"_{{{it[1] or it[2] or ''}{'p' * len(it[3])}}}", formula)
     try:
         with _without_eval():
             parsed = _Parser(config=_CONVERSION).parse(normalize_latex(formula, _NORMALIZATION))
@@ -114,9 +129,32 @@ def _is_constant(value: Any) -> bool:
 
 
 def _has_several_values(value: Any) -> bool:
-    if isinstance(value, sympy.FiniteSet):
-        return len(value.args) > 1
-    return isinstance(value, sympy.Union | sympy.Or | sympy.And)
+    return _is_list(value) or isinstance(value, sympy.Union | sympy.Or | sympy.And)
+
+
+def _is_other_notation(target: Any, answer: Any, *written: str) -> bool:
+    """Whether two values that may pass for each other were written so as to rule that out."""
+    values = (target, answer)
+    if any(map(_is_ordered, values)) and any(map(_is_list, values)):
+        return any(r"\{" in it for it in written)
+    # 0.5% may be asked for as 0.5, but a proper fraction is a share and no number of per cent.
+    shares = [
+        value
+        for value, text in zip(values, written, strict=True)
+        if "%" not in text and re.search("frac|/", text) and _is_constant(value)
+    ]
+    if shares and any("%" in it and not re.search("frac|/", it) for it in written):
+        return bool(abs(shares[0].doit()) < 1) and not _have_one_value(target.doit(), answer.doit())
+    return False
+
+
+def _is_ordered(value: Any) -> bool:
+    """The parser takes the pair (1, 2) for an interval."""
+    return isinstance(value, sympy.Tuple | sympy.Interval)
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, sympy.FiniteSet) and len(value.args) > 1
 
 
 def _are_equal(target: Any, answer: Any) -> bool:
@@ -126,6 +164,8 @@ def _are_equal(target: Any, answer: Any) -> bool:
         if isinstance(target, sympy.Union) and isinstance(answer, sympy.FiniteSet):
             with suppress(AttributeError):  # They are no inequalities.
                 answer = sympy.Union(*(it.as_set() for it in answer.args))
+        if _is_list(target) and _is_ordered(answer):
+            target, answer = answer, target  # Only then does Math-Verify heed the order.
         if _is_constant(target) and _is_constant(answer):
             return any(_have_one_value(*pair) for pair in _readings(target, answer))
         return bool(sympy_expr_eq(target, answer, _DIGITS, _DIGITS, allow_set_relation_comp=True))
@@ -137,8 +177,19 @@ def _readings(target: Any, answer: Any) -> list[tuple[Any, Any]]:
     """If only one of them is a percentage, 5% stands for both 0.05 and 5."""
     # The parser leaves a percentage's factor unevaluated.
     scales = [100 if it.has(sympy.UnevaluatedExpr) else 1 for it in (target, answer)]
-    target, answer = target.doit(), answer.doit()
+    target, answer = (it.replace(_is_odd_root, _real_root).doit() for it in (target, answer))
     return [(target, answer), (target * scales[0], answer * scales[1])]
+
+
+def _is_odd_root(value: Any) -> bool:
+    """Of a negative number, for which SymPy would take a complex one."""
+    if not (value.is_Pow and (power := value.exp.doit()).is_Rational):
+        return False
+    return bool(power.q > 1 and power.q % 2 and value.base.is_negative)
+
+
+def _real_root(root: Any) -> Any:
+    return (-root.base) ** root.exp * sympy.Integer(-1) ** root.exp.doit().p
 
 
 def _have_one_value(target: Any, answer: Any) -> bool:
