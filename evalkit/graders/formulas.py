@@ -32,6 +32,7 @@ _SPELLINGS: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     (r"\s+|\\[ ;:]|\\q?quad|~", " "),
     (r"\\[,!]|\\displaystyle|\\(?:left|right|[bB]igg?[lr]?)\b\.?|\\?\$", ""),
     (r"\{,\}", ","),
+    (r"(?<![\w.})])\.(?=\d)", "0."),
     (r"\\[dtc]frac", r"\\frac"),
     (r"\\[dt]binom", r"\\binom"),
     (r"\^ ?(?:\\circ|\{ ?\\circ ?\})|\\degree", "°"),
@@ -88,7 +89,7 @@ def formula_in(written: str) -> str:
     text = re.sub("[⁻⁰¹²³⁴-⁹]+", lambda it: "^" + it[0].translate(_RAISED), text.translate(_SIGNS))
     for pattern, replacement in _SPELLINGS:
         text = re.sub(pattern, replacement, text)
-    text = _braced(" ".join(text.split())).strip(" .")
+    text = _braced(" ".join(text.split())).strip().rstrip(" .")
     if (unit := _UNIT.search(text)) and not _CHANGES_VALUE.search(unit[0]):
         text = text[: unit.start()]
     return text
