@@ -31,6 +31,10 @@ _LABEL = re.compile(
 _PROSE = re.compile(rf"\b(?:answer|correct (?:option|choice)) is\b{_EMPHASIS}:?", re.I)
 _HEADING = re.compile(r"^[#* ]++(?:final )?answer[* ]*+$", re.I | re.M)
 _LAST_LINE_LABEL = re.compile(r"^(?:A:|####)(?=[^\n]*+\Z)", re.M)
+# A list of one item, which is words or an option. Before anything else, the dash may be a minus.
+_LONE_BULLET = re.compile(
+    r"\A[ *:]*+\n\s*+- (?=\**+(?:\([A-Z]\).*+|(?!pi\b|inf)[^\W\d]{2}(?:[^\W\d]|[ *.])*+)\Z)"
+)
 _TAG = re.compile(r"<answer>((?:[^<]++|<(?!/?answer>))*+)</answer>", re.I)
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*+\{")
 _TOKEN_BOX = re.compile(r"<\|begin_of_box\|>((?:[^<\n]++|<(?!\|\w{3,5}_of_box))*+)<\|end_of_box\|>")
@@ -200,7 +204,7 @@ def _last_sentence(text: str) -> str:
 
 def _next_line(reply: str, start: int, *, in_markup: bool) -> str:
     """The rest of the line, or the first line below that holds more than markup."""
-    for written in reply[start : start + LONGEST_ANSWER].split("\n"):
+    for written in _LONE_BULLET.sub("\n", reply[start : start + LONGEST_ANSWER]).split("\n"):
         line = without_stray_closings(written) if in_markup else written
         if not re.fullmatch(r"(?:```\w+)?(?:[\s*_`$]|\\[\[\])])*+", line):
             return line
