@@ -4,6 +4,7 @@ import itertools
 import time
 from collections import Counter
 from collections.abc import Sequence
+from math import inf
 
 from msgspec.structs import replace
 
@@ -37,7 +38,7 @@ class TrialModel(ModelAdapter):
         self._drawn: set[int] = set()
         """The requests whose replies were thrown away, by the client or by an impatient caller."""
         self._waited_in_vain = self._longest_silence = self._longest_stall = 0.0
-        self._last_heard = 0.0
+        self._last_heard = -inf
 
     async def send(self, request: Request) -> Completion:
         self._channel.check_budget()

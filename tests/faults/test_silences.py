@@ -13,9 +13,11 @@ from evalkit.execution.calls import TrialModel
 
 
 def ended(silence=0, trickled=True, ago=0, pieces=9):
-    heard = time.monotonic() - ago
-    return SimpleNamespace(
-        longest_silence=silence, has_trickled=trickled, last_output=heard, pieces=pieces
+    return lambda: SimpleNamespace(
+        longest_silence=silence,
+        has_trickled=trickled,
+        last_output=time.monotonic() - ago,
+        pieces=pieces,
     )
 
 
@@ -34,7 +36,7 @@ def test_of_half_an_hour(whole, cancelled, is_outage):
     role = Mock()
     role.name = MODEL_ROLE
     model = TrialModel(role, Mock(), Mock(), Mock())
-    model.on_end(Mock(), whole, None, is_cancelled=False)
-    model.on_end(Mock(), cancelled, None, is_cancelled=True)
+    model.on_end(Mock(), whole(), None, is_cancelled=False)
+    model.on_end(Mock(), cancelled(), None, is_cancelled=True)
     with pytest.raises(EndpointHung) if is_outage else nullcontext():
         model.check_not_hung(1800, is_out_of_time=True)
