@@ -87,6 +87,11 @@ def _debian_root(archive):
     root = archive.with_name("root")
     options = ["--variant=minbase", "--include=python3,python3-pip,ca-certificates"]
     subprocess.run(["debootstrap", *options, "bookworm", root, *_debian_mirror()], check=True)
+    # As in the published image, which makes builds on it quicker.
+    slim = "force-unsafe-io\npath-exclude /usr/share/man/*\npath-exclude /usr/share/locale/*\n"
+    (root / "etc/dpkg/dpkg.cfg.d/slim").write_text(slim)
+    for package in (root / "var/cache/apt/archives").glob("*.deb"):
+        package.unlink()
     subprocess.run(["tar", "-C", root, "-cf", archive, "."], check=True)
 
 
