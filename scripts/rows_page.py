@@ -49,7 +49,7 @@ def _facts(row: Benchmark) -> dict[str, str]:
         "Judges": ", ".join(f"`{name}`" for name in row.judge_names),
         "Needs": ", ".join(needs_of(row)),
         "Stand-in": file.stand_in and f"The score is not the card's. It is from {file.stand_in}.",
-        "Checked": _CHECKED[file.tested],
+        "Checked": file.tested_on or _CHECKED[file.tested],
     }
 
 

@@ -156,6 +156,8 @@ class BenchmarkFile(Definition):
     """What it measures in place of the benchmark that it is named for, such as public tasks."""
     tested: Literal["real data", "made-up data", "not run"] = "not run"
     """What the definition has been run on, for the manual."""
+    tested_on: str = ""
+    """The same in a sentence or two, where there is more to say."""
 
     @field_validator("audit", mode="before")
     @classmethod
