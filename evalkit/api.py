@@ -19,6 +19,7 @@ from evalkit.catalog.config import Config, read_config
 from evalkit.catalog.options import RunOptions, each
 from evalkit.catalog.published import CARD, read_all_published
 from evalkit.core.errors import StopRun, UsageError, blaming_plugins, suggest
+from evalkit.endpoint.providers import Api
 from evalkit.endpoint.settings import Effort
 from evalkit.execution.executor import Executor
 from evalkit.execution.local import LocalExecutor
@@ -87,6 +88,7 @@ def run(
     allow_env: _Names = (),
     model: str | None = None,
     base_url: str | Sequence[str] | None = None,
+    api: Api | None = None
     api_key_env: str | None = None,
     endpoint: str | None = None,
     reasoning_effort: Effort | None = None,
@@ -95,6 +97,7 @@ def run(
     max_tokens: int | None = None,
     judge_model: str | None = None,
     judge_base_url: str | None = None,
+    judge_api: Api | None = None
     judge_api_key_env: str | None = None,
     judge_concurrency: int | None = None,
     sandbox: str | None = None,
@@ -132,6 +135,7 @@ def doctor(
     *,
     model: str | None = None,
     base_url: str | Sequence[str] | None = None,
+    api: Api | None = None
     api_key_env: str | None = None,
     endpoint: str | None = None,
     reasoning_effort: Effort | None = None,
@@ -140,6 +144,7 @@ def doctor(
     max_tokens: int | None = None,
     judge_model: str | None = None,
     judge_base_url: str | None = None,
+    judge_api: Api | None = None
     judge_api_key_env: str | None = None,
     judge_concurrency: int | None = None,
     sandbox: str | None = None,

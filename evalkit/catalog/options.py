@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, ValidationError, field
 from evalkit.catalog.config import Config
 from evalkit.core.errors import UsageError
 from evalkit.endpoint.address import without_keys
+from evalkit.endpoint.providers import Api
 from evalkit.endpoint.settings import Sampling
 from evalkit.sandbox.backend import BACKENDS
 from evalkit.sandbox.settings import SandboxSettings
@@ -76,10 +77,12 @@ class RunOptions(Sampling):
 
     model: _Text | None = None
     base_url: _Text | None = None
+    api: Api | None = None
     api_key_env: _Text | None = None
     endpoint: _Text | None = None
     judge_model: _Text | None = None
     judge_base_url: _Text | None = None
+    judge_api: Api | None = None
     judge_api_key_env: _Text | None = None
 
     harness: _Text | None = None

@@ -17,7 +17,7 @@ from evalkit.endpoint.settings import CARD_MODEL, EndpointSettings, Sampling
 
 _KEY_VARIABLE, _JUDGE_KEY_VARIABLE = "EVALKIT_API_KEY", "EVALKIT_JUDGE_API_KEY"
 _JUDGE_CONCURRENCY = 64
-_ADDRESS_FIELDS = {"base_url", "api_key_env", "provider", "headers", "timeout"}
+_ADDRESS_FIELDS = {"base_url", "api", "api_key_env", "provider", "headers", "timeout"}
 
 
 class Roles:
@@ -25,7 +25,8 @@ class Roles:
 
     def __init__(self, options: RunOptions, config: Config) -> None:
         self._options, self._config = options, config
-        if (options.judge_base_url or options.judge_api_key_env) and not options.judge_model:
+        of_judge = options.judge_base_url or options.judge_api or options.judge_api_key_env
+        if of_judge and not options.judge_model:
             raise UsageError("Name the judge too, with --judge-model.")
 
     def model(self, protocol: Mapping[str, Any]) -> Role:
@@ -55,7 +56,7 @@ class Roles:
 
     @cached_property
     def _settings(self) -> EndpointSettings:
-        names = {"model", "base_url", "api_key_env", *Sampling.model_fields}
+        names = {"model", "base_url", "api", "api_key_env", *Sampling.model_fields}
         flags = self._options.model_dump(include=names, exclude_none=True)
         return self._configured().model_copy(update=flags)
 
@@ -85,7 +86,11 @@ class Roles:
         options, values = self._options, {}
         if not options.judge_base_url:
             values = self._settings.model_dump(include=_ADDRESS_FIELDS)
-        flags = {"base_url": options.judge_base_url, "api_key_env": options.judge_api_key_env}
+        flags = {
+            "base_url": options.judge_base_url,
+            "api": options.judge_api,
+            "api_key_env": options.judge_api_key_env,
+        }
         return EndpointSettings.model_validate(
             values | {key: it for key, it in flags.items() if it}
         )
@@ -115,5 +120,5 @@ def _role(
         sampling={**protocol, **settings.values()},
         protocol=protocol,
         address=", ".join(map(str, addresses)),
-        limits=Limits.before_any_call(settings, any(it.is_moonshot for it in addresses)),
+        limits=Limits.before_any_call(model, settings),
     )

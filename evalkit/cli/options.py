@@ -72,6 +72,7 @@ selection = together(
 endpoint = together(
     value("-m --model", "NAME", "Name the served model.", "kimi-k3.1-pro"),
     values("--base-url", "URL", "Say where it is served. Calls are shared among several."),
+    value("--api", "chat|responses|anthropic", "Call it through this API.", "chat"),
     value("--api-key-env", "NAME", "Read its key from this variable.", "EVALKIT_API_KEY"),
     value("--endpoint", "NAME", "Use this endpoint of evalkit.yaml."),
     value("--reasoning-effort", "EFFORT", "Set how hard the model thinks.", "max"),
@@ -82,6 +83,7 @@ endpoint = together(
 judge = together(
     value("--judge-model", "NAME", "Use this one judge for every row."),
     value("--judge-base-url", "URL", "Say where it is served.", "the model's server"),
+    value("--judge-api", "API", "Call it through this API.", "that of its server"),
     value("--judge-api-key-env", "NAME", "Read its key from here.", "EVALKIT_JUDGE_API_KEY"),
     value("--judge-concurrency", "N", "Make at most N calls to a judge at once.", "-n, or 64"),
 )

@@ -8,17 +8,9 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from evalkit.core.errors import UsageError
 from evalkit.core.secrets import conceal, redact
+from evalkit.endpoint.providers import ROUTES, provider_at
 from evalkit.endpoint.settings import EndpointSettings
 
-_MOONSHOT_HOSTS = ("api.moonshot.ai", "api.moonshot.cn")
-_USUAL_KEY_VARIABLES = {
-    **dict.fromkeys(_MOONSHOT_HOSTS, "MOONSHOT_API_KEY"),
-    "api.openai.com": "OPENAI_API_KEY",
-    "api.anthropic.com": "ANTHROPIC_API_KEY",
-    "api.deepseek.com": "DEEPSEEK_API_KEY",
-    "generativelanguage.googleapis.com": "GEMINI_API_KEY",
-    "openrouter.ai": "OPENROUTER_API_KEY",
-}
 _SECRET_NAME = re.compile(r"key|token|secret|auth|sig|pass|cookie|code", re.IGNORECASE)
 _TOKEN_LIKE = re.compile(r"sk-.+|(?=.*\d)(?=.*[A-Za-z])(?:[\w-]{20,}|[\w.~+/=:-]{32,})")
 _URL = re.compile(r"(https?://)(?:([^/?#\s]*)@)?([^/?#\s]*)([^?#\s]*)(?:\?([^#\s]*))?", re.I)
@@ -32,7 +24,6 @@ class Address:
     query: dict[str, str] = field(repr=False)
     headers: dict[str, str] = field(repr=False)
     key_variable: str
-    is_moonshot: bool
 
     def __str__(self) -> str:
         return redact(self.base_url)
@@ -68,8 +59,7 @@ def _is_key(name: str, value: str) -> bool:
 
 
 def resolve_addresses(settings: EndpointSettings, default_key_variable: str) -> list[Address]:
-    urls = re.split(r"[\s,]+(?=https?://)", (settings.base_url or "").strip())
-    return [_resolve(url, settings, default_key_variable) for url in dict.fromkeys(urls)]
+    return [_resolve(url, settings, default_key_variable) for url in settings.urls]
 
 
 def _resolve(given: str, settings: EndpointSettings, default_key_variable: str) -> Address:
@@ -108,13 +98,12 @@ def _resolve(given: str, settings: EndpointSettings, default_key_variable: str) 
             where = f"The key in {variable}" if name in signing else f"The header {name}"
             raise UsageError(f"{where} holds a line break or a character that is not ASCII.")
 
-    path = url.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
+    path = re.sub(f"({'|'.join(ROUTES.values())})$", "", url.path.rstrip("/")) or "/v1"
     return Address(
         base_url=f"{url.scheme}://{url.netloc.rpartition('@')[2]}{path}",
         query=query,
         headers=headers,
         key_variable=variable,
-        is_moonshot=settings.provider == "moonshot" or url.hostname in _MOONSHOT_HOSTS,
     )
 
 
@@ -125,7 +114,7 @@ def _key_variable(settings: EndpointSettings, host: str, default: str) -> str:
         _require(chosen)
         return chosen
     # A provider's own variable goes to that provider's host only.
-    return default if os.environ.get(default) else _USUAL_KEY_VARIABLES.get(host, default)
+    return default if os.environ.get(default) else provider_at(host).key_variable or default
 
 
 def _expand(header: str) -> str:

@@ -92,7 +92,7 @@ class Client:
     ) -> None:
         self.model, self.settings, self.addresses = model, settings, addresses
         self.replicas = [Replica(address, settings.timeout) for address in addresses]
-        self.writer = RequestWriter(model, settings, any(it.is_moonshot for it in addresses))
+        self.writer = RequestWriter(model, settings)
         self.calls = Limit(settings.concurrency or inf)
         self.observer: Observer | None = None
         self.cuts = Cuts()

@@ -42,7 +42,9 @@ class Role:
     """Those that are known before any call."""
 
     def fingerprint(self) -> dict[str, Any]:
+        api = self.settings.chosen_api
         optional = {
+            "api": api != "chat" and api,
             "extra_body": self.settings.extra_body and digest_value(self.settings.extra_body),
             "omit": sorted(self.settings.omit),
             **self.settings.model_dump(include=_SHAPING, exclude_defaults=True),

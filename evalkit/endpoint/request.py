@@ -13,7 +13,6 @@ from evalkit.endpoint.replicas import Route
 from evalkit.endpoint.settings import EndpointSettings
 from evalkit.endpoint.stream import ReplyBuilder
 
-_MOONSHOT_SAMPLING = {"temperature": 1.0, "top_p": 0.95}
 _CAP_FIELD = "max_completion_tokens"
 _CONTENT_FIELDS = ("model", "messages", "stream", "tools")
 _ALWAYS_THINKS = re.compile(r"kimi[-_ ]?k3", re.I)
@@ -46,19 +45,19 @@ class Limits:
     """Where it cuts replies off, in words."""
 
     @classmethod
-    def before_any_call(cls, settings: EndpointSettings, is_moonshot: bool) -> "Limits":
-        return cls(_MOONSHOT_SAMPLING if is_moonshot else {}, settings.context_window)
+    def before_any_call(cls, model: str, settings: EndpointSettings) -> "Limits":
+        return cls(settings.known_provider.fixed, settings.context_window)
 
 
 class RequestWriter:
-    def __init__(self, model: str, settings: EndpointSettings, is_moonshot: bool) -> None:
+    def __init__(self, model: str, settings: EndpointSettings) -> None:
         self.model = model
         self.dialect = wire.Dialect(
             moves_tool_images=settings.tool_images == "user",
-            needs_simple_schemas=is_moonshot,
+            needs_simple_schemas=settings.known_provider.needs_simple_schemas,
             thinks=bool(_ALWAYS_THINKS.search(model)),
         )
-        self.limits = Limits.before_any_call(settings, is_moonshot)
+        self.limits = Limits.before_any_call(model, settings)
         self._settings = settings
         # Caps are fitted only to what was refused: a server that clamps knows the prompt better.
         self._refused_above = self.limits

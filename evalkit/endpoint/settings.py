@@ -1,11 +1,16 @@
 """What describes an endpoint, as `evalkit.yaml` and the flags give it."""
 
+import re
+from contextlib import suppress
 from typing import Any, Literal
+from urllib.parse import SplitResult, urlsplit
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from evalkit.core.definition import Definition
+from evalkit.core.errors import suggest
 from evalkit.core.messages import Usage
+from evalkit.endpoint.providers import PROVIDERS, ROUTES, UNKNOWN, Api, Provider, provider_at
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
@@ -48,7 +53,8 @@ class EndpointSettings(Sampling):
     base_url: str | None = None
     """Or several, apart by spaces or commas, that serve the same model."""
     api_key_env: str | None = None
-    provider: Literal["moonshot"] | None = None
+    api: Api | None = None
+    provider: str | None = None
     """For a proxy in front of that provider; its own hosts are recognised."""
     headers: dict[str, str] = Field(default_factory=dict)
     extra_body: dict[str, Any] = Field(default_factory=dict)
@@ -67,3 +73,37 @@ class EndpointSettings(Sampling):
     @classmethod
     def _from_list(cls, given: Any) -> Any:
         return " ".join(map(str, given)) if isinstance(given, list) else given
+
+    @field_validator("provider")
+    @classmethod
+    def _is_known(cls, name: str | None) -> str | None:
+        if name is not None and name not in PROVIDERS:
+            raise ValueError(f"there is no provider '{name}'. {suggest(name, PROVIDERS)}")
+        return name
+
+    @property
+    def urls(self) -> list[str]:
+        return list(dict.fromkeys(re.split(r"[\s,]+(?=https?://)", (self.base_url or "").strip())))
+
+    @property
+    def known_provider(self) -> Provider:
+        """The one that is named, or else the one whose host this is."""
+        if self.provider:
+            return PROVIDERS[self.provider]
+        hosted = (provider_at(url.hostname) for url in self._split_urls())
+        return next((it for it in hosted if it is not UNKNOWN), UNKNOWN)
+
+    @property
+    def chosen_api(self) -> Api:
+        """The one that is named, the one whose route ends the URL, or a named provider's own.
+
+        A host alone never chooses it: a stored run would go on with other requests than before.
+        """
+        paths = [url.path.rstrip("/") for url in self._split_urls()]
+        routed = (api for api, route in ROUTES.items() for path in paths if path.endswith(route))
+        return self.api or next(routed, PROVIDERS.get(self.provider or "", UNKNOWN).api)
+
+    def _split_urls(self) -> list[SplitResult]:
+        with suppress(ValueError):  # `resolve_addresses` says what is wrong.
+            return list(map(urlsplit, self.urls))
+        return []
