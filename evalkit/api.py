@@ -88,7 +88,7 @@ def run(
     allow_env: _Names = (),
     model: str | None = None,
     base_url: str | Sequence[str] | None = None,
-    api: Api | None = None
+    api: Api | None = None,
     api_key_env: str | None = None,
     endpoint: str | None = None,
     reasoning_effort: Effort | None = None,
@@ -97,7 +97,7 @@ def run(
     max_tokens: int | None = None,
     judge_model: str | None = None,
     judge_base_url: str | None = None,
-    judge_api: Api | None = None
+    judge_api: Api | None = None,
     judge_api_key_env: str | None = None,
     judge_concurrency: int | None = None,
     sandbox: str | None = None,
@@ -135,7 +135,7 @@ def doctor(
     *,
     model: str | None = None,
     base_url: str | Sequence[str] | None = None,
-    api: Api | None = None
+    api: Api | None = None,
     api_key_env: str | None = None,
     endpoint: str | None = None,
     reasoning_effort: Effort | None = None,
@@ -144,7 +144,7 @@ def doctor(
     max_tokens: int | None = None,
     judge_model: str | None = None,
     judge_base_url: str | None = None,
-    judge_api: Api | None = None
+    judge_api: Api | None = None,
     judge_api_key_env: str | None = None,
     judge_concurrency: int | None = None,
     sandbox: str | None = None,
