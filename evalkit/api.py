@@ -133,6 +133,9 @@ def run(
 @_public
 def doctor(
     *,
+    suite: _Place | Sequence[_Place] = (),
+    benchmark: _Names = (),
+    exclude: _Names = (),
     model: str | None = None,
     base_url: str | Sequence[str] | None = None,
     api: Api | None = None,

@@ -8,12 +8,12 @@ from pathlib import Path
 from evalkit.arena.matches import open_matches
 from evalkit.arena.pairings import check_tasks, pairings_of, rated_rows
 from evalkit.catalog.config import read_config
+from evalkit.catalog.judges import DEFAULT_JUDGE
 from evalkit.catalog.options import RunOptions
 from evalkit.catalog.roles import Roles
 from evalkit.core.concurrency import all_of
 from evalkit.core.errors import UsageError, suggest
 from evalkit.endpoint.model import Clients
-from evalkit.graders.judged import DEFAULT_JUDGE
 from evalkit.scoring.elo import Outcome, Rating, fit_ratings
 from evalkit.store.folder import RunFolder
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from evalkit.catalog.source import UNPINNED
+from pip._internal.models.index import PyPI
+
 from evalkit.core.environment import Environment, Mount, Network
 from evalkit.core.errors import UnmetNeed, UsageError
 from evalkit.core.plugins import Reader
@@ -15,8 +16,10 @@ from evalkit.core.task import Task
 from evalkit.core.text import count
 from evalkit.data.cache import entry_for, filled
 from evalkit.data.sources import fetch_hub_files
+from evalkit.sandbox.allowlist import admits
 
 _REPOSITORY = "Anthropic/BioMysteryBench-full"
+_REVISION = "b5a889c4757214ec9a6ade876b734f920a7799db"
 
 
 class Problems(Reader):
@@ -26,7 +29,7 @@ class Problems(Reader):
         domains = filter(None, map(str.strip, task.fields["allowed_domains"].lower().split(",")))
         hosts = tuple(host for domain in domains for host in (domain, f"*.{domain}"))
         environment = Environment(
-            network=Network("allowlist", hosts) if hosts else Network(),
+            network=Network("allowlist", _with_downloads(hosts)) if hosts else Network(),
             mounts=(Mount(_unpacked(task, data), "/data"),),
         )
         return replace(task, environment=environment)
@@ -41,6 +44,12 @@ class Problems(Reader):
         return ()
 
 
+def _with_downloads(hosts: tuple[str, ...]) -> tuple[str, ...]:
+    """pip's index is of no use without the host that it links its files to, which pip knows."""
+    has_index = admits(Network("allowlist", hosts), PyPI.netloc)
+    return (*hosts, PyPI.file_storage_domain) if has_index else hosts
+
+
 def _own_archive(task: Task, data: Path) -> Path:
     return (data if data.is_dir() else data.parent) / f"data/{task.id}.zip"
 
@@ -53,7 +62,7 @@ def _unpacked(task: Task, data: Path) -> Path:
 def _unpack(task: Task, data: Path, work: Path) -> Path:
     if not (archive := _own_archive(task, data)).is_file():
         name = f"data/{task.id}.zip"
-        archive = fetch_hub_files(_REPOSITORY, UNPINNED, [name]) / name
+        archive = fetch_hub_files(_REPOSITORY, _REVISION, [name]) / name
     try:
         with zipfile.ZipFile(archive) as opened:
             size = sum(member.file_size for member in opened.infolist())

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, cast
 
 from pydantic import PositiveInt
 
+from evalkit.catalog.judges import DEFAULT_JUDGE
 from evalkit.core.concurrency import all_of
 from evalkit.core.context import Context
 from evalkit.core.errors import JudgeError, JudgeOverflow
@@ -15,7 +16,7 @@ from evalkit.core.plugins import Figure, Grader, Metric, Tool
 from evalkit.core.results import Attempt, Grade
 from evalkit.core.task import Task
 from evalkit.core.text import one_line, quoted
-from evalkit.graders.judged import AS_DATA, DEFAULT_JUDGE, asking_for, grade_runaway, schema_for
+from evalkit.graders.judged import AS_DATA, asking_for, grade_runaway, schema_for
 from evalkit.graders.verdicts import TRIES, agreed_object, ask
 from evalkit.harness.tool_loop import ToolLoop
 from evalkit.harness.tools.web import WebFetch, WebSearch

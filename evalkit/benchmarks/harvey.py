@@ -52,6 +52,11 @@ class DeliverableRubric(Rubric):
     async def collect(self, task: Task, context: Context) -> None:
         await collect_folder(_OUTPUT, context)
 
+    def criteria_of(self, task: Task) -> list[str]:
+        """With their titles, which the makers' judge sees too."""
+        pairs = zip(task.fields["criteria"], super().criteria_of(task), strict=True)
+        return [f"{it['title']}: {text}" if it.get("title") else text for it, text in pairs]
+
     async def work_for_each(
         self, criteria: int, task: Task, attempt: Attempt, context: Context
     ) -> list[str]:
@@ -94,7 +99,9 @@ def _in_any_folder(name: str, documents: list[Document]) -> Document | None:
 def _most_alike(name: str, documents: list[Document]) -> Document | None:
     """The only file of its kind, else the one whose name shares the most words."""
     suffix = PurePosixPath(name).suffix.lower()
-    alike = [it for it in documents if PurePosixPath(it.name).suffix.lower() == suffix]
+    # To the makers, a file named `output` is an export of the conversation.
+    named = (it for it in documents if PurePosixPath(it.name).stem.lower() != "output")
+    alike = [it for it in named if PurePosixPath(it.name).suffix.lower() == suffix]
     if len(alike) > 1:
         alike = [it for it in alike if _words(name) & _words(it.name)]
     return max(alike, key=lambda it: len(_words(name) & _words(it.name)), default=None)

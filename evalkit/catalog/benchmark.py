@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from evalkit.catalog.document import Document, read_document
+from evalkit.catalog.judges import Retirement
 from evalkit.catalog.plugins import NamedHarness, build, build_harness, build_metrics, harness_of
 from evalkit.catalog.registry import GRADERS, HARNESSES, METRICS, READERS, TOOLS
 from evalkit.catalog.source import DataSource
@@ -28,7 +29,7 @@ class PromptPointer(Definition):
     revision: str
     file: str
     name: str | None = None
-    """A constant of a Python file, or a dotted key of a YAML or JSON file; else the whole file."""
+    """A Python file's constant or `CLASS.NAME`, or a dotted key of YAML or JSON; else all of it."""
     containing: str | None = None
     """For a text that has no name: a few words of it. An f-string's values become `{}`."""
 
@@ -137,6 +138,7 @@ class BenchmarkFile(Definition):
     sampling: Sampling = Field(default_factory=Sampling)
     grader: Any
     audit: Audit | None = None
+    retired_judges: dict[str, Retirement] = Field(default_factory=dict)
     repeats: PositiveInt = 1
     metric: Any = None
     beside: Any = None

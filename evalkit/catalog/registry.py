@@ -3,6 +3,7 @@
 from evalkit.core.plugins import Grader, Harness, Metric, PluginTable, Reader, Tool
 
 _READERS = {
+    "apex": "evalkit.benchmarks.apex:Worlds",
     "benchcad": "evalkit.benchmarks.benchcad.references:Views",
     "biomystery": "evalkit.benchmarks.biomystery:Problems",
     "browsecomp": "evalkit.benchmarks.browsecomp:Decrypted",
@@ -41,12 +42,14 @@ _GRADERS = {
     "verifier": "evalkit.graders.verifier.grader:VerifierGrader",
     "reported": "evalkit.graders.reported:Reported",
     "deliverables": "evalkit.graders.deliverables:Delivered",
+    "apex": "evalkit.benchmarks.apex:CompletedGrading",
     "claims": "evalkit.benchmarks.hallucination:FalseClaims",
     "handbook": "evalkit.benchmarks.handbook:AllRubrics",
     "harvey": "evalkit.benchmarks.harvey:DeliverableRubric",
     "benchcad": "evalkit.benchmarks.benchcad.grader:VoxelIou",
     "mmmu-pro": "evalkit.benchmarks.mmmu_pro:OfficialChoice",
     "officeqa": "evalkit.benchmarks.officeqa:OfficialMatch",
+    "perceptionbench": "evalkit.benchmarks.perceptionbench:Teacher",
     "zerobench": "evalkit.benchmarks.zerobench:LastBraces",
     "posttrain": "evalkit.benchmarks.posttrain:JudgedAccuracy",
     "programbench": "evalkit.benchmarks.programbench:OfficialEvaluator",

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from evalkit.catalog.config import Config
+from evalkit.catalog.judges import Retirement, members_of
 from evalkit.catalog.options import RunOptions
 from evalkit.core.errors import UnmetNeed, UsageError, suggest
 from evalkit.core.messages import MODEL_ROLE
@@ -42,17 +43,34 @@ class Roles:
         role = _role(MODEL_ROLE, settings.model or CARD_MODEL, checked, _KEY_VARIABLE, protocol)
         return replace(role, settings=settings)
 
-    def judges(self, name: str) -> tuple[Role, ...]:
+    def judges(
+        self, name: str, retired: Mapping[str, Retirement] | None = None
+    ) -> tuple[Role, ...]:
         """The judge of that name, or its panel. Raises `UnmetNeed` if none is set up."""
         if self._options.judge_model:
             return (self._judge(self._options.judge_model, self._judge_from_flags()),)
-        if name not in self._config.judges:
+        endpoints = self._config.judges.get(name) or [
+            endpoint
+            for member in members_of(name)
+            for endpoint in self._playing(member, (retired or {}).get(member))
+        ]
+        return tuple(self._judge(it, self._config.endpoints[it]) for it in endpoints)
+
+    def _playing(self, judge: str, end: Retirement | None) -> list[str]:
+        """The endpoints that evalkit.yaml names for one judge, or else for its successor."""
+        named = self._config.judges
+        if endpoints := named.get(judge) or (end and named.get(end.successor)):
+            return endpoints
+        if end and end.is_past:
             raise UnmetNeed(
-                f"it needs the judge '{name}'. Pass --judge-model and --judge-base-url, or name "
-                f"an endpoint under `judges.{name}` in evalkit.yaml."
+                f"its judge '{judge}' {end}. '{end.successor}' can take its place, as a deviation: "
+                f"pass --judge-model {end.successor} and --judge-base-url, or name an endpoint "
+                f"under `judges.{end.successor}` in evalkit.yaml."
             )
-        panel = self._config.judges[name]
-        return tuple(self._judge(member, self._config.endpoints[member]) for member in panel)
+        raise UnmetNeed(
+            f"it needs the judge '{judge}'{f', which {end}' if end else ''}. Pass --judge-model "
+            f"and --judge-base-url, or name an endpoint under `judges.{judge}` in evalkit.yaml."
+        )
 
     @cached_property
     def _settings(self) -> EndpointSettings:

@@ -176,6 +176,8 @@ async def arena_command(
 
 
 @commands.command("doctor")
+@values("-s --suite", "NAME|PATH", "Check the judges that this suite needs.")
+@options.rows
 @options.endpoint
 @options.judge
 @options.sandbox

@@ -97,6 +97,8 @@ class Environment:
     """The size of the largest copy that must be able to leave it."""
     user_namespaces: bool = False
     """Whether its programs must be able to run `unshare --user`."""
+    shared_folders: tuple[Path, ...] = ()
+    """The data set's folders outside the task's, which its compose file may mount read-only."""
 
     @property
     def image_source(self) -> tuple[object, ...]:

@@ -16,6 +16,7 @@ Incident = Literal[
     "resumed",
     "starved",
     "doubtful_setup",
+    "judge_dropped",
 ]
 """Something that happened to a trial, is not the model's doing, and may have moved its grade."""
 DeviationKind = Literal[

@@ -8,7 +8,12 @@ from typing import Any, Literal
 from evalkit.core.environment import MAIN_SERVICE, Environment, HealthCheck, Network
 from evalkit.core.messages import Message
 
-JUDGE_URLS = {"ANTHROPIC_BASE_URL": "", "OPENAI_BASE_URL": "/v1", "OPENAI_API_BASE": "/v1"}
+JUDGE_URLS = {
+    "ANTHROPIC_BASE_URL": "",
+    "OPENAI_BASE_URL": "/v1",
+    "OPENAI_API_BASE": "/v1",
+    "LITELLM_PROXY_API_BASE": "/v1",
+}
 """The variables that lead a verifier to its judge, and what each adds to the gateway's URL."""
 
 

@@ -37,7 +37,7 @@ def _text_at(pointer: PromptPointer, text: str) -> Any:
     if (name := pointer.name) is None:
         return text
     if pointer.file.endswith(".py"):
-        return _constant(_assignments(text), name)
+        return _constant(_assignments(ast.parse(text).body), name)
     value = yaml.safe_load(text)
     for key in name.split("."):
         value = value[key]
@@ -54,10 +54,13 @@ def _literals(node: ast.AST) -> Iterator[str]:
             yield from _literals(child)
 
 
-def _assignments(source: str) -> dict[str, ast.expr]:
-    found = {}
-    for node in ast.parse(source).body:
-        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+def _assignments(body: list[ast.stmt]) -> dict[str, ast.expr]:
+    """Those of a class are named `CLASS.NAME`."""
+    found: dict[str, ast.expr] = {}
+    for node in body:
+        if isinstance(node, ast.ClassDef):
+            found |= {f"{node.name}.{name}": it for name, it in _assignments(node.body).items()}
+        elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 found[ast.unparse(target)] = node.value
     return found

@@ -25,10 +25,8 @@ from evalkit.data.rows import Row, read_rows
 
 def load_tasks(benchmark: Benchmark, path: Path, allowed_variables: Collection[str]) -> list[Task]:
     if benchmark.file.data.is_task_folders:
-        tasks = [
-            benchmark.reader.finish(_with_system(task, benchmark), path)
-            for task in harbor.load_tasks(path, allowed_variables)
-        ]
+        tasks = _with_system(harbor.load_tasks(path, allowed_variables), benchmark)
+        tasks = [benchmark.reader.finish(task, path) for task in tasks]
     else:
         tasks = list(_RowTasks.of(benchmark, path).read())
     if not tasks:
@@ -51,18 +49,26 @@ def format_deviations(benchmark: Benchmark, environments: Iterable[Environment])
     return harbor.deviations(environments) if benchmark.file.data.is_task_folders else []
 
 
-def _with_system(task: Task, benchmark: Benchmark) -> Task:
-    try:
-        system = render_text(benchmark.system or "", task.fields)
-    except UsageError as error:
-        raise UsageError(f"{benchmark.path}, for the task {task.id}: {error}") from None
-    if not system:
-        return task
-    return replace(
-        task,
-        messages=[Message("system", system), *task.messages()].copy,
-        steps=tuple(replace(step, task=_with_system(step.task, benchmark)) for step in task.steps),
-    )
+def _with_system(tasks: list[Task], benchmark: Benchmark) -> list[Task]:
+    """Task folders with the row's system prompt. The oracle runs without the official one."""
+    if benchmark.official and not benchmark.harness.plugin.calls_model:
+        return tasks
+    added = {"official": fetch_texts(benchmark.official)} if benchmark.official else {}
+
+    def with_system(task: Task) -> Task:
+        try:
+            system = render_text(benchmark.system or "", {**task.fields, **added})
+        except UsageError as error:
+            raise UsageError(f"{benchmark.path}, for the task {task.id}: {error}") from None
+        if not system:
+            return task
+        return replace(
+            task,
+            messages=[Message("system", system), *task.messages()].copy,
+            steps=tuple(replace(step, task=with_system(step.task)) for step in task.steps),
+        )
+
+    return list(map(with_system, tasks))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from math import inf
 
-from evalkit.catalog.config import Config, read_config
+from evalkit.catalog.config import read_config
 from evalkit.catalog.options import RUNS_FOLDER, RunOptions
 from evalkit.catalog.roles import Roles
 from evalkit.core.errors import UsageError
@@ -22,7 +22,7 @@ from evalkit.diagnosis.call_rates import check_early_calls, check_late_calls
 from evalkit.diagnosis.cost import Expense, expenses
 from evalkit.diagnosis.findings import Finding, Findings, Verdict, skipped
 from evalkit.diagnosis.host import check_disks_of_runs, check_sandbox
-from evalkit.diagnosis.judges import check_judge
+from evalkit.diagnosis.judges import check_judge, needed_judges
 from evalkit.diagnosis.probe import CALL_FAILURES, RETRIES, Probe, concluded
 from evalkit.diagnosis.terms import (
     JUDGE,
@@ -34,7 +34,7 @@ from evalkit.diagnosis.terms import (
 )
 from evalkit.diagnosis.tools import check_tools
 from evalkit.endpoint.listing import Listing
-from evalkit.endpoint.model import Clients, Role
+from evalkit.endpoint.model import Clients
 from evalkit.endpoint.settings import CARD_SAMPLING
 
 _CAP = 4096
@@ -57,8 +57,9 @@ class Examination:
         self._options, self._config = options, read_config(options.config)
         roles = Roles(options, self._config)
         self._model = roles.model(CARD_SAMPLING)
-        self._judges = _judges(roles, options, self._config)
-        self._terms = terms = Terms.read(thorough, skip, expect, list(self._judges))
+        self._judges, self._lacking = needed_judges(roles, options, self._config)
+        self._judge_names = list(self._judges | self._lacking)
+        self._terms = terms = Terms.read(thorough, skip, expect, self._judge_names)
         self._cap = options.max_tokens or min(_CAP, self._model.sampling["max_tokens"])
         stream_sec = terms.figures["long_stream"] if terms.wants("long_stream") else 0
         usual_sec = _THOROUGH_SEC + stream_sec if thorough else _PLAIN_SEC
@@ -70,26 +71,35 @@ class Examination:
             )
 
     def expenses(self) -> list[Expense]:
-        return expenses(self._terms, self._model, self._judges, self._cap)
+        judges = {name: it.role for name, it in self._judges.items()}
+        return expenses(self._terms, self._model, judges, self._cap)
 
     async def carry_out(self) -> Findings:
         clients, options = Clients(RETRIES), self._options
         deadline = asyncio.get_running_loop().time() + self.time_limit_sec
         probe = Probe(self._model, clients.of(self._model), deadline).capped(self._cap)
         sandbox = options.sandbox_settings(self._config)
-        judges = {name: Probe(it, clients.of(it), deadline) for name, it in self._judges.items()}
+        of_judges = (
+            self._one(name, check_judge, Probe(it.role, clients.of(it.role), deadline), it)
+            for name, it in self._judges.items()
+        )
         try:
             found = await _together(
                 self._examine_model(probe),
-                *(self._one(name, check_judge, judge) for name, judge in judges.items()),
+                *of_judges,
                 self._one("sandbox", check_sandbox, sandbox, deadline),
                 self._one("disk", check_disks_of_runs, sandbox, options.output or RUNS_FOLDER),
             )
         finally:
             await probe.client.close()
             await clients.close()
-        found[JUDGE] = skipped("none is named, by --judge-model or `judges` in evalkit.yaml")
-        names = (*self._terms.of_model, *(judges or [JUDGE]), "sandbox", "disk")
+        found |= self._lacking
+        found[JUDGE] = skipped(
+            "the chosen rows need none"
+            if options.suite or options.benchmark
+            else "none is named, by --judge-model or `judges` in evalkit.yaml"
+        )
+        names = (*self._terms.of_model, *(self._judge_names or [JUDGE]), "sandbox", "disk")
         return {name: self._terms.applied(name, found.get(name)) for name in names}
 
     async def _one(
@@ -165,11 +175,6 @@ class Examination:
 
 async def _together(*checks: Awaitable[Findings]) -> Findings:
     return {name: it for found in await asyncio.gather(*checks) for name, it in found.items()}
-
-
-def _judges(roles: Roles, options: RunOptions, config: Config) -> dict[str, Role]:
-    names = [options.judge_model] if options.judge_model else config.judges
-    return {judge.name: judge for name in names for judge in roles.judges(name)}
 
 
 def _of_first_reply(

@@ -39,6 +39,8 @@ class TrialContext:
         self._open_sandboxes = 0
         self.folder = ""
         """Where among the trial's files those of the current step are kept."""
+        self.step_start = 0
+        """Where in the transcript the current step begins."""
 
     @cached_property
     def model(self) -> TrialModel:

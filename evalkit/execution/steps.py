@@ -34,6 +34,7 @@ class StepSequence:
             return None
         step = self._left[0]
         self._context.folder = f"steps/{step.name}/"
+        self._context.step_start = len(self._context.transcript())
         try:
             await _set_up(step, self._context, is_first=not self._grades)
         except (SetupError, SandboxWrecked) as error:

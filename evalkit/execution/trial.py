@@ -20,6 +20,7 @@ from evalkit.core.text import one_line
 from evalkit.execution.context import TrialContext
 from evalkit.execution.executor import Attempted, Graded, Job, ModelReleased, WorkBegan
 from evalkit.execution.steps import StepSequence
+from evalkit.execution.trajectory import write_trajectory
 from evalkit.execution.work import keep_work, work_restored
 from evalkit.graders.audit import audited
 from evalkit.graders.isolation.plugins import grade_apart
@@ -218,6 +219,8 @@ async def _collect(row: PlannedRow, task: Task, attempt: Attempt, context: Trial
     if context.agent_sandbox and attempt.stop != "wrecked":
         with blaming(errors.GraderError):
             try:
+                if task.verifier:
+                    await write_trajectory(row, task, attempt, context)
                 await row.grader.collect(task, context)
             except errors.SandboxWrecked:
                 return Attempt(attempt.reply, "wrecked")

@@ -11,6 +11,7 @@ from typing import Literal
 import msgspec
 from pydantic import NonNegativeInt
 
+from evalkit.catalog.judges import DEFAULT_JUDGE
 from evalkit.core.archives import ArchiveTooLarge, read_files
 from evalkit.core.context import Context
 from evalkit.core.environment import Environment, Resources
@@ -20,7 +21,6 @@ from evalkit.core.plugins import Grader
 from evalkit.core.results import Attempt, Grade
 from evalkit.core.task import Task
 from evalkit.core.text import count, one_line
-from evalkit.graders.judged import DEFAULT_JUDGE
 
 OFFICE = Environment(build=bundled("images/office"), resources=Resources(memory_mb=4096))
 KEPT_FOLDER = "documents/"

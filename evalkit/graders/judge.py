@@ -3,13 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from evalkit.core.context import Context
+from evalkit.core.context import Context, Model
 from evalkit.core.errors import JudgeOverflow, UsageError
 from evalkit.core.results import NO_ANSWER, Attempt, Grade
 from evalkit.core.task import Task
 from evalkit.core.text import quoted
 from evalkit.graders.extraction import last_box
 from evalkit.graders.judged import AS_DATA, Judged, asking_for, grade_runaway
+from evalkit.graders.verdicts import Verdict
 
 _PROMPT = """\
 Decide whether a reply answers a question correctly, going by the reference answer alone.
@@ -54,13 +55,19 @@ class Judge(Judged):
             raise UsageError("the grader 'judge' needs a `target`, or a `prompt` of its own.")
         if self.prompt or self.question:
             self._prompt(task, "")
+        self.system_of(task)
 
     async def grade(self, task: Task, attempt: Attempt, context: Context) -> Grade:
         reply = last_box(attempt.reply) if self.boxed else attempt.reply
         if not reply.strip():
             return NO_ANSWER
+        prompt = self._prompt(task, reply)
+
+        async def verdicts_of(judge: Model) -> list[Verdict]:
+            return [await self.ask_one(judge, task, prompt)]
+
         try:
-            verdict = await self.ask(self._prompt(task, reply), context)
+            [verdict] = await self.vote(verdicts_of, context)
         except JudgeOverflow as overflow:
             if self.boxed:  # A box is short, however long the reply.
                 raise

@@ -2,15 +2,20 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+from pydantic import PositiveInt
 
 from evalkit.core.concurrency import all_of
-from evalkit.core.context import Context
+from evalkit.core.context import Context, Model
 from evalkit.core.errors import JudgeOverflow, UsageError
 from evalkit.core.results import NO_ANSWER, Attempt, Grade
 from evalkit.core.task import Task
 from evalkit.core.templates import Template, render
 from evalkit.core.text import one_line, quoted
 from evalkit.graders.judged import AS_DATA, Judged, asking_for, grade_runaway
+from evalkit.graders.verdicts import Verdict, ask, read_labels
 
 _CALLS_AT_ONCE = 4
 _PROMPT = """\
@@ -27,26 +32,60 @@ Criterion: {criterion}
 Judge this criterion alone. It is met only if the work itself fully satisfies it.{rules}
 
 {asking}"""
+_BATCH_PROMPT = """\
+Decide which of some criteria a piece of work meets.
+
+{as_data}
+
+Task: {question}
+
+Work: {reply}
+
+Criteria:
+{criteria}
+
+Judge each criterion by itself. It is met only if the work itself fully satisfies it.{rules}
+
+Respond with one JSON object and nothing else. Its keys are the criteria's numbers. Each value is \
+an object with two keys: "reason", a short explanation, and "label", which is true if the \
+criterion is met and false if it is not."""
+_REMINDER = "\n\nAnswer with the JSON object alone, and give it an entry for every number."
+
+
+class _Batch(NamedTuple):
+    """The criteria of one call, which are judged on the same work."""
+
+    work: str
+    criteria: list[str]
+    first: int
+    """The place of the first of them among the task's."""
 
 
 class Rubric(Judged):
     criteria: Template
+    batch: PositiveInt | None = None
+    """The most criteria of one call, whose reply labels each by its number."""
 
     def templates(self) -> Sequence[str]:
         return [*super().templates(), self.criteria]
 
     def check(self, task: Task) -> None:
-        self._prompt(task, "", "", self._criteria(task)[0])
+        self._prompt(task, "", _Batch("", self.criteria_of(task)[:1], 0))
+        self.system_of(task)
 
     async def grade(self, task: Task, attempt: Attempt, context: Context) -> Grade:
-        criteria = self._criteria(task)
+        criteria = self.criteria_of(task)
         works = await self.work_for_each(len(criteria), task, attempt, context)
         if not any(work.strip() for work in works):
             return NO_ANSWER
-        prompts = map(partial(self._prompt, task, self.question_of(task)), works, criteria)
-        calls = (partial(self.ask, prompt, context) for prompt in prompts)
+        question, batches = self.question_of(task), self._batches(works, criteria)
+
+        async def verdicts_of(judge: Model) -> list[Verdict]:
+            calls = (partial(self._judge_batch, judge, task, question, it) for it in batches)
+            return list(chain.from_iterable(await all_of(calls, _CALLS_AT_ONCE)))
+
         try:
-            verdicts = await all_of(calls, _CALLS_AT_ONCE)
+            verdicts = await self.vote(verdicts_of, context)
         except JudgeOverflow as overflow:
             if self.needs(task) != "reply":  # The judge was shown files.
                 raise
@@ -66,7 +105,7 @@ class Rubric(Judged):
         """What the judge is shown with each criterion."""
         return [attempt.reply] * criteria
 
-    def _criteria(self, task: Task) -> list[str]:
+    def criteria_of(self, task: Task) -> list[str]:
         given = render(self.criteria, task.fields)
         criteria = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else []
         if not criteria or not all(isinstance(each, str) and each.strip() for each in criteria):
@@ -75,11 +114,35 @@ class Rubric(Judged):
             )
         return criteria
 
-    def _prompt(self, task: Task, question: str, reply: str, criterion: str) -> str:
-        texts = {"question": question, "reply": reply, "criterion": criterion}
-        return self.own_prompt(task, **texts) or _PROMPT.format(
+    def _batches(self, works: Sequence[str], criteria: Sequence[str]) -> list[_Batch]:
+        batches: list[_Batch] = []
+        for place, (work, criterion) in enumerate(zip(works, criteria, strict=True)):
+            has_room = batches and len(batches[-1].criteria) < (self.batch or 1)
+            if not (has_room and batches[-1].work == work):
+                batches.append(_Batch(work, [], place))
+            batches[-1].criteria.append(criterion)
+        return batches
+
+    async def _judge_batch(
+        self, judge: Model, task: Task, question: str, batch: _Batch
+    ) -> list[Verdict]:
+        prompt = self._prompt(task, question, batch)
+        if not self.batch:
+            return [await self.ask_one(judge, task, prompt)]
+        read = partial(read_labels, criteria=len(batch.criteria))
+        options, system = self.sampling_for(judge.name), self.system_of(task)
+        return await ask(judge, prompt, read, options, system=system, reminder=_REMINDER)
+
+    def _prompt(self, task: Task, question: str, batch: _Batch) -> str:
+        texts, criteria = {"question": question, "reply": batch.work}, batch.criteria
+        own = {"batch": criteria} if self.batch else {"criterion": criteria[0]}
+        if prompt := self.own_prompt(task, **texts, **own, criterion_index=batch.first):
+            return prompt
+        return (_BATCH_PROMPT if self.batch else _PROMPT).format(
             as_data=AS_DATA,
             rules=self.rules and f" {self.rules}",
             asking=asking_for("correct", "true if the criterion is met and false if it is not"),
+            criterion=quoted(criteria[0]),
+            criteria="\n".join(f"{number}. {quoted(it)}" for number, it in enumerate(criteria)),
             **{name: quoted(text) for name, text in texts.items()},
         )

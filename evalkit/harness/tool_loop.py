@@ -42,6 +42,8 @@ class ToolLoop(Harness):
     """The tokens at which earlier turns are replaced by the model's summary of them."""
     mcp_timeout: PositiveFloat = 600
     mcp_output_limit: PositiveInt = 100_000
+    mcp_output_lines: PositiveInt | None = None
+    """If set, each text of a result keeps only its start: these lines, within that many letters."""
 
     def offered_tools(self) -> Sequence[Tool]:
         return self.tools
@@ -59,7 +61,7 @@ class ToolLoop(Harness):
             if _has_mcp_servers(task):
                 from evalkit.harness.tools.mcp.functions import open_functions
 
-                limits = (self.mcp_timeout, self.mcp_output_limit)
+                limits = (self.mcp_timeout, self.mcp_output_limit, self.mcp_output_lines)
                 opening = open_functions(context.sandbox, task.agent, functions, *limits)
                 functions |= {f.spec.name: f for f in await stack.enter_async_context(opening)}
             return await self._converse(task.messages(), functions, context)

@@ -10,6 +10,7 @@ import msgspec
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from evalkit.catalog.judges import DEFAULT_JUDGE, named_models
 from evalkit.catalog.source import UNPINNED
 from evalkit.core.definition import REAL_PATHS, Plugin
 from evalkit.core.paths import bundled
@@ -17,7 +18,6 @@ from evalkit.core.results import Deviation
 from evalkit.core.secrets import mask_credentials, redact
 from evalkit.core.text import model_key
 from evalkit.data.tasks import format_deviations
-from evalkit.graders.judged import DEFAULT_JUDGE, named_models
 from evalkit.planning.plan import Panels, Plan, PlannedRow
 from evalkit.sandbox.backend import BACKENDS
 from evalkit.store.manifest import Origin, PlannedTask, RowRecord
@@ -188,5 +188,7 @@ def _of_choices(row: PlannedRow) -> Iterator[Deviation]:
 def _of_judges(row: PlannedRow) -> Iterator[Deviation]:
     for name, panel in row.all_judges.items():
         models = [judge.model for judge in panel]
-        if name != DEFAULT_JUDGE and sorted(map(model_key, models)) != named_models(name):
-            yield Deviation("judge", name, ", ".join(models), "judge")
+        if name != DEFAULT_JUDGE and sorted(map(model_key, models)) != sorted(named_models(name)):
+            end = row.benchmark.file.retired_judges.get(name)
+            expected = f"{name}, which {end}" if end and end.is_past else name
+            yield Deviation("judge", expected, ", ".join(models), "judge")

@@ -33,6 +33,10 @@ _KINDS = {
         "had tests whose own set-up may have failed",
         "read what they printed",
     ),
+    "judge_dropped": (
+        "had a judge that failed and left the panel's vote",
+        "read the grade's reason, and run `evalkit regrade --again` once that judge is well",
+    ),
 }
 _UNKNOWN = ("had an incident that this version does not know", "upgrade evalkit")
 

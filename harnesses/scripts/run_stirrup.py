@@ -39,7 +39,8 @@ async def main(settings: dict[str, Any]) -> int:
         api_key=settings["token"],
         timeout=86_400,
     )
-    tools = [InPlace(), ViewImageToolProvider()]
+    shell = InPlace(shell_timeout=int(settings["options"].get("command_timeout", 300)))
+    tools = [shell, ViewImageToolProvider()]
     if servers := settings["mcp_servers"]:
         tools.append(MCPToolProvider(MCPConfig.model_validate({"mcpServers": servers})))
     agent = Agent(

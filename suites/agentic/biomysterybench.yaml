@@ -3,7 +3,7 @@ description: Questions about real biological data, which must be answered by ana
 data:
   hub: Anthropic/BioMysteryBench-full
   path: problems.csv
-  revision: unpinned
+  revision: b5a889c4757214ec9a6ade876b734f920a7799db  # v11
   id: id
   group: human_solvable
   tasks: 90
@@ -11,7 +11,7 @@ data:
 confidential: true
 reader: biomystery
 harness: kimi-code
-sandbox: {build: ../../images/python}
+sandbox: {build: ../../images/bio}
 prompt: |-
   {{ question }}
 
@@ -31,4 +31,4 @@ audit:
     data came from, by an accession number or a paper, or read the answer there.
 quick: 1
 deviations:
-  - {setting: prompts and image, expected: "the card's, which are unpublished", actual: "evalkit's, with no bioinformatics tools installed ahead"}
+  - {setting: prompts and image, expected: "the card's, which are unpublished", actual: "evalkit's"}

@@ -20,6 +20,8 @@ prompt: |-
   answer, and "Confidence:" how sure you are of it, as a percentage.
 target: "{{ answer }}"
 grader: {type: judge, judge: gpt-4.1-2025-04-14, question: "{{ problem }}"}
+retired_judges:
+  gpt-4.1-2025-04-14: {date: 2027-01-14, successor: gpt-5.6-sol}
 official:
   texts:
     query: &simple-evals

@@ -20,7 +20,19 @@ grader:
   type: judge
   judge: gemini-3.5-flash
   rules: Every part must be right. Where the reference gives a range, its ends count as inside.
+official:
+  texts:
+    judge:
+      git: https://github.com/surge-ai/chartography
+      revision: 3f1bf837232d3918c2cc35c6e2418c9e70d2a57b
+      file: src/chartography/scorer.py
+      name: JUDGE_PROMPT_TEMPLATE
+  grader:
+    prompt: |-
+      {% set marks = [
+        "{{ rubric.response_generation_prompt }}", "{{ rubric.response_to_grade }}",
+        "{{ rubric.all_criteria }}"] %}
+      {{ official.judge | fill({marks[0]: question, marks[1]: reply, marks[2]: target}) }}
+    verdict: scores
 repeats: 5
 ungraded: excluded
-deviations:
-  - {setting: judge's prompt, expected: "the makers', which could not be confirmed", actual: "evalkit's wording"}

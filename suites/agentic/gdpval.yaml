@@ -5,11 +5,13 @@ data:
   hub: openai/gdpval
   path: data/train-00000-of-00001.parquet
   beside: [reference_files/*]
-  revision: a3848a2a812d5d4d0f08003fac3c8eac40805962
+  revision: 11e7900cdcac61bc4daf59e65feb238acda98fbf
   id: task_id
   group: sector
   tasks: 220
+harness: {name: stirrup, options: {max_turns: 250, command_timeout: 600}}
 files: {input/: "{{ reference_files }}"}
 stand_in: a local Elo on GDPval's public tasks
 deviations:
   - {setting: tools, expected: "a shell and the web", actual: "a shell, offline"}
+  - {setting: prompt, expected: "Artificial Analysis's, which is in no file of code", actual: "evalkit's wording"}

@@ -7,8 +7,8 @@ data:
   id: id
   group: area
   tasks: 1251
-reader: {type: harvey, without: [contracts, diligence]}
-harness: {name: stirrup, options: {max_turns: 200}}
+reader: {type: harvey, without: [contracts, diligence, firm-knowledge]}
+harness: {name: stirrup, options: {max_turns: 200, command_timeout: 1200}}
 sandbox: {build: ../../images/office, memory_mb: 4096}
 prompt: |-
   {{ instructions }}
@@ -16,10 +16,29 @@ prompt: |-
   The matter's documents are in /app/documents. Save your work in /app/output
   {%- if deliverables %}, under exactly these names: {{ deliverables | join(", ") }}{% endif %}.
 files: {documents: "{{ documents }}"}
-grader: {type: harvey, criteria: "{{ criteria | map(attribute='match_criteria') }}", question: "{{ title }}"}
+grader:
+  type: harvey
+  criteria: "{{ criteria | map(attribute='match_criteria') }}"
+  question: "{{ title }}"
+  judge: claude-sonnet-4-6
+  sampling: {temperature: 0}
+official:
+  texts:
+    judge:
+      git: https://github.com/harveyai/harvey-labs
+      revision: f46ef86e4788545622db25dcffa3aebb7a139929
+      file: evaluation/prompts/rubric_criterion.txt
+  grader:
+    prompt: >-
+      {{ official.judge.format(
+        task_description=question, agent_output=reply,
+        criterion_title=criteria[criterion_index].title,
+        match_criteria=criteria[criterion_index].match_criteria) }}
+    verdict: pass-fail
 metric: all-pass
 beside: mean
 quick: 2
 deviations:
-  - {setting: prompts, expected: "the card's, which are not confirmed", actual: "evalkit's wording"}
-  - {setting: revision, expected: "the card's, which is not stated", actual: "v1.0, without its two later practice areas"}
+  - {setting: "agent's prompt", expected: "the card's, which is unpublished", actual: "evalkit's wording"}
+  - {setting: revision, expected: "the card's, which is not stated", actual: "v1.0, without contracts and diligence"}
+  - {setting: deliverables, expected: "read by the makers' converters, and a doubtful name matched by a model", actual: "read by pandoc and LibreOffice, and matched by name and kind"}

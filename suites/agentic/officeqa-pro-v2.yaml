@@ -5,7 +5,7 @@ data:
   hub: databricks/officeqa-pro-v2
   path: officeqa_pro_v2.csv
   beside: [pdfs/*]
-  revision: unpinned
+  revision: 65a2b315780417bc50d7bfe6e5bdb904e63fda65
   id: uid
   tasks: 90
   size: 13.3 GB

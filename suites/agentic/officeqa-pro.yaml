@@ -4,7 +4,7 @@ data:
   hub: databricks/officeqa
   path: officeqa_pro.csv
   beside: [treasury_bulletin_pdfs/*]
-  revision: unpinned
+  revision: 763a8366abf2a3605c381d53586d844dc60fa756
   id: uid
   tasks: 133
   size: 4 GB

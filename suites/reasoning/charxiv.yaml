@@ -24,6 +24,8 @@ grader:
   sampling: {temperature: 0}
   question: "{{ reasoning_q }}"
   rules: Numbers must be equal in value.
+retired_judges:
+  gpt-4o-2024-05-13: {date: 2026-10-23, successor: gpt-5.6-sol}
 official:
   texts:
     ask: &charxiv

@@ -23,6 +23,8 @@ grader:
   judge: o3-mini-2025-01-31
   confidence: true
   rules: A number may be off by a small margin.
+retired_judges:
+  o3-mini-2025-01-31: {date: 2026-10-23, successor: gpt-5.6-sol}
 official:
   texts:
     system:

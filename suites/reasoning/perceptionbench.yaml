@@ -20,7 +20,17 @@ grader:
   sampling: {temperature: 0.3}
   question: "{{ problem }}"
   rules: Every part of the answer must be right, and numbers must agree to four significant digits.
+official:
+  texts:
+    judge:
+      git: https://github.com/MoonshotAI/PerceptionBench
+      revision: ba032c06e9b6ee3679171ff6ba643b7a0cfebe2e
+      file: eval/judge_prompt.txt
+  grader:
+    type: perceptionbench
+    prompt: >-
+      {{ official.judge
+        | fill({"{problem}": question, "{assistant_answer}": reply, "{reference_answer}": target}) }}
+    verdict: true-false
 repeats: 4
 quick: 20
-deviations:
-  - {setting: judge's prompt, expected: "the makers', at a commit that is not known", actual: "evalkit's wording"}

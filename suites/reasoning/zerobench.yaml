@@ -3,7 +3,7 @@ description: One hundred very hard visual questions, matched exactly.
 data:
   hub: jonathan-roberts1/zerobench
   split: zerobench
-  revision: 13c35e521f939be69e6bbfbfeb6fb8a80d1179e5
+  revision: 8fcdfd9138c802cac52b774b36946e70f738f500
   id: question_id
   tasks: 100
   access: Accept the terms on the hub's page for jonathan-roberts1/zerobench, and set HF_TOKEN.
@@ -17,7 +17,14 @@ images_first: false
 visual: true
 target: "{{ question_answer }}"
 grader: zerobench
+official:
+  texts:
+    # The makers print it only in their README. This file has it as a constant.
+    query:
+      git: https://github.com/modelscope/evalscope
+      revision: fde259d2a32ab8a4cdb3af44dc8b18f504f1e277
+      file: evalscope/benchmarks/zerobench/zerobench_adapter.py
+      name: PROMPT_TEMPLATE
+  prompt: "{{ official.query.format(question=question_text) }}"
 repeats: 5
 metric: [avg@5, pass@5]
-deviations:
-  - {setting: prompt, expected: "the makers', which is in no file of code", actual: "evalkit's wording"}

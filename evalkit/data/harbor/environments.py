@@ -24,7 +24,7 @@ from evalkit.data.harbor.variables import HostVariables
 from evalkit.sandbox.limits import network_modes
 
 _DOCKERFILE, COMPOSE_FILE = "Dockerfile", "docker-compose.yaml"
-_REFERENCE = re.compile(r"\$\$|\$\{(\w+)(?::?-([^}]*))?|\$(\w+)")
+_REFERENCE = re.compile(r"\$\$|\$\{(\w+)(:?-)?|\$(\w+)")
 _ASSIGNED = re.compile(r"^\s*(?:export\s+)?(\w+)\s*[=:]", re.M)
 
 
@@ -46,7 +46,7 @@ def environment_of(
         compose_variables=compose.variables(host, table.env) if compose else {},
         files=folder if has_files else None,
         workdir=table.workdir,
-        variables=host.expand(table.env),
+        variables=host.expand(table.env, needs_keys=False),
         resources=Resources(
             table.cpus,
             table.memory_mb,
@@ -118,19 +118,20 @@ class ComposeFile:
         """The host's values for the names that the task does not set itself."""
         own = self._path.with_name(".env")
         known = {*known, *(_ASSIGNED.findall(read_text(own)) if own.is_file() else ())}
-        wanted = [(name, default) for name, default in self._references() if name not in known]
-        values = {name: host.optional(name, default) for name, default in wanted}
+        wanted = [it for it in self._references() if it[0] not in known]
+        values = {name: host.optional(name, has_default) for name, has_default in wanted}
         return {name: value for name, value in values.items() if value is not None}
 
-    def _references(self) -> Iterator[tuple[str, str]]:
+    def _references(self) -> Iterator[tuple[str, bool]]:
+        """The variables that the file reads, and whether it gives each a default."""
         for braced, default, bare in _REFERENCE.findall(json.dumps(self._content, default=str)):
             if braced or bare:
-                yield braced or bare, default
+                yield braced or bare, bool(default)
         for service in _table(self._content.get("services")).values():
             stated = _table(service).get("environment")
             if isinstance(stated, list):
-                yield from ((str(entry), "") for entry in stated if str(entry).isidentifier())
-            yield from ((name, "") for name, value in _table(stated).items() if value is None)
+                yield from ((str(entry), False) for entry in stated if str(entry).isidentifier())
+            yield from ((name, False) for name, value in _table(stated).items() if value is None)
 
 
 def _table(value: Any) -> dict[str, Any]:

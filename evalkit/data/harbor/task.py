@@ -120,15 +120,20 @@ class TaskFolder:
 
     def _verifier(self, step: StepTable) -> Verifier:
         own, inherited = step.verifier, self._file.verifier
-        judge_keys, variables = split_judge_keys(inherited.env | own.env)
+        is_separate = (own.mode or inherited.mode) == "separate"
+        table = (own.environment or inherited.environment) if is_separate else None
+        judge_keys, variables = split_judge_keys(
+            (table.env if table else {}) | inherited.env | own.env
+        )
+        judge_keys = tuple(dict.fromkeys((*self._judge_keys, *judge_keys)))
         phase = Phase(
             user=own.user or inherited.user,
-            variables=self._host.expand(variables),
+            # Tests that get no key at all fail, and that would look like the model's failure.
+            variables=self._host.expand(variables, needs_keys=not judge_keys),
             timeout_sec=own.timeout_sec,
             network=own.network or inherited.network,
-            judge_keys=tuple(dict.fromkeys((*self._judge_keys, *judge_keys))),
+            judge_keys=judge_keys,
         )
-        is_separate = (own.mode or inherited.mode) == "separate"
         environment, holds_tests = self._own_environment(step) if is_separate else (None, False)
         hooks = [Hook(**hook.model_dump()) for hook in (*inherited.collect, *own.collect)]
         if not hooks and (script := self._folder / _LEGACY_HOOK).is_file():
@@ -152,6 +157,8 @@ class TaskFolder:
         """A separate verifier's sandbox, and whether its image holds the tests."""
         own, inherited = step.verifier.environment, self._file.verifier.environment
         table = own or inherited or self._file.environment
+        if own or inherited:
+            table = table.model_copy(update={"env": split_judge_keys(table.env)[1]})
         candidates = [(own, self._home(step) / "tests")] if self._file.steps else []
         for stated, folder in [*candidates, (inherited, self._folder / "tests")]:
             image = stated.docker_image if stated else None

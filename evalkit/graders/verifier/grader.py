@@ -3,13 +3,13 @@
 from collections.abc import Awaitable, Sequence
 from typing import Literal
 
+from evalkit.catalog.judges import DEFAULT_JUDGE
 from evalkit.core.context import Context
 from evalkit.core.environment import Environment
 from evalkit.core.errors import GraderError, SandboxWrecked, UnknownUser, UsageError
 from evalkit.core.plugins import Grader
 from evalkit.core.results import Attempt, Grade, Stop
 from evalkit.core.task import Task, Verifier
-from evalkit.graders.judged import DEFAULT_JUDGE
 from evalkit.graders.verifier import artifacts
 from evalkit.graders.verifier.artifacts import Archives, collected
 from evalkit.graders.verifier.run import (

@@ -18,6 +18,7 @@ from evalkit.core.messages import Content, Image, ToolSpec
 from evalkit.core.plugins import Function
 from evalkit.core.sandbox import Sandbox
 from evalkit.core.task import Phase
+from evalkit.core.text import count, well_formed
 from evalkit.harness.tools.mcp.connection import CallFailed, Connection
 from evalkit.harness.tools.mcp.transports import Link
 from evalkit.sandbox.output import BoundedOutput
@@ -27,15 +28,21 @@ _LONGEST_NAME = 64
 
 @asynccontextmanager
 async def open_functions(
-    sandbox: Sandbox, agent: Phase, taken: Collection[str], timeout: float, output_limit: int
+    sandbox: Sandbox,
+    agent: Phase,
+    taken: Collection[str],
+    timeout: float,
+    output_limit: int,
+    output_lines: int | None = None,
 ) -> AsyncIterator[Sequence[Function]]:
     """A tool keeps its name, which the task may mention, unless another has it too."""
 
     async def call(connection: Connection, name: str, arguments: dict[str, Any]) -> Content:
         try:
-            return _content(await connection.call(name, arguments, timeout), output_limit)
+            result = await connection.call(name, arguments, timeout)
         except CallFailed as failure:
             return f"Error: {failure}"
+        return _content(result, output_limit, output_lines)
 
     async with AsyncExitStack() as stack:
         offered = []
@@ -58,14 +65,28 @@ def _plain(name: str) -> str:
     return plain if plain == name else f"{plain[: _LONGEST_NAME - 5]}_{digest_value(name)[:4]}"
 
 
-def _content(result: types.CallToolResult, output_limit: int) -> Content:
+def _content(result: types.CallToolResult, limit: int, lines: int | None) -> Content:
     parts = list(_parts(result))
-    output = BoundedOutput(output_limit)
-    output.add("\n".join(part for part in parts if isinstance(part, str)).encode(errors="replace"))
-    text = ("Error: " if result.is_error else "") + output.text()
+    texts = [part for part in parts if isinstance(part, str)]
+    if lines:
+        text = "\n".join(_head(well_formed(it), lines, limit) for it in texts)
+    else:
+        output = BoundedOutput(limit)
+        output.add("\n".join(texts).encode(errors="replace"))
+        text = output.text()
+    text = ("Error: " if result.is_error else "") + text
     if images := [part for part in parts if isinstance(part, Image)]:
         return (text, *images) if text else tuple(images)
     return text or "[No output.]"
+
+
+def _head(text: str, lines: int, characters: int) -> str:
+    kept = "\n".join(text[:characters].split("\n")[:lines])
+    if kept == text:
+        return text
+    lines_cut = text.count("\n") - kept.count("\n")
+    cut = count(lines_cut, "line") if lines_cut else count(len(text) - len(kept), "character")
+    return f"{kept}\n[... {cut} cut ...]"
 
 
 def _parts(result: types.CallToolResult) -> Iterator[str | Image]:

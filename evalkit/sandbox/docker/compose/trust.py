@@ -1,6 +1,6 @@
 """Reads each compose file of a run once, and refuses what it claims of the host."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,9 @@ class ComposeFiles:
         assert environment.compose
         if (key := digest_value(environment)) not in self._documents:
             document = reading.read_compose(environment)
-            claims = ", ".join(claims_on_host(document, environment.compose.parent))
+            claims = ", ".join(
+                claims_on_host(document, environment.compose.parent, environment.shared_folders)
+            )
             if claims and not self._are_trusted:
                 raise UnmetNeed(
                     f"its compose file asks for {claims}: allow that with `sandbox.trust_compose`"
@@ -38,11 +40,13 @@ class ComposeFiles:
         return reading.sources(self.document(environment), environment)
 
 
-def claims_on_host(document: reading.Document, folder: Path) -> Iterator[str]:
-    """`folder` holds the compose file."""
+def claims_on_host(
+    document: reading.Document, folder: Path, shared: Sequence[Path] = ()
+) -> Iterator[str]:
+    """`folder` holds the compose file, and the `shared` folders may be read."""
     document = reading.unescaped(document)
     for name, service in document["services"].items():
-        yield from (f"{claim} for {name}" for claim in _of_service(service, folder))
+        yield from (f"{claim} for {name}" for claim in _of_service(service, folder, shared))
     for kind in ("network", "volume", "secret", "config"):
         for name, stated in document.get(f"{kind}s", {}).items():
             is_plain = stated.get("driver", "local") in ("local", "bridge")
@@ -56,7 +60,7 @@ def lies_in(path: str | Path, folder: Path) -> bool:
     return Path(path).resolve().is_relative_to(folder.resolve())
 
 
-def _of_service(service: dict[str, Any], folder: Path) -> Iterator[str]:
+def _of_service(service: dict[str, Any], folder: Path, shared: Sequence[Path]) -> Iterator[str]:
     yield from (f"`{key}`" for key in _POWERS if service.get(key))
     for key in _NAMESPACES:
         if service.get(key, "").partition(":")[0] in ("host", "container"):
@@ -65,10 +69,11 @@ def _of_service(service: dict[str, Any], folder: Path) -> Iterator[str]:
     yield from (f"the capability {name}" for name in sorted(added & _CAPABILITIES))
     for mount in service.get("volumes", ()):
         source = Path(mount.get("source", ""))
+        allowed = (folder, *shared) if mount.get("read_only") else (folder,)
         if (
             mount["type"] == "bind"
             and source.parent != reading.HOST_LOGS
-            and not lies_in(source, folder)
+            and not any(lies_in(source, it) for it in allowed)
         ):
             yield f"the host's {source}"
     if "build" in service and not lies_in(service["build"]["context"], folder.parent):
