@@ -57,6 +57,24 @@ _REVISIONS = (
         ("1d8fc6ceb1f94c63", "038966de9f6b9a90"),
         "some answers were misread, until `evalkit regrade` is run",
     ),
+    _Revision(
+        "harness",
+        ("command", "variables", "reads"),
+        ("05256a7ee12775aa", "97b9688dab76b4dd"),
+        "OSWorld lacked variables, and its sites' address was removed from the model's replies",
+    ),
+    _Revision(
+        "harness",
+        ("results",),
+        ("0de674096fedcdaf", "aaeef597f6767b5e"),
+        "another variant's result could stand in for a task of Agents' Last Exam",
+    ),
+    _Revision(
+        "harness",
+        ("results",),
+        ("af77c8bf68ac4c70", "0045a847c4a8d002"),
+        "tasks that AutomationBench lists as aborted were scored",
+    ),
 )
 
 

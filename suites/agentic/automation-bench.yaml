@@ -3,10 +3,16 @@ name: Automation Bench-AA
 description: Business workflows over simulated apps. The card's tasks and metric are private.
 harness: automation-bench
 data:
-  listed_by: >-
-    uv run python -c "from automationbench.domains import get_domain_dataset as tasks;
-    [print(it['task']) for domain in 'sales marketing operations support finance hr'.split()
-    for it in tasks(domain)]"
+  # Versions before 1.0.6 have the name beside `info`, not in it.
+  listed_by: |
+    uv run python - <<'END'
+    import json
+    from automationbench.domains import get_domain_dataset
+    for domain in "sales marketing operations support finance hr".split():
+        for task in get_domain_dataset(domain):
+            info = json.loads(task["info"]) if isinstance(task["info"], str) else task["info"]
+            print(info.get("task_name") or task["task"])
+    END
   format: lines
   id: id
   tasks: 600

@@ -233,12 +233,78 @@ def test_a_result_of_another_form_is_an_error_that_names_its_file(cli, row, file
 def test_results_that_have_changed_are_not_mixed_with_those_read_before(cli):
     given = ("--results", "osworld=elsewhere", "--data", f"osworld={cli.write('ids.txt', 'x/1')}")
     command = ("run", "-b", "osworld", *given, "-k", 2, "--json", "-o")
-    cli.write("elsewhere/b/x/1/result.txt", "1")
+    cli.write("elsewhere/b/kimi/x/1/result.txt", "1")
     cli(*command, "run", status=3)
     assert cli(*command, "run", status=3).row["reused"] == 1
-    cli.write("elsewhere/a/x/1/result.txt", "0")
+    cli.write("elsewhere/a/kimi/x/1/result.txt", "0")
     assert "result_files" in cli(*command, "run", status=2).err
     assert cli(*command, "again").row["score"] == 50
+
+
+def imported(cli, row, tasks, files, status):
+    for name, content in files.items():
+        cli.write(f"elsewhere/{name}", content if isinstance(content, str) else json.dumps(content))
+    ids = cli.write("ids.txt", tasks.replace(" ", "\n"))
+    given = ("--results", f"{row}=elsewhere", "--data", f"{row}={ids}")
+    return cli("run", "-b", row, *given, "-o", "run", "--json", status=status)
+
+
+def export(model, aborted=(), **scores):
+    tasks = [{"name": name, "score": score} for name, score in scores.items()]
+    return {"meta": {"model": model}, "summary": {"aborted_tasks": aborted}, "tasks": tasks}
+
+
+@pytest.mark.parametrize(
+    ("row", "tasks", "files", "cause"),
+    [
+        (
+            "automation-bench",
+            "a b",
+            {"0.json": '{"tasks": [', "1.json": export("m", a=0.5), "2.json": "[" * 10**5},
+            "is unreadable",
+        ),
+        ("automation-bench", "a b", {"1.json": export("m", ["b"], a=0.5, b=0)}, "as aborted"),
+        (
+            "osworld",
+            "x/1 x/2",
+            {"a/m/x/1/result.txt": "0.5", "a/m/x/2/result.txt": "", "b/m/x/2/result.txt": "1"},
+            "a/m/x/2/result.txt is unreadable",
+        ),
+        (
+            "agents-last-exam",
+            "law/a law/b law/c",
+            {
+                "k/m/law__a/v0/1/eval_result.json": {"score": 1},
+                "k/m/law__b/v0/1/eval_result.json": {"score": 0},
+                "k/m/law__c/v0/1/eval_result.json": {"score": None},
+                "k/m/law__c/v0/1/run.json": {"termination": {"error": {"message": "No VM came"}}},
+                "k/m/law__c/v1/1/eval_result.json": {"score": 1},
+            },
+            "No VM came",
+        ),
+    ],
+)
+def test_a_bad_result_costs_one_task_and_no_other_stands_in(cli, row, tasks, files, cause):
+    result = imported(cli, row, tasks, files, status=3)
+    assert (result.row["score"], result.row["errors"]) == (50, 1)
+    assert cause in result.err
+
+
+@pytest.mark.parametrize(
+    ("row", "task", "files"),
+    [
+        ("automation-bench", "a", {"1.json": export("bf16", a=1), "2.json": export("fp4", b=0)}),
+        ("osworld", "x/1", {"s/bf16/x/1/result.txt": 1, "s/fp4/x/2/result.txt": 0}),
+        (
+            "agents-last-exam",
+            "law/a",
+            {f"k/{it}/law__a/v0/1/eval_result.json": {"score": 1} for it in ("bf16", "fp4")},
+        ),
+    ],
+)
+def test_a_folder_with_two_models_results_is_refused(cli, row, task, files):
+    said = " ".join(imported(cli, row, task, files, status=2).err.split())
+    assert "results of 2 models" in said and "bf16 (in " in said and "fp4 (in " in said
 
 
 def test_a_runner_s_folder_that_is_absent(cli):

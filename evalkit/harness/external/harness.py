@@ -5,33 +5,63 @@ import os
 import tempfile
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
+from urllib.parse import urlsplit
 
 from pydantic import Field, PositiveInt
 
 from evalkit.catalog.config import InstalledRunner
 from evalkit.core.context import Context
-from evalkit.core.definition import RelativeFile
-from evalkit.core.errors import EndpointError, JudgeError, RequestRefused, SetupError, TrialError
+from evalkit.core.definition import Definition, RelativeFile
+from evalkit.core.errors import (
+    ContentFiltered,
+    ContextOverflow,
+    EndpointError,
+    JudgeError,
+    RequestRefused,
+    SetupError,
+    TrialError,
+    UsageError,
+)
 from evalkit.core.plugins import Harness
-from evalkit.core.processes import plain_variables, run_on_host
-from evalkit.core.results import Attempt
+from evalkit.core.processes import run_on_host
+from evalkit.core.results import Attempt, Stop
 from evalkit.core.task import Task
 from evalkit.core.templates import Template, render_command, render_text
 from evalkit.core.text import one_line
 from evalkit.graders.reported import SCORE_FILE
-from evalkit.harness.external.results import Outputs, ResultFormat
+from evalkit.harness.external.results import Outputs, Result, ResultFormat
+from evalkit.harness.external.variables import HostVariables
 from evalkit.harness.program import model_values
 
 if TYPE_CHECKING:
     from evalkit.gateway.guest import Guest
 
 _LOG_LIMIT = 4 << 20
+_STOPS: dict[type, Stop] = {ContextOverflow: "overflow", ContentFiltered: "filtered"}
+
+
+class Check(Definition):
+    """A command that must succeed before the run. It gets a trial's files and variables."""
+
+    run: Template
+    prints: tuple[str, ...] = ()
+    """Words that its output must hold, such as flags in a help text."""
+    lists_tasks: bool = False
+    """It prints the ids of the tasks that cannot run, which are then left out."""
+    otherwise: Template
+    """What is wrong if it fails, or with the tasks that it lists, and how to fix that."""
 
 
 class Runner(Harness):
+    """Starts a benchmark's own program for each trial, behind a gateway.
+
+    The excluded fields shape no result, so a change to them strands no run.
+    """
+
     replies_when_cut: ClassVar[bool] = False
     runs_on_workers: ClassVar[bool] = False
 
@@ -48,6 +78,15 @@ class Runner(Harness):
     """What the templates call each, and its name in evalkit.yaml."""
     reads: tuple[str, ...] = ()
     """The host's variables that it needs, such as the keys of its own tools."""
+    secret_file: str = Field(default="", exclude=True)
+    """A dotenv file in its folder. It gets those variables, and `reads` may be among them."""
+    withheld: tuple[str, ...] = Field(default=(), exclude=True)
+    """Patterns for the file's variables that it does not get, as it would hand them to agents."""
+    public: tuple[str, ...] = Field(default=(), exclude=True)
+    """Patterns for the variables that are no secrets, and that the model may have to repeat."""
+    programs: tuple[str, ...] = Field(default=(), exclude=True)
+    """The commands that it needs on the host."""
+    checks: tuple[Check, ...] = Field(default=(), exclude=True)
     calls_from_containers: bool = False
     has_time_limit: bool = False
     """It stops its agent by a clock of its own, and so may end in the middle of a call."""
@@ -77,25 +116,42 @@ class Runner(Harness):
             judges = {
                 it: gateway.admit(context.judges(name)[0]) for it, name in self.judges.items()
             }
-            values = self._values(task, context, scratch) | {
+            values = self.values(task, scratch) | model_values(context.model)
+            values |= {
+                "repeat": context.repeat,
                 "url": gateway.url,
                 "token": model.token,
                 "judges": {
                     it: {"token": g.token, "model": g.model.name} for it, g in judges.items()
                 },
             }
-            work = self._start(values, scratch, context)
+            host = self.host_variables()
+            work = self._start(values, host, context)
             for guest in (model, *judges.values()):
                 work = guest.watch(work)
             ending = await work
             self._check_calls(model, list(judges.values()), ending)
-            return self._attempt(task, scratch, context, ending)
+            if not self.results:
+                return _replied(scratch / "reply.md", ending)
+            stop = _STOPS.get(type(model.unresolved), "done")
+            try:
+                result = Outputs(scratch / "output", self.results).result(task.id, 0, stop)
+            except TrialError as error:
+                raise TrialError(host.scrub(f"{error}{ending}".encode()).decode()) from None
+            return _scored(replace(result, content=host.scrub(result.content)), context, stop)
 
-    def _values(self, task: Task, context: Context, scratch: Path) -> dict[str, Any]:
+    def host_variables(self) -> HostVariables:
+        """What a bound runner gets from the host. Raises `UnmetNeed`."""
         assert self.installed
-        return model_values(context.model) | {
+        file = self.installed.folder / self.secret_file if self.secret_file else None
+        needed = dict.fromkeys((*self.reads, *self.installed.variables))
+        return HostVariables.read(needed, file, self.withheld, self.public)
+
+    def values(self, task: Task, scratch: Path) -> dict[str, Any]:
+        """The templates' values, apart from those of the model and the gateway."""
+        assert self.installed
+        return {
             "task": task.id,
-            "repeat": context.repeat,
             "prompt": task.prompt,
             "fields": dict(task.fields),
             "options": self.options,
@@ -107,29 +163,33 @@ class Runner(Harness):
             "settings_file": str(scratch / "settings.json"),
         }
 
-    async def _start(self, values: dict[str, Any], scratch: Path, context: Context) -> str:
-        """Gives its last words if it fails."""
-        assert self.installed
+    def prepare(self, values: dict[str, Any], host: HostVariables) -> dict[str, str]:
+        """Write a trial's files, and give the variables that it starts with."""
+        scratch = Path(values["scratch"])
         (scratch / "output").mkdir()
         (scratch / "settings.json").write_text(json.dumps(values, default=str))
         for name, template in self.files.items():
             (scratch / Path(name).name).write_text(render_text(template, values))
-        variables = plain_variables()
-        variables |= {name: os.environ[name] for name in (*self.reads, *self.installed.variables)}
-        variables |= {name: render_text(text, values) for name, text in self.variables.items()}
+        own = {name: render_text(text, values) for name, text in self.variables.items()}
+        variables = host.given | own
         # The gateway is on this machine, where a proxy would not find it.
         direct = [
             variables.get("NO_PROXY") or variables.get("no_proxy"),
-            values["url"][7:].split(":")[0],
+            urlsplit(values["url"]).hostname,
         ]
-        variables |= dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(filter(None, direct)))
+        return variables | dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(filter(None, direct)))
+
+    async def _start(self, values: dict[str, Any], host: HostVariables, context: Context) -> str:
+        """Run the command, and give its last words if it fails."""
+        assert self.installed
+        variables = self.prepare(values, host)
         argv = ["bash", "-ec", render_command(self.command, values)]
         with tempfile.TemporaryFile() as log:
             try:
                 status = await run_on_host(argv, log, variables, self.installed.folder)
             finally:
                 log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_LIMIT))
-                context.keep("runner/log.txt", printed := log.read())
+                context.keep("runner/log.txt", printed := host.scrub(log.read()))
         last_words = one_line(printed[-400:].decode(errors="replace"), 400)
         return f"; it exited with {status}: {last_words}" if status else ""
 
@@ -145,16 +205,6 @@ class Runner(Harness):
             raise failure
         if model.last is None and not failure:
             raise SetupError(f"the runner never called the model through the gateway{ending}")
-
-    def _attempt(self, task: Task, scratch: Path, context: Context, ending: str) -> Attempt:
-        if self.results:
-            try:
-                return _scored(Outputs(scratch / "output", self.results), task, 0, context)
-            except TrialError as error:
-                raise TrialError(f"{error}{ending}") from None
-        if ending or not (reply := scratch / "reply.md").is_file():
-            raise TrialError(f"the runner left no reply{ending}")
-        return Attempt(reply.read_text("utf-8", "replace").strip())
 
 
 class Imported(Harness):
@@ -174,12 +224,26 @@ class Imported(Harness):
         # A file that came later could shift a task's results, so that one was counted twice.
         return super().fingerprint() | {"result_files": self._outputs.digest}
 
+    def refuse_mixed_models(self) -> None:
+        """Raise `UsageError` if the score would be a mix of several models' results."""
+        if len(models := self._outputs.models()) > 1:
+            listed = ", ".join(f"{model} (in {file})" for model, file in models.items())
+            raise UsageError(
+                f"{self.folder} holds the results of {len(models)} models: "
+                f"{one_line(listed, 600)}. Give --results a folder with those of one."
+            )
+
     async def run(self, task: Task, context: Context) -> Attempt:
-        return _scored(self._outputs, task, context.repeat, context)
+        return _scored(self._outputs.result(task.id, context.repeat), context)
 
 
-def _scored(outputs: Outputs, task: Task, number: int, context: Context) -> Attempt:
-    score, file = outputs.result(task.id, number)
-    context.keep(f"runner/{file.name}", file.read_bytes())
-    context.keep(SCORE_FILE, repr(score).encode())
-    return Attempt()
+def _scored(result: Result, context: Context, stop: Stop = "done") -> Attempt:
+    context.keep(f"runner/{result.file_name}", result.content)
+    context.keep(SCORE_FILE, repr(result.score).encode())
+    return Attempt(stop=stop)
+
+
+def _replied(file: Path, ending: str) -> Attempt:
+    if ending or not file.is_file():
+        raise TrialError(f"the runner left no reply{ending}")
+    return Attempt(file.read_text("utf-8", "replace").strip())

@@ -1,20 +1,15 @@
-"""Checks the user's install of an official runner, and ties a runner's definition to it."""
+"""Ties a runner's definition to the user's install of it, and asks that for its tasks."""
 
-import os
-import subprocess
 from pathlib import Path
 
 from evalkit.catalog.config import InstalledRunner
 from evalkit.core.digest import digest_value
 from evalkit.core.errors import UnmetNeed, UsageError, suggest
 from evalkit.core.paths import cache_dir, write_cache_file
-from evalkit.core.processes import plain_variables
 from evalkit.core.results import Deviation
-from evalkit.core.secrets import conceal
 from evalkit.core.text import one_line
+from evalkit.harness.external.checks import run_command
 from evalkit.harness.external.harness import Runner
-
-_COMMAND_SEC = 600
 
 
 def bind(
@@ -30,7 +25,8 @@ def bind(
         raise UnmetNeed(
             f"there is no folder {installed.folder}. Correct `runners.{name}` in evalkit.yaml."
         )
-    version = one_line(_output_of(runner.version_command, installed.folder), 80)
+    runner = runner.model_copy(update={"installed": installed})
+    version = one_line(_output_of(runner.version_command, runner), 80)
     wanted = installed.version or runner.version
     if not version.startswith(wanted):
         raise UnmetNeed(
@@ -46,48 +42,22 @@ def bind(
             raise UsageError(f"The runner {name} has no option '{option}'. {hint}")
         if value != runner.options[option]:
             found.append(Deviation(option, runner.options[option], value))
-    options = runner.options | installed.options
-    changes = {"version": version, "options": options, "installed": installed}
+    changes = {"version": version, "options": runner.options | installed.options}
     return runner.model_copy(update=changes), found
 
 
 def list_tasks(runner: Runner, command: str) -> Path:
     """A file of the task ids that the command prints, in a bound runner's folder."""
-    assert runner.installed
-    ids = _output_of(command, runner.installed.folder)
+    ids = _output_of(command, runner)
     path = cache_dir() / "task-lists" / digest_value(ids)
     write_cache_file(path, ids.encode())
     return path
 
 
-def check_ready(name: str, runner: Runner) -> None:
-    """Raise `UnmetNeed` if a bound runner lacks a variable, or an address for its containers."""
-    installed = runner.installed
-    assert installed
-    if unset := [it for it in (*runner.reads, *installed.variables) if not os.environ.get(it)]:
-        raise UnmetNeed(f"its runner needs these variables: {', '.join(unset)}.")
-    for variable in (*runner.reads, *installed.variables):
-        conceal(os.environ[variable])
-    if runner.calls_from_containers and not installed.listen:
-        raise UnmetNeed(
-            f"its agents call the model from containers or VMs. Set `runners.{name}.listen` to "
-            "an address of this machine that they reach, such as 172.17.0.1."
-        )
-
-
-def _output_of(command: str, folder: Path) -> str:
-    try:
-        return subprocess.run(
-            ["bash", "-ec", command],
-            cwd=folder,
-            env=plain_variables(),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_COMMAND_SEC,
-            check=True,
-        ).stdout
-    except (OSError, subprocess.SubprocessError) as error:
-        reason = one_line(str(getattr(error, "stderr", None) or error)[-300:])
-        raise UnmetNeed(f"`{one_line(command, 80)}` failed in {folder}: {reason}") from None
+def _output_of(command: str, runner: Runner) -> str:
+    assert runner.installed
+    folder, host = runner.installed.folder, runner.host_variables()
+    done = run_command(command, folder, host.given, host)
+    if done.failure:
+        raise UnmetNeed(f"`{one_line(command, 80)}` failed in {folder}: {done.failure}")
+    return done.output

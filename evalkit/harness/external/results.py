@@ -4,20 +4,28 @@ import glob
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from evalkit.core.definition import Definition
 from evalkit.core.digest import digest_value, sha256_file
 from evalkit.core.errors import TrialError, UsageError
+from evalkit.core.results import Stop
 from evalkit.core.templates import Template, render, render_text
 from evalkit.core.text import one_line, read_text
 
 
 class ResultFormat(Definition):
-    """Its templates see `task`, the parsed file as `result`, and `beside(NAME)` for others."""
+    """Its templates see the parsed file as `file` and `result`, and `beside(NAME)` for others.
+
+    They also see `folders`, the names of those that the file lies in, and all but `model` see
+    `task`, and `stop`, which is how the gateway saw the attempt end.
+    """
 
     files: Template
     """A pattern for their paths from the output folder, which start with a slash."""
@@ -26,12 +34,25 @@ class ResultFormat(Definition):
     error: Template = ""
     """Gives words if the runner says that it, and not the model, failed."""
     score: Template
+    model: Template = Field(default="", exclude=True)
+    """Whose results a file holds."""
+
+
+@dataclass(frozen=True)
+class Result:
+    score: float
+    file_name: str
+    content: bytes
+    """The file, or only the task's record if the file holds more."""
 
 
 class Outputs:
+    """An output folder. A bad file costs only the trials whose results it holds."""
+
     def __init__(self, folder: Path, form: ResultFormat) -> None:
         self._folder, self._form = folder, form
         self._parsed: dict[Path, Any] = {}
+        self._unreadable: dict[Path, str] = {}
 
     @cached_property
     def digest(self) -> str:
@@ -42,39 +63,69 @@ class Outputs:
                 digests[name] = sha256_file(self._folder / name)
         return digest_value(digests)
 
-    def result(self, task: str, number: int) -> tuple[float, Path]:
-        """The task's nth score, in the order of the paths, and the file that it is from."""
-        scores, problem = [], "the runner left no result for this task"
-        for values, file in self._records(task):
-            if failure := self._render(self._form.error, values, file):
-                problem = f"the runner failed: {one_line(str(failure))}"
-            else:
-                scores.append((self._score(values, file), file))
-        if number >= len(scores):
-            raise TrialError(problem)
-        return scores[number]
+    def models(self) -> dict[str, str]:
+        """Each model that has results here, with the first of its files."""
+        found: dict[str, str] = {}
+        for name in self._matching("*") if self._form.model else ():
+            with suppress(TrialError):  # No score will come from such a file either.
+                file = self._folder / name
+                if model := self._render(self._form.model, self._values(file), file):
+                    found.setdefault(str(model), name)
+        return found
 
-    def _score(self, values: dict[str, Any], file: Path) -> float:
+    def result(self, task: str, number: int, stop: Stop = "done") -> Result:
+        """The task's nth result, in the order of the paths. Raises `TrialError`."""
+        pattern, places = glob.escape(task), list[Result | TrialError]()
+        problem = "the runner left no result for this task"
+        is_own = self._pattern(pattern) != self._pattern("*")
+        for file in (self._folder / name for name in self._matching(pattern)):
+            try:
+                records = self._records(file, task, stop)
+            except TrialError as error:
+                if is_own:  # It keeps its place, or a later attempt would stand in for it.
+                    places.append(error)
+                else:
+                    problem = f"no readable file has a result for this task, and {error}"
+                continue
+            for values in records:
+                try:
+                    if failure := self._render(self._form.error, values, file):
+                        problem = f"the runner failed: {one_line(str(failure))}"
+                    else:
+                        places.append(self._scored(values, file))
+                except TrialError as error:
+                    places.append(error)
+        found = places[number] if number < len(places) else TrialError(problem)
+        if isinstance(found, TrialError):
+            raise found
+        return found
+
+    def _records(self, file: Path, task: str, stop: Stop) -> list[dict[str, Any]]:
+        """The templates' values for each of the task's records in the file."""
+        values = self._values(file) | {"task": task, "stop": stop}
+        return [values | {"result": it} for it in self._render(self._form.each, values, file)]
+
+    def _scored(self, values: dict[str, Any], file: Path) -> Result:
         score = self._render(self._form.score, values, file)
         if not isinstance(score, int | float) or not 0 <= score <= 1:
             raise TrialError(
                 f"{self._name(file)} gives {one_line(repr(score), 60)}, not a score from 0 to 1"
             )
-        return float(score)
+        if values["result"] is values["file"]:
+            return Result(float(score), file.name, file.read_bytes())
+        return Result(float(score), file.name, json.dumps(values["result"], default=str).encode())
 
-    def _records(self, task: str) -> Iterator[tuple[dict[str, Any], Path]]:
-        for name in self._matching(glob.escape(task)):
-            file = self._folder / name
-            values = {
-                "task": task,
-                "result": self._read(file),
-                "beside": partial(self._beside, file),
-            }
-            for record in self._render(self._form.each, values, file):
-                yield values | {"result": record}, file
+    def _values(self, file: Path) -> dict[str, Any]:
+        parsed = self._read(file)
+        folders = (self._folder.resolve() / self._name(file)).parts[1:-1]
+        beside = partial(self._beside, file)
+        return {"file": parsed, "result": parsed, "beside": beside, "folders": folders}
+
+    def _pattern(self, task_pattern: str) -> str:
+        return render_text(self._form.files, {"task": task_pattern})
 
     def _matching(self, task_pattern: str) -> list[str]:
-        pattern = render_text(self._form.files, {"task": task_pattern})
+        pattern = self._pattern(task_pattern)
         return [name for name in self._names if fnmatchcase(f"/{name}", pattern)]
 
     @cached_property
@@ -85,13 +136,13 @@ class Outputs:
         return self._read(other) if (other := file.with_name(name)).is_file() else None
 
     def _read(self, file: Path) -> Any:
-        if file not in self._parsed:
+        if file not in self._parsed and file not in self._unreadable:
             try:
                 self._parsed[file] = json.loads(read_text(file))
-            except (ValueError, UsageError) as error:
-                raise TrialError(
-                    f"the runner's {self._name(file)} is unreadable: {error}"
-                ) from None
+            except (ValueError, RecursionError, UsageError) as error:
+                self._unreadable[file] = f"the runner's {self._name(file)} is unreadable: {error}"
+        if file in self._unreadable:
+            raise TrialError(self._unreadable[file])
         return self._parsed[file]
 
     def _name(self, file: Path) -> Path:

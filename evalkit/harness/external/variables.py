@@ -1,0 +1,71 @@
+"""What a runner gets of the host's variables, and of the file in which it keeps its secrets."""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from evalkit.core.errors import UnmetNeed
+from evalkit.core.processes import plain_variables
+from evalkit.core.secrets import CREDENTIAL_NAME, conceal, redact_bytes
+
+_SHORTEST_SECRET = 8
+
+
+@dataclass(frozen=True)
+class HostVariables:
+    """The variables for a runner's process. They are read when needed, so no plan holds them."""
+
+    given: dict[str, str]
+    missing: list[str]
+    private: dict[str, str]
+    """The values that must not be shown."""
+
+    @classmethod
+    def read(
+        cls,
+        needed: Collection[str],
+        secret_file: Path | None,
+        withheld: Collection[str],
+        public: Collection[str],
+    ) -> "HostVariables":
+        """Take what is `needed` from the host, or else from the file, and the rest of the file.
+
+        `withheld` and `public` hold patterns for names. Raises `UnmetNeed`.
+        """
+        stored = _read_dotenv(secret_file) if secret_file else {}
+        named = {name: os.environ.get(name) or stored.get(name, "") for name in needed}
+        private = {name: it for name, it in (stored | named).items() if not _matches(name, public)}
+        for name, value in private.items():
+            # Concealing also changes the model's replies, so a mere setting is left alone.
+            if name in named or CREDENTIAL_NAME.search(name):
+                for key in (value, *value.split(";")):  # Some runners rotate a list of keys.
+                    conceal(key)
+        passed = {name: it for name, it in stored.items() if not _matches(name, withheld)}
+        missing = [name for name, value in named.items() if not value]
+        given = passed | plain_variables() | {name: it for name, it in named.items() if it}
+        return cls(given, missing, private)
+
+    def scrub(self, printed: bytes) -> bytes:
+        """Remove every private value from what the runner wrote, whatever its name."""
+        printed = redact_bytes(printed)
+        for name, value in self.private.items():
+            if len(value) >= _SHORTEST_SECRET:
+                printed = printed.replace(os.fsencode(value), f"${name}".encode())
+        return printed
+
+
+def _read_dotenv(file: Path) -> dict[str, str]:
+    from dotenv import dotenv_values
+
+    try:
+        values = dotenv_values(file, interpolate=False, encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", "it is not UTF-8 text")
+        raise UnmetNeed(f"its runner's {file} cannot be read: {reason}.") from None
+    return {name: value for name, value in values.items() if value}
+
+
+def _matches(name: str, patterns: Collection[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
