@@ -32,6 +32,24 @@ class ToolCall(Struct, frozen=True):
 
 
 Content = str | tuple[str | Image, ...]
+PartKind = Literal["reasoning", "text", "call"]
+
+
+class SignedPart(Struct, frozen=True, omit_defaults=True):
+    """One block of a signed reply. A text or a call only marks its place: the message holds it."""
+
+    kind: PartKind
+    fields: str = ""
+    """The provider's own, as a JSON object."""
+    span: tuple[int, int] = (0, 0)
+    """Where a text is in that of the message."""
+
+
+class Signed(Struct, frozen=True):
+    """Reasoning that a provider has signed or encrypted, and takes back only as it gave it."""
+
+    api: str
+    parts: tuple[SignedPart, ...]
 
 
 class Message(Struct, frozen=True, omit_defaults=True):
@@ -42,6 +60,8 @@ class Message(Struct, frozen=True, omit_defaults=True):
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
+    signed: Signed | None = None
+    """Keep it when a reply is sent back. `reasoning` has the part of it that can be read."""
 
     @property
     def parts(self) -> tuple[str | Image, ...]:

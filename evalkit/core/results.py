@@ -22,6 +22,7 @@ Incident = Literal[
 DeviationKind = Literal[
     "declared",  # It follows from the definition, the data or an option.
     "judge",  # Another judge than the row's gave the grades.
+    "judge_settings",  # A judge was called with other settings than the row's.
     "endpoint",  # The model is called with other settings than the row's.
     "host",  # The machine gave tasks other hardware than they declare.
     "trial",  # It holds for some of the trials only.

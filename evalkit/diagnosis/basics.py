@@ -12,6 +12,8 @@ from evalkit.diagnosis.probe import RETRIES, Probe, finding_of
 from evalkit.endpoint.client import Client, RejectedSetting
 from evalkit.endpoint.failures import Kind
 from evalkit.endpoint.listing import Listing
+from evalkit.endpoint.meanings import may_work_on_responses
+from evalkit.endpoint.providers import UNKNOWN, how_to_use
 from evalkit.endpoint.settings import CARD_SAMPLING
 
 EFFORT = "reasoning_effort"
@@ -97,11 +99,9 @@ def check_usage(usage: Usage) -> Finding:
 def check_effort(probe: Probe, rejected: dict[str, str]) -> Finding:
     effort, wanted = probe.sampling[EFFORT], CARD_SAMPLING[EFFORT]
     if EFFORT in rejected:
-        return fault(
-            f"`{effort}` is rejected ({rejected[EFFORT]})",
-            f"Upgrade the server. Or set `omit: [{EFFORT}]` in evalkit.yaml, and for vLLM, SGLang "
-            f"or TokenSpeed `extra_body: {{chat_template_kwargs: {{thinking_effort: {wanted}}}}}`.",
-        )
+        return fault(f"`{effort}` is rejected ({rejected[EFFORT]})", _effort_fix(probe))
+    if EFFORT in probe.client.writer.limits.ignored:
+        return fault(f"`{effort}` is ignored on this API", probe.better_api())
     if EFFORT in probe.client.settings.omit:
         return warning("no effort is sent", f"Take `{EFFORT}` out of `omit` in evalkit.yaml.")
     if effort != wanted:
@@ -110,6 +110,18 @@ def check_effort(probe: Probe, rejected: dict[str, str]) -> Finding:
             f"Drop --reasoning-effort, or `{EFFORT}` in evalkit.yaml.",
         )
     return ok(f"`{effort}` is accepted")
+
+
+def _effort_fix(probe: Probe) -> str:
+    if any(map(may_work_on_responses, probe.failures)):
+        return how_to_use("responses")
+    if probe.client.settings.known_provider is not UNKNOWN:
+        return probe.better_api() or "Pass a --reasoning-effort that this model takes."
+    wanted = CARD_SAMPLING[EFFORT]
+    return (
+        f"Upgrade the server. Or set `omit: [{EFFORT}]` in evalkit.yaml, and for vLLM, SGLang "
+        f"or TokenSpeed `extra_body: {{chat_template_kwargs: {{thinking_effort: {wanted}}}}}`."
+    )
 
 
 def check_sampling(probe: Probe, rejected: dict[str, str]) -> Finding:

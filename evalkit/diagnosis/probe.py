@@ -10,6 +10,7 @@ from evalkit.diagnosis.findings import OUT_OF_TIME, Finding, cut_short, fault, u
 from evalkit.endpoint.client import Client
 from evalkit.endpoint.failures import Failure, Kind
 from evalkit.endpoint.model import ModelAdapter, Role
+from evalkit.endpoint.providers import how_to_use
 from evalkit.endpoint.replicas import Route
 from evalkit.endpoint.request import Request
 
@@ -35,6 +36,11 @@ class Probe(ModelAdapter):
 
     def on_failure(self, failure: Failure) -> None:
         self.failures.append(failure)
+
+    def better_api(self) -> str:
+        """The fix that leads to the provider's own API, if that is not the one in use."""
+        own = self.client.settings.known_provider.api
+        return "" if own in ("chat", self.client.settings.chosen_api) else how_to_use(own)
 
     def capped(self, tokens: int) -> "Probe":
         role = replace(self.role, sampling={**self.sampling, "max_tokens": tokens})

@@ -59,9 +59,10 @@ async def check_window(probe: Probe, listed: Mapping[str, Any], expected: int) -
 async def _stated_sizes(probe: Probe, owner: str | None, expected: int) -> dict[str, int]:
     """By their source. Each is an upper bound, so the smallest holds."""
     gets = [replica.transport.get for replica in probe.client.replicas]
+    api = probe.client.settings.chosen_api
     async with asyncio.timeout_at(probe.deadline):
         # The client has these too, but mixed with the window of evalkit.yaml.
-        listed = _least([(await read_listing(get, probe.name))[1] for get in gets])
+        listed = _least([(await read_listing(get, probe.name, api))[1] for get in gets])
         cache = _least([await _cache_size(get) for get in gets if owner != "vllm"])
     sizes = {_CACHE: cache, "the server's listing": listed}
     if not listed:

@@ -8,9 +8,10 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from evalkit.core.errors import UsageError
 from evalkit.core.secrets import conceal, redact
-from evalkit.endpoint.providers import ROUTES, provider_at
+from evalkit.endpoint.providers import PROVIDERS, ROUTES, Api, provider_at
 from evalkit.endpoint.settings import EndpointSettings
 
+_ANTHROPIC_VERSION = "2023-06-01"
 _SECRET_NAME = re.compile(r"key|token|secret|auth|sig|pass|cookie|code", re.IGNORECASE)
 _TOKEN_LIKE = re.compile(r"sk-.+|(?=.*\d)(?=.*[A-Za-z])(?:[\w-]{20,}|[\w.~+/=:-]{32,})")
 _URL = re.compile(r"(https?://)(?:([^/?#\s]*)@)?([^/?#\s]*)([^?#\s]*)(?:\?([^#\s]*))?", re.I)
@@ -24,9 +25,14 @@ class Address:
     query: dict[str, str] = field(repr=False)
     headers: dict[str, str] = field(repr=False)
     key_variable: str
+    api: Api
 
     def __str__(self) -> str:
         return redact(self.base_url)
+
+    @property
+    def is_signed_in(self) -> bool:
+        return bool(self.headers.keys() & {"Authorization", "X-Api-Key"})
 
     @property
     def is_local(self) -> bool:
@@ -82,7 +88,7 @@ def _resolve(given: str, settings: EndpointSettings, default_key_variable: str) 
             conceal(unquote(part))
 
     variable = _key_variable(settings, url.hostname or "", default_key_variable)
-    signing = {}
+    api, signing = settings.chosen_api, {}
     if url.username is not None:
         password = unquote(url.password or "")
         token = base64.b64encode(f"{unquote(url.username)}:{password}".encode()).decode()
@@ -91,20 +97,39 @@ def _resolve(given: str, settings: EndpointSettings, default_key_variable: str) 
         signing["Authorization"] = f"Basic {token}"
     elif key := os.environ.get(variable, "").strip():
         conceal(key)
-        signing["Authorization"] = f"Bearer {key}"
-    headers = signing | {name.title(): value for name, value in headers.items()}
+        signing = _key_headers(key, url.hostname, api)
+    version = {"Anthropic-Version": _ANTHROPIC_VERSION} if api == "anthropic" else {}
+    headers = signing | version | {name.title(): value for name, value in headers.items()}
     for name, value in headers.items():
         if not (value.isascii() and value.isprintable()):
             where = f"The key in {variable}" if name in signing else f"The header {name}"
             raise UsageError(f"{where} holds a line break or a character that is not ASCII.")
 
-    path = re.sub(f"({'|'.join(ROUTES.values())})$", "", url.path.rstrip("/")) or "/v1"
     return Address(
-        base_url=f"{url.scheme}://{url.netloc.rpartition('@')[2]}{path}",
+        base_url=f"{url.scheme}://{url.netloc.rpartition('@')[2]}{_base_path(url.path, api)}",
         query=query,
         headers=headers,
         key_variable=variable,
+        api=api,
     )
+
+
+def _key_headers(key: str, host: str | None, api: Api) -> dict[str, str]:
+    bearer = {"Authorization": f"Bearer {key}"}
+    if api != "anthropic":
+        return bearer
+    # Of the other servers that have this API, some read the one header and some the other.
+    return {"X-Api-Key": key} | ({} if provider_at(host) is PROVIDERS["anthropic"] else bearer)
+
+
+def _base_path(given: str, api: Api) -> str:
+    path = given.rstrip("/")
+    for route in ROUTES.values():
+        if path.endswith(route):
+            return path.removesuffix(route) or "/v1"
+    # Anthropic's own clients add the version, so providers give their URLs without it.
+    lacks_version = not path.endswith("/v1") if api == "anthropic" else not path
+    return f"{path}/v1" if lacks_version else path
 
 
 def _key_variable(settings: EndpointSettings, host: str, default: str) -> str:

@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import Sequence
 from math import inf
-from typing import Any, Protocol
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -14,18 +14,21 @@ from evalkit.core import errors
 from evalkit.core.clock import AgentClock
 from evalkit.core.concurrency import Limit
 from evalkit.core.messages import Completion, Usage
+from evalkit.core.results import Deviation
 from evalkit.core.text import count
+from evalkit.endpoint import json_mode, meanings
 from evalkit.endpoint.address import Address
 from evalkit.endpoint.cuts import Cuts, Reply
 from evalkit.endpoint.failures import Failure, Kind
 from evalkit.endpoint.images import ImageLimits
 from evalkit.endpoint.listing import Listing, read_listing
-from evalkit.endpoint.meanings import read_reply
+from evalkit.endpoint.providers import ROUTES, how_to_use
 from evalkit.endpoint.replicas import Replica
-from evalkit.endpoint.request import Limits, Request, RequestWriter
+from evalkit.endpoint.request import Limits, Payload, Request
 from evalkit.endpoint.settings import EndpointSettings
 from evalkit.endpoint.stream import ReplyBuilder
 from evalkit.endpoint.wire import estimate_tokens
+from evalkit.endpoint.writer import RequestWriter
 
 _log = logging.getLogger("evalkit")
 # About two minutes of waiting, and thirteen if the server is down or earlier turns are at stake.
@@ -34,6 +37,7 @@ _FIRST_WAIT_SEC, _LONGEST_WAIT_SEC = 0.5, 60.0
 _RETRIES_IF_UNROUTED = 4
 _MOST_ADAPTATIONS, _UNDER_WAY_SEC = 32, 1.0
 _NOTICEABLE_WAIT_SEC, _NOTICES_EVERY_SEC = 3.0, 60.0
+_USE_RESPONSES = how_to_use("responses")
 
 
 class Unreachable(errors.EndpointError):
@@ -68,6 +72,9 @@ class Caller:
     def on_limits(self, limits: Limits) -> None:
         """Hears what the server imposes on each request."""
 
+    def on_deviations(self, deviations: Sequence[Deviation]) -> None:
+        """Hears how the request that was answered differs from the one that was asked for."""
+
     def on_output(self) -> None:
         """Hears that a reply has begun."""
 
@@ -98,7 +105,11 @@ class Client:
         self.cuts = Cuts()
         self._listing: asyncio.Task[Listing] | None = None
         self._retries = retries
-        self._images = ImageLimits(settings.max_image_px, int(settings.max_image_mb * 1e6))
+        self._images = ImageLimits(
+            settings.max_image_px,
+            int(settings.max_image_mb * 1e6),
+            takes_bmp=settings.chosen_api == "chat",
+        )
         self._not_before = self._next_notice = 0.0
         self._has_answered = False
 
@@ -118,14 +129,16 @@ class Client:
         return await asyncio.shield(self._listing)
 
     async def _read_listings(self) -> Listing:
-        asked = (read_listing(it.transport.get, self.model) for it in self.replicas)
+        asked = (read_listing(it.transport.get, self.model, it.address.api) for it in self.replicas)
         listings, windows = zip(*await asyncio.gather(*asked), strict=True)
         self.writer.lower_limits(min(filter(None, windows), default=None))
         return next(filter(None, listings), {})
 
     async def complete(self, request: Request, caller: Caller) -> Completion:
         """Make one call, with its retries."""
-        request.messages = await self._images.applied(request.messages)
+        request.messages = await (request.route.image_limits or self._images).applied(
+            request.messages
+        )
         failed = adapted = 0
         is_redrawn = False
         while True:
@@ -133,10 +146,11 @@ class Client:
             started, replica = time.monotonic(), request.route.through(self.replicas)
             try:
                 caller.before_request()
-                body = self.writer.body(request)
+                sent = self.writer.write(request)
                 caller.on_limits(self.writer.limits)
-                completion = await self._try(request, body, replica, caller)
+                completion = await self._try(request, sent, replica, caller)
                 caller.on_limits(self.writer.limits)
+                caller.on_deviations([*sent.deviations, *_of_images(request)])
                 incidents = ("redrawn", *completion.incidents) if is_redrawn else None
                 return replace(completion, incidents=incidents) if incidents else completion
             except Failure as raised:
@@ -148,16 +162,17 @@ class Client:
             is_cut_unseen = failure.is_timeout and time.monotonic() - started > _UNDER_WAY_SEC
             is_redrawn |= failure.discarded is not None or is_cut_unseen
             self._has_answered |= failure.kind is not Kind.UNREACHABLE
-            is_adapted = adapted < _MOST_ADAPTATIONS and self.writer.adapt(request, body, failure)
+            is_adapted = adapted < _MOST_ADAPTATIONS and await self._adapt(request, sent, failure)
             caller.on_limits(self.writer.limits)
             with caller.clock.paused(since=started):
                 if is_adapted:
                     adapted += 1
                     continue
                 if failure.kind in (Kind.KEY, Kind.NOT_FOUND):
-                    failure.kind = await replica.cause_of(failure, body, started)
+                    control = self.writer.control_body(sent)
+                    failure.kind = await replica.cause_of(failure, control, started)
                 if not self._may_be_routed_again(request, failure, failed):
-                    self._raise_if_final(failure, body, replica.address)
+                    self._raise_if_final(failure, sent, replica.address)
                 if self.observer and failure.kind in (Kind.BUSY, Kind.SILENT):
                     self.observer.overloaded(started)
                 replica.avoid()
@@ -168,6 +183,15 @@ class Client:
                     await self._back_off(failure, failed, self._retries_for(request, failure))
                 else:
                     adapted += 1
+
+    async def _adapt(self, request: Request, sent: Payload, failure: Failure) -> bool:
+        """Learn from a refusal. True if the request is now different, and worth sending."""
+        known = request.route.image_limits or self._images
+        if (stated := known.lowered_by(failure.words)) == known:
+            return self.writer.adapt(request, sent, failure)
+        request.route.image_limits = stated
+        request.messages = await stated.applied(request.messages)
+        return True
 
     def _may_be_routed_again(self, request: Request, failure: Failure, failed: int) -> bool:
         """An ingress says 404 while it reloads, and another replica may have the model."""
@@ -190,20 +214,20 @@ class Client:
                 raise
 
     async def _try(
-        self, request: Request, body: dict[str, Any], replica: Replica, caller: Caller
+        self, request: Request, sent: Payload, replica: Replica, caller: Caller
     ) -> Completion:
         transport, dialect = replica.transport, self.writer.dialect
-        offered = () if body.get("tool_choice") == "none" else request.tools
-        reply = ReplyBuilder(caller.on_output)
+        offered = () if sent.settings.get("tool_choice") == "none" else request.tools
+        reply = self.writer.codec.reply(caller.on_output)
         replica.in_flight += 1
         try:
-            await transport.send(body, reply)
-            completion = read_reply(
+            await transport.send(sent.body, reply)
+            completion = meanings.read_reply(
                 reply.message(),
                 reply.finish_reason,
                 self._priced(reply.usage()),
                 tools={tool.name for tool in offered},
-                thinks=dialect.thinks and body.get("reasoning_effort") != "none",
+                thinks=dialect.thinks and sent.settings.get("reasoning_effort") != "none",
                 reports_usage=dialect.reports_usage,
             )
         except asyncio.CancelledError:
@@ -219,11 +243,11 @@ class Client:
         caller.on_end(request, reply, None, is_cancelled=False)
         self._has_answered = True
         replica.last_accepted = max(replica.last_accepted, reply.started)
-        self.writer.learn(body, reply, completion)
+        self.writer.learn(sent, reply, completion)
         self.cuts.note_whole(completion.usage.seconds, reply.characters)
         if self.observer:
             self.observer.answered(reply.started, completion.usage)
-        return completion
+        return json_mode.with_bare_object(completion) if sent.has_format_in_prompt else completion
 
     def _discarded(self, request: Request, reply: ReplyBuilder) -> Usage | None:
         if not (reply.pieces or reply.usage().completion_tokens):
@@ -279,7 +303,7 @@ class Client:
             _log.warning(f"{self.model}: {failure.message}. Trying again in {wait:,.0f} s.")
         await asyncio.sleep(wait)
 
-    def _raise_if_final(self, failure: Failure, sent: dict[str, Any], address: Address) -> None:
+    def _raise_if_final(self, failure: Failure, sent: Payload, address: Address) -> None:
         said = f"({failure.message})"
         if failure.kind in (Kind.KEY, Kind.NOT_FOUND) and address.is_behind_proxy:
             said = f"({failure.message}; this may be the proxy's word, which NO_PROXY avoids)"
@@ -288,23 +312,49 @@ class Client:
                 raise errors.ContextOverflow(failure.message)
             case Kind.FILTERED:
                 raise errors.ContentFiltered(failure.message)
-            case Kind.KEY:
-                variable = address.key_variable
-                signed = "Authorization" in address.headers
-                fix = f"Check the key in {variable}." if signed else f"Put a key in {variable}."
-                raise errors.StopRun(f"{address} refused the API key {said}. {fix}")
-            case Kind.QUOTA:
-                raise errors.StopRun(f"The quota at {address} is used up {said}. Top it up.")
-            case Kind.NOT_FOUND:
-                raise errors.StopRun(
-                    f"{address} does not serve the model '{self.model}' {said}. "
-                    "Check the model's name and the base URL."
-                )
             case Kind.BAD_REQUEST:
-                if setting := self.writer.rejected_setting(sent, failure):
-                    raise RejectedSetting(
-                        f"{address} rejected the setting {setting} {said}. Give it another "
-                        f"value, or add `omit: [{setting}]` to the endpoint in evalkit.yaml.",
-                        setting,
+                if not (setting := self.writer.rejected_setting(sent, failure)):
+                    raise errors.RequestRefused(failure.message)
+                fix = (
+                    f"Give it another value, or add `omit: [{setting}]` to the endpoint in "
+                    "evalkit.yaml."
+                )
+                if meanings.may_work_on_responses(failure):
+                    fix = f"OpenAI takes it only on Responses. {_USE_RESPONSES} Or lower it."
+                message = f"{address} rejected the setting {setting} {said}. {fix}"
+                raise RejectedSetting(message, setting)
+        if stop := self._reason_to_stop(failure, address):
+            cause, fix = stop
+            raise errors.StopRun(f"{cause} {said}. {fix}")
+
+    def _reason_to_stop(self, failure: Failure, address: Address) -> tuple[str, str] | None:
+        """The cause and the fix, if every other call would be refused too."""
+        match failure.kind:
+            case Kind.KEY:
+                fix = "Check the key" if address.is_signed_in else "Put a key"
+                return f"{address} refused the API key", f"{fix} in {address.key_variable}."
+            case Kind.QUOTA:
+                return f"The quota at {address} is used up", "Top it up."
+            case Kind.DAILY_LIMIT:
+                fix = "Resume when it is renewed, or have the provider raise it."
+                return f"The daily limit at {address} is reached", fix
+            case Kind.OTHER_API:
+                return (
+                    f"{address} takes such a call to '{self.model}' only on Responses",
+                    _USE_RESPONSES,
+                )
+            case Kind.NOT_FOUND:
+                fix = "Check the model's name and the base URL."
+                if meanings.is_retired(failure):
+                    fix = "It has been retired: name another model."
+                elif address.api != "chat":
+                    fix += (
+                        f" With `api: {address.api}`, the server must have {ROUTES[address.api]}."
                     )
-                raise errors.RequestRefused(failure.message)
+                return f"{address} does not serve the model '{self.model}'", fix
+        return None
+
+
+def _of_images(request: Request) -> list[Deviation]:
+    limits = request.route.image_limits
+    return [Deviation("images", None, f"scaled to {limits}")] if limits else []

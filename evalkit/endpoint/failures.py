@@ -21,6 +21,9 @@ class Kind(Enum):
     BLOCKED = auto()
     """It reads as one of those two, but the server takes other requests."""
     QUOTA = auto()
+    DAILY_LIMIT = auto()
+    OTHER_API = auto()
+    """The model takes such a request only on the Responses API."""
     OVERFLOW = auto()
     FILTERED = auto()
     BAD_REQUEST = auto()

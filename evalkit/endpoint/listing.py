@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from evalkit.endpoint.apis import CODECS
+from evalkit.endpoint.providers import Api
 from evalkit.endpoint.window import rounded
 
 Listing = dict[str, dict[str, Any]]
@@ -13,13 +15,16 @@ _SMG = "self_hosted"
 _LISTED_AS = ("max_model_len", "context_length", "context_window", "max_context_length", "n_ctx")
 
 
-async def read_listing(get: Get, model: str) -> tuple[Listing, int | None]:
+async def read_listing(get: Get, model: str, api: Api) -> tuple[Listing, int | None]:
     """The server's models, and the smallest window that it states for this one."""
-    listing = {str(it.get("id")): it for it in _objects((await get("models")).get("data"))}
+    models = _objects((await get(CODECS[api].listing)).get("data"))
+    listing = {str(it.get("id")): it for it in models}
     # Servers of one model answer to any name.
     own = listing.get(model) or (next(iter(listing.values())) if len(listing) == 1 else {})
     owner, meta = own.get("owned_by"), _objects([own.get("meta")])  # llama.cpp's is under `meta`.
     sizes = [_window(it) for it in (own, *meta)]
+    if api == "anthropic":
+        sizes.append(_first_size(own, "max_input_tokens"))
     if owner == _SMG or ("max_model_len" in own and owner != "vllm"):
         # SGLang takes no more than its cache holds, whatever it lists.
         sizes.append(_cache(await get("../server_info") or await get("../get_server_info")))

@@ -16,6 +16,7 @@ from evalkit.core.secrets import redact_server_message
 from evalkit.core.text import one_line
 from evalkit.endpoint import window
 from evalkit.endpoint.failures import Failure, Kind
+from evalkit.endpoint.providers import SERVERS_DEFAULT
 from evalkit.endpoint.wire import is_json_object
 
 _IN_STREAM = 0
@@ -31,20 +32,45 @@ _TOO_LONG = (
     r"|exceeds the maximum (?:allowed (?:input )?length|number of tokens)"
     r"|reduce the length of the messages|`max_new_tokens` must be <=|range of input length"
     r"|supports at most \d+ completion|maximum allowed number of output tokens"
+    r"|max_tokens: \d+ > \d|range of max_tokens is"
+)
+_NO_MONEY = (
+    r"credit balance is too low|reached your specified[\w ]* usage limits|billing_hard_limit"
+    r"|billing_not_active|credits are depleted|spending (?:cap|limit)|budget has been exceeded"
+    r"|budget_exceeded|key limit exceeded"
+)
+_BAD_KEY = (
+    r"API[ _]key[ _](?:not valid|invalid|expired)|pass a valid API key|(?:incorrect|invalid)[ _]api"
+    r"[ _]key|organization has been disabled|no_db_connection"
+)
+_NO_MODEL = (
+    r"model_(?:not_found|decommissioned)|model not (?:found|exist)|not a valid model id"
+    r"|supported api model names|invalid model name|unknown model"
+)
+_FLAGGED = (
+    r"content_filter|content_?policy|considered high risk|content filtering policy"
+    r"|violating our usage policy|code=(?:\w+_policy|\w+_policy_violation);"
 )
 
 # The first line whose statuses and words both fit says what a refusal means.
 REFUSALS: tuple[tuple[Container[int], str, Kind], ...] = (
     ({402}, "", Kind.QUOTA),
     (_ANY, r"exceeded_current_quota|insufficient_quota|insufficient balance", Kind.QUOTA),
+    (_4XX, _NO_MONEY, Kind.QUOTA),
+    ({429}, r"try again in [\d.]+m?s\b", Kind.BUSY),  # A day's limit that frees up as time passes.
+    ({429}, r"\b[TR]PD\b|per.?day|daily (?:limit|quota)", Kind.DAILY_LIMIT),
+    (_4XX, r"(?:use|only supported in) /?v1/responses", Kind.OTHER_API),
     (_ANY, r"context size has been exceeded", Kind.TRANSIENT),  # llama.cpp's shared cache is full.
     (_ANY, _TOO_LONG, Kind.OVERFLOW),  # Proxies wrap it in any status.
     ({429, 529}, "", Kind.BUSY),
     ({401}, "", Kind.KEY),
-    ({404, 405, *range(300, 400)}, "", Kind.NOT_FOUND),
+    ({400}, _BAD_KEY, Kind.KEY),
+    ({400, 403}, _NO_MODEL, Kind.NOT_FOUND),
+    ({404}, r"items are not persisted", Kind.BAD_REQUEST),  # It means a reasoning item.
+    ({404, 405, 410, *range(300, 400)}, "", Kind.NOT_FOUND),
     ({408, 504, 524}, "", Kind.SILENT),
     ({409, 425, 499}, "", Kind.TRANSIENT),
-    (_4XX, r"content_filter|content_?policy|considered high risk", Kind.FILTERED),
+    (_4XX, _FLAGGED, Kind.FILTERED),
     ({_IN_STREAM}, r"(?:type|code)=content_(?:filter|policy)|considered high risk", Kind.FILTERED),
     ({403, 407}, "", Kind.KEY),
     (_4XX, r"context[ _](?:length|window|size)|max_model_len", Kind.OVERFLOW),
@@ -59,6 +85,28 @@ REMEDIES = {
     r"system.? (?:messages?|prompts?|role)|role.{0,4}system|must alternate": (
         "takes_one_system_message"
     ),
+    r"verified to generate reasoning summaries|param=reasoning\.summary": "refuses_summaries",
+    r"response_format\.type: input should be .{1,2}json_schema": "lacks_json_mode",
+    r"missing a thought_signature": "needs_signed_calls",
+}
+
+# Refusals of a sampling setting as such. `value` is the one that the server allows.
+_SETTING = r"[`'\"\\]*(?P<name>temperature|top_p)[`'\"\\]*"
+_VALUE = r"(?P<value>\d+(?:\.\d+)?)"
+FIXED_SAMPLING = (
+    rf"invalid {_SETTING}: only {_VALUE} is allowed",
+    rf"{_SETTING} does not support .{{1,40}} only the default \({_VALUE}\)",
+    rf"{_SETTING} may only be set to {_VALUE}",
+    rf"only {_SETTING}={_VALUE} is supported",
+    rf"{_SETTING} is (?:not supported with|deprecated for) this model",
+    rf"{_SETTING} (?:cannot both be specified|must be [\w. ]*unset when thinking)",
+    rf"does not support {_SETTING}=",
+)
+
+# What the other APIs call a setting when they refuse it.
+_OTHER_NAMES = {
+    "reasoning_effort": ("effort", "adaptive_thinking", "thinking_type"),
+    "response_format": ("text_format", "output_config_format", "output_format"),
 }
 
 # Any other, such as `abort`, `error` or `server_interrupted`, is the server's failure.
@@ -80,16 +128,17 @@ _ANNOUNCES_CALL = re.compile(
 
 _WAIT_IN_MESSAGE = re.compile(r"(?:try again|retry) (?:after|in) (\d+(?:\.\d+)?) ?s", re.I)
 _THOUSANDS_SEPARATOR = re.compile(r"(?<=\d),(?=\d{3}\b)")
-_FIXED_VALUE = re.compile(r"invalid (temperature|top_p): only (\d+(?:\.\d+)?) is allowed", re.I)
 # Validators go on to quote the request, whose words say nothing about the refusal.
 _QUOTED_REQUEST = re.compile(r"""(?:['"]input\\?['"]: ?|input_value=).*""", re.S)
 
 
-def read_refusal(status: int | None, body: bytes, headers: Mapping[str, str]) -> Failure:
-    """`status` is None for an error inside a stream, whose body may give one."""
+def read_refusal(
+    status: int | None, body: bytes, headers: Mapping[str, str], implied: int | None = None
+) -> Failure:
+    """`status` is None for an error inside a stream, whose body may give or imply one."""
     text, words, code = _read_body(body)
     text, words = (_THOUSANDS_SEPARATOR.sub("", it) for it in (text, words))
-    number = min(status or code or _IN_STREAM, 999)
+    number = min(status or code or implied or _IN_STREAM, 999)
     kind = next(it for fit, said, it in REFUSALS if number in fit and re.search(said, words, re.I))
     message = f"HTTP {status}: {text}" if status else f"error in the stream: {text}"
     failure = Failure(kind, message, status=status, words=words)
@@ -105,9 +154,41 @@ def remedies(failure: Failure) -> list[str]:
     return [field for said, field in REMEDIES.items() if re.search(said, failure.words, re.I)]
 
 
-def fixed_sampling_value(failure: Failure) -> tuple[str, float] | None:
-    found = _FIXED_VALUE.search(failure.words)
-    return (found[1].lower(), float(found[2])) if found else None
+def fixed_sampling(failure: Failure, sent: Collection[str]) -> dict[str, float | str]:
+    """The setting among those sent that must be left out, with the value that then holds."""
+    for said in FIXED_SAMPLING:
+        found = re.search(said, failure.words, re.I)
+        if found and (name := found["name"].lower()) in sent:
+            value = found.groupdict().get("value")
+            return {name: float(value) if value else SERVERS_DEFAULT}
+    return {}
+
+
+def named_setting(failure: Failure, settings: Collection[str]) -> str | None:
+    words = re.sub(r"[\W_]+|^|$", "_", failure.words.lower())
+    for name, others in _OTHER_NAMES.items():
+        if name in settings and any(other in words for other in others):
+            return name
+    return next((name for name in settings if f"_{name}_" in words), None)
+
+
+def has_void_signature(failure: Failure) -> bool:
+    """Whether the turns before some reasoning have changed since it was signed."""
+    return "bound to a different conversation" in failure.words
+
+
+def cannot_force_a_call(failure: Failure) -> bool:
+    said = r"tool_choice forces tool use|any\W+are not supported|does not support forced tool use"
+    return bool(re.search(said, failure.words))
+
+
+def may_work_on_responses(failure: Failure) -> bool:
+    return "'reasoning_effort' does not support 'max'" in failure.words
+
+
+def is_retired(failure: Failure) -> bool:
+    said = r"deprecated|decommissioned|retired|shut down|no longer available"
+    return bool(re.search(said, failure.words, re.I))
 
 
 def read_reply(
@@ -168,7 +249,8 @@ def _has_lost_call(message: Message, usage: Usage) -> bool:
 
     Without a tokenizer their number is a guess, which is low for the first and high for the second.
     """
-    if message.tool_calls:
+    # What is shown of signed reasoning may be a summary, which says nothing of its length.
+    if message.tool_calls or (message.signed and usage.reasoning_tokens is None):
         return False
     if not (text := message.text.strip()):
         shown = usage.reasoning_tokens or len(message.reasoning.split())

@@ -10,7 +10,9 @@ from evalkit.core.messages import Completion, Message, ToolSpec, Usage
 from evalkit.core.results import Deviation
 from evalkit.core.secrets import redact
 from evalkit.endpoint.address import resolve_addresses
+from evalkit.endpoint.apis import CODECS
 from evalkit.endpoint.client import Caller, Client
+from evalkit.endpoint.providers import SERVERS_DEFAULT
 from evalkit.endpoint.replicas import Route
 from evalkit.endpoint.request import Limits, Request
 from evalkit.endpoint.settings import CARD_CONTEXT_WINDOW, EndpointSettings
@@ -54,9 +56,10 @@ class Role:
 
     def deviations(self, limits: Limits) -> list[Deviation]:
         """How its calls differ from the protocol, at a server with these limits."""
-        omitted = dict.fromkeys(self.settings.omit, "the server's default")
-        actual = {**self.sampling, **omitted, **limits.fixed}
-        if limits.max_tokens:
+        omitted = CODECS[self.settings.chosen_api].omitted(self.settings.omit)
+        defaults = dict.fromkeys(omitted, SERVERS_DEFAULT)
+        actual = {**self.sampling, **limits.ignored, **defaults, **limits.fixed}
+        if limits.max_tokens and "max_tokens" in self.sampling:
             actual["max_tokens"] = min(self.sampling["max_tokens"], limits.max_tokens)
         found = [(key, it, actual[key]) for key, it in self.protocol.items() if actual[key] != it]
         if self.settings.extra_body:

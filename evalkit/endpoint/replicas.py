@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from evalkit.core.messages import Signed
 from evalkit.endpoint.address import Address
+from evalkit.endpoint.apis import CODECS
 from evalkit.endpoint.failures import Failure, Kind
-from evalkit.endpoint.stream import ReplyBuilder
+from evalkit.endpoint.images import ImageLimits
 
 if TYPE_CHECKING:
     from evalkit.endpoint.transport import Transport
 
 _AVOIDED_SEC = 10.0
-_CONTROL_MESSAGES, _CONTROL_CAP = [{"role": "user", "content": "Say OK."}], 16
 
 
 @dataclass(eq=False)
@@ -36,23 +37,21 @@ class Replica:
 
         return Transport(self.address, self.silence_sec)
 
-    async def cause_of(self, refusal: Failure, sent: dict[str, Any], when: float) -> Kind:
+    async def cause_of(self, refusal: Failure, control: dict[str, Any], when: float) -> Kind:
         """Whether a refusal of the key or the model holds for all requests, or for that one alone.
 
         A firewall's refusal of one prompt reads the same. Unless a request sent since has shown
-        which it is, a harmless one does.
+        which it is, the harmless `control` does.
         """
         if refusal.status == 401 and not self.last_accepted:
             return refusal.kind
         async with self._asking:
             if max(self.last_accepted, self._last_refused) < when:
-                control = {"model": sent["model"], "messages": _CONTROL_MESSAGES, "stream": True}
-                caps = sent.keys() & {"max_tokens", "max_completion_tokens"}
-                reply = ReplyBuilder()
+                reply = CODECS[self.address.api].reply()
                 try:
-                    await self.transport.send(control | dict.fromkeys(caps, _CONTROL_CAP), reply)
+                    await self.transport.send(control, reply)
                 except Failure as failure:
-                    if failure.kind in (Kind.KEY, Kind.NOT_FOUND, Kind.QUOTA):
+                    if failure.kind in (Kind.KEY, Kind.NOT_FOUND, Kind.QUOTA, Kind.DAILY_LIMIT):
                         self._last_refused = time.monotonic()
                         return refusal.kind
                     if failure.kind not in (Kind.BAD_REQUEST, Kind.FILTERED):
@@ -78,6 +77,10 @@ class Route:
     """Shared by the calls of one conversation."""
 
     replica: Replica | None = None
+    image_limits: ImageLimits | None = None
+    """Those that a refusal has stated. They may hold only for a conversation with many images."""
+    void: dict[int, set[Signed]] = field(default_factory=dict)
+    """The reasoning whose signatures no longer hold, by the opening of the requests."""
 
     def through(self, replicas: Sequence[Replica]) -> Replica:
         if self.replica not in replicas:

@@ -16,6 +16,7 @@ from evalkit.core.text import one_line
 from evalkit.endpoint.address import Address
 from evalkit.endpoint.failures import Failure, Kind
 from evalkit.endpoint.meanings import read_refusal
+from evalkit.endpoint.providers import ROUTES
 from evalkit.endpoint.stream import LINE_LIMIT, BrokenStream, ErrorFrame, ReplyBuilder
 
 _CONNECT_TIMEOUT_SEC, _GET_SEC = 10, 10
@@ -26,6 +27,7 @@ _NETWORK_ERRORS = (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientEr
 
 class Transport:
     def __init__(self, address: Address, silence_sec: float) -> None:
+        self._url = address.base_url + ROUTES[address.api]
         self._base_url = address.base_url
         self._silence_sec = silence_sec
         self._openai = openai.AsyncOpenAI(
@@ -64,7 +66,7 @@ class Transport:
         try:
             async with _until_silent(reply, self._silence_sec):
                 response = await self._openai.post(
-                    f"{self._base_url}/chat/completions",
+                    self._url,
                     cast_to=httpx2.Response,
                     content=msgspec.json.encode(body),
                     options={"headers": self._headers},
@@ -78,7 +80,7 @@ class Transport:
             refusal = error.response
             raise read_refusal(refusal.status_code, refusal.content, refusal.headers) from None
         except ErrorFrame as frame:
-            raise read_refusal(None, frame.body, {}) from None
+            raise read_refusal(None, frame.body, {}, frame.status) from None
         except BrokenStream as broken:
             raise Failure(Kind.BROKEN_STREAM, str(broken)) from None
         except _NETWORK_ERRORS as error:
@@ -168,7 +170,7 @@ async def _read(response: httpx2.Response, reply: ReplyBuilder) -> None:
         body += data
         if len(body) > LINE_LIMIT:
             raise BrokenStream("the reply is over the size limit")
-    if body.lstrip().startswith(b"data:"):
+    if body.lstrip().startswith((b"data:", b"event:")):
         reply.feed(bytes(body) + b"\n")
     else:
         reply.take_whole(bytes(body))

@@ -17,6 +17,7 @@ _WINDOW = re.compile(
 )
 _OUTPUT_LIMIT = re.compile(
     r"supports at most (\d+) completion|> (\d+), which is the maximum allowed number of output"
+    r"|max_tokens: \d+ > (\d+)|range of max_tokens is \[1, (\d+)"
     r"|max_(?:completion_)?tokens`? must be less than or equal to `?(\d+)",
     re.I,
 )

@@ -1,4 +1,4 @@
-"""Messages in the form that Chat Completions servers take."""
+"""Fits messages and tools to what a server takes, in any API."""
 
 import base64
 import json
@@ -9,7 +9,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from evalkit.core.messages import Image, Message, ToolCall, ToolSpec
+from evalkit.core.messages import Image, Message, ToolSpec
+
+Json = dict[str, Any]
 
 _TOKENS_AN_IMAGE = 4096
 _CHARACTERS_A_TOKEN = 3
@@ -26,61 +28,39 @@ class Dialect:
     takes_one_reasoning_key: bool = False
     takes_one_system_message: bool = False
     refuses_preferred: bool = False
+    refuses_summaries: bool = False
+    lacks_json_mode: bool = False
+    caches_on_request: bool = False
+    needs_signed_calls: bool = False
     moves_tool_images: bool = False
     needs_json_arguments: bool = False
     needs_simple_schemas: bool = False
     streams: bool = True
     reports_usage: bool = False
+    signs_reasoning: bool = False
     thinks: bool = False
     """Whether the model is known to think before it replies."""
 
 
-def encode_messages(messages: Sequence[Message], dialect: Dialect) -> list[dict[str, Any]]:
+def arranged(messages: Sequence[Message], dialect: Dialect) -> Sequence[Message]:
+    """The messages in an order that the server takes."""
     if dialect.moves_tool_images:
         messages = list(_with_tool_images_moved(messages))
-    if dialect.takes_one_system_message:
-        messages = _with_system_joined(messages)
-    return [_encode(message, dialect) for message in messages]
+    return _with_system_joined(messages) if dialect.takes_one_system_message else messages
 
 
-def encode_tools(tools: Sequence[ToolSpec], dialect: Dialect) -> list[dict[str, Any]]:
-    if dialect.needs_simple_schemas:
-        tools = [replace(tool, parameters=simplified(tool.parameters)) for tool in tools]
-    return [{"type": "function", "function": tool} for tool in tools]
+def with_fitting_schemas(tools: Sequence[ToolSpec], dialect: Dialect) -> Sequence[ToolSpec]:
+    if not dialect.needs_simple_schemas:
+        return tools
+    return [replace(tool, parameters=simplified(tool.parameters)) for tool in tools]
 
 
-def _encode(message: Message, dialect: Dialect) -> dict[str, Any]:
-    content = message.content
-    encoded: dict[str, Any] = {
-        "role": message.role,
-        "content": content if isinstance(content, str) else [_encode_part(p) for p in content],
-    }
-    if message.role == "tool":
-        encoded["tool_call_id"] = message.tool_call_id
-    if message.role == "assistant" and (message.reasoning or dialect.reasoning_field):
-        # The model degrades silently without its earlier reasoning. Most servers read this key,
-        # but some read only the one that they write.
-        encoded["reasoning_content"] = message.reasoning
-        if dialect.reasoning_field and not dialect.takes_one_reasoning_key:
-            encoded[dialect.reasoning_field] = message.reasoning
-    if message.tool_calls:
-        encoded["tool_calls"] = [_encode_call(call, dialect) for call in message.tool_calls]
-        if not message.text.strip():
-            del encoded["content"]
-    return encoded
+def in_base64(image: Image) -> str:
+    return base64.b64encode(image.data).decode()
 
 
-def _encode_part(part: str | Image) -> dict[str, Any]:
-    if isinstance(part, str):
-        return {"type": "text", "text": part}
-    url = f"data:{part.media_type};base64,{base64.b64encode(part.data).decode()}"
-    return {"type": "image_url", "image_url": {"url": url}}
-
-
-def _encode_call(call: ToolCall, dialect: Dialect) -> dict[str, Any]:
-    arguments = as_json_object(call.arguments) if dialect.needs_json_arguments else call.arguments
-    function = {"name": call.name, "arguments": arguments}
-    return {"id": call.id, "type": "function", "function": function}
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{in_base64(image)}"
 
 
 def as_json_object(arguments: str) -> str:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from evalkit.core import errors
 from evalkit.core.messages import MODEL_ROLE, Completion, Message, ToolCall, Usage
+from evalkit.core.results import Deviation
 from evalkit.endpoint.client import Unreachable
 from evalkit.endpoint.failures import Failure
 from evalkit.endpoint.model import Clients, ModelAdapter, Role
@@ -39,6 +40,7 @@ class TrialModel(ModelAdapter):
         """The requests whose replies were thrown away, by the client or by an impatient caller."""
         self._waited_in_vain = self._longest_silence = self._longest_stall = 0.0
         self._last_heard = -inf
+        self._noted: set[Deviation] = set()
 
     async def send(self, request: Request) -> Completion:
         self._channel.check_budget()
@@ -113,6 +115,19 @@ class TrialModel(ModelAdapter):
         if self._is_tested and limits != self._limits:
             self._limits = limits
             self._channel.send(events.DeviationsNoted(self.role.deviations(limits)))
+
+    def on_deviations(self, deviations: Sequence[Deviation]) -> None:
+        if self._is_tested:  # `on_limits` holds the sampling to the row's, whoever the caller is.
+            others = (it for it in deviations if it.setting not in self.role.protocol)
+            found = [replace(it, kind="endpoint") for it in others]
+        else:
+            found = [
+                replace(it, setting=f"{it.setting} of the judge {self.name}", kind="judge_settings")
+                for it in deviations
+            ]
+        if not self._noted.issuperset(found):
+            self._noted.update(found)
+            self._channel.send(events.DeviationsNoted(found))
 
 
 class Conversation:

@@ -102,6 +102,7 @@ def _adopt(record: RowRecord, new: RowRecord, *, asks_again: bool) -> None:
     if asks_again or is_corrected or not is_same:
         record.regrades = [*record.regrades, record.grade_fingerprint]
         record.grade_fingerprint = new.grade_fingerprint
+        record.deviations = [it for it in record.deviations if it.kind != "judge_settings"]
     record.grade_options, record.task_judges = new.grade_options, new.task_judges
     record.metrics, record.beside = new.metrics, new.beside
     stale, valid = ("judge", "earlier_grader"), new.deviations

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import secrets
-from collections.abc import Awaitable, Hashable, Iterator, Sequence
+from collections.abc import Awaitable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -113,6 +113,8 @@ class Guest:
 
 
 class Memory:
+    """Gives replayed turns their reasoning back. Programs drop it, and never see its signatures."""
+
     def __init__(self) -> None:
         self._replies: dict[Hashable, Message] = {}
 
@@ -125,7 +127,7 @@ class Memory:
             for before, message in zip([None, *messages], messages, strict=False)
         )
         # Servers refuse an assistant message with nothing in it.
-        return [message for message in mended if message != Message("assistant")]
+        return [message for message in _signed_once(mended) if message != Message("assistant")]
 
     def _restored(self, replayed: Message, before: Message | None) -> Message:
         known = (self._replies[key] for key in _keys(replayed, before) if key in self._replies)
@@ -134,12 +136,23 @@ class Memory:
         # The very text that the model wrote keeps the server's prefix cache valid.
         if replayed == original or _meaning(replayed) == _meaning(original):
             return original
-        return replace(replayed, reasoning=original.reasoning or replayed.reasoning)
+        reasoning = original.reasoning or replayed.reasoning
+        return replace(replayed, reasoning=reasoning, signed=original.signed)
+
+
+def _signed_once(messages: Iterable[Message]) -> Iterator[Message]:
+    """Some programs replay a reply as a turn for each call, and providers refuse a second copy."""
+    seen: set[int] = set()  # By identity, since two replies may have thought alike.
+    for message in messages:
+        yield replace(message, signed=None) if id(message.signed) in seen else message
+        seen.add(id(message.signed))
 
 
 def _keys(reply: Message, before: Message | None) -> Iterator[Hashable]:
     """The surest first. Tool ids are unique within a trial."""
     yield from (("call", call.id) for call in reply.tool_calls)
+    if reply.tool_calls:  # Programs shorten ids that are long, as those that hold a signature are.
+        yield tuple(call.name for call in reply.tool_calls), hash(before)
     if text := reply.text.strip():
         yield text, hash(before)
         yield text

@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct, field
 
-from evalkit.core.messages import MODEL_ROLE, Image, Message, ToolCall, Usage
+from evalkit.core.messages import MODEL_ROLE, Image, Message, Signed, ToolCall, Usage
 from evalkit.store.disk import Files
 
 FILE_NAME = "transcripts.jsonl"
@@ -32,6 +32,7 @@ class Entry(Struct, omit_defaults=True, kw_only=True):
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
+    signed: Signed | None = None
     usage: Usage | None = None
 
     @property
@@ -59,6 +60,7 @@ def entry_of(
         reasoning=message.reasoning,
         tool_calls=message.tool_calls,
         tool_call_id=message.tool_call_id,
+        signed=message.signed,
         usage=usage,
     )
 
@@ -81,4 +83,6 @@ def message_of(entry: Entry, files: Files) -> Message:
 
     content = entry.content if isinstance(entry.content, str) else tuple(map(loaded, entry.content))
     role = "system" if entry.role == "note" else entry.role
-    return Message(role, content, entry.reasoning, entry.tool_calls, entry.tool_call_id)
+    return Message(
+        role, content, entry.reasoning, entry.tool_calls, entry.tool_call_id, entry.signed
+    )

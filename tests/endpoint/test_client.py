@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from evalkit.core.errors import ContextOverflow, EndpointError, StopRun, UsageError
 from evalkit.core.messages import Image, Message, ToolCall
 from evalkit.endpoint.address import resolve_addresses
+from evalkit.endpoint.apis.chat import ChatReply
 from evalkit.endpoint.settings import EndpointSettings
-from evalkit.endpoint.stream import ReplyBuilder
 from tests.support.calls import HELLO, ask, in_turn
 from tests.support.server import Call, Raw, Refusal, Reply, frame
 
@@ -168,7 +168,7 @@ def test_a_stream_reads_the_same_wherever_it_is_cut(content, reasoning, commands
     lines = [b"data: " + json.dumps(chunk, ensure_ascii=False).encode() for chunk in chunks]
     stream = (line_end * 2).join([b": keep-alive", *lines, b"data: [DONE]", b""])
     cuts = sorted(data.draw(st.lists(st.integers(0, len(stream)), max_size=8)))
-    builder = ReplyBuilder()
+    builder = ChatReply()
     for start, end in zip([0, *cuts], [*cuts, len(stream)], strict=True):
         builder.feed(stream[start:end])
     message = builder.message()

@@ -25,7 +25,8 @@ from evalkit.core.errors import EndpointError, UsageError
 from evalkit.data.formats.json import read_json
 from evalkit.data.harbor.config import read_task_file
 from evalkit.data.rows import read_rows
-from evalkit.endpoint.stream import LINE_LIMIT, BrokenStream, ReplyBuilder
+from evalkit.endpoint.apis.chat import ChatReply
+from evalkit.endpoint.stream import LINE_LIMIT, BrokenStream
 from tests.endpoint.test_client import ask
 from tests.support.cli import right
 
@@ -150,7 +151,7 @@ def test_an_images_pixels(cli, serve):
 
 
 def test_a_line_of_a_stream():
-    builder = ReplyBuilder()
+    builder = ChatReply()
     with within(50), pytest.raises(BrokenStream, match="size limit"):
         for _ in range(LINE_LIMIT // 4096 + 1):
             builder.feed(b"x" * 4096)

@@ -47,6 +47,7 @@ class _Message(Struct):
 
 class _Output(Struct):
     format: Json | None = None
+    effort: str | None = None
 
 
 class _Request(Struct):
@@ -71,7 +72,7 @@ class Anthropic(Dialect):
         choice = request.tool_choice
         call.choose_tool("required" if choice.type == "any" else choice.type, choice.name)
         call.allow(temperature=request.temperature, top_p=request.top_p)
-        call.allow(stop=request.stop_sequences)
+        call.allow(stop=request.stop_sequences, reasoning_effort=request.output_config.effort)
         if form := request.output_config.format:
             schema = {"name": "output", "schema": form.get("schema")}
             call.allow(response_format={"type": "json_schema", "json_schema": schema})

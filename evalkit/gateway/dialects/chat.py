@@ -55,6 +55,7 @@ class _Request(Struct):
     n: int | None = None
     temperature: float | None = None
     top_p: float | None = None
+    reasoning_effort: str | None = None
     stop: Any = None
     response_format: Json | None = None
 
@@ -76,6 +77,7 @@ class Chat(Dialect):
             call.choose_tool(choice)
         call.allow(temperature=request.temperature, top_p=request.top_p, stop=request.stop)
         call.allow(response_format=request.response_format)
+        call.allow(reasoning_effort=request.reasoning_effort)
         return call
 
     def whole(self, completion: Completion) -> Json:

@@ -64,6 +64,10 @@ class _Text(Struct):
     format: Json = {}
 
 
+class _Reasoning(Struct):
+    effort: str | None = None
+
+
 class _Request(Struct):
     input: str | list[_Item]
     instructions: str | None = None
@@ -73,6 +77,7 @@ class _Request(Struct):
     temperature: float | None = None
     top_p: float | None = None
     text: _Text | None = field(default_factory=_Text)
+    reasoning: _Reasoning | None = None
     previous_response_id: str | None = None
 
 
@@ -120,6 +125,7 @@ def read_request(body: bytes, *, is_compaction: bool = False) -> Request:
     else:
         call.choose_tool(choice)
     call.allow(temperature=request.temperature, top_p=request.top_p)
+    call.allow(reasoning_effort=request.reasoning and request.reasoning.effort)
     form = dict(request.text.format) if request.text else {}
     if (kind := form.pop("type", "text")) != "text":
         call.allow(response_format={"type": kind} | ({"json_schema": form} if form else {}))
