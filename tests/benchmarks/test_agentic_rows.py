@@ -7,10 +7,19 @@ import re
 import zipfile
 
 import pytest
+import yaml
+from pip._internal.models.index import PyPI
 
+from evalkit import Task, UnmetNeed
+from evalkit.benchmarks.biomystery import Problems
+from evalkit.catalog.benchmark import Choices
+from evalkit.catalog.suites import find_suite
+from evalkit.sandbox.allowlist import admits
 from scripts.rows_page import PAGE, page
 from tests.support.agents import following
+from tests.support.cli import ROOT
 from tests.support.docker import SANDBOX
+from tests.support.prompts import cache_official
 from tests.support.server import Call, Reply, text_of
 from tests.support.tasks import write_task
 from tests.support.vision import images_in, write_table
@@ -59,21 +68,24 @@ def test_harvey_s_judge_reads_each_criterion_s_deliverable(cli, agents, serve):
     }
     for task, changes in (("met", {}), ("unmet", {"in-memo": "deck.pptx"})):
         criteria = [
-            {"id": text, "title": "", "match_criteria": text, "deliverables": [file]}
+            {"id": text, "title": f"On {file}", "match_criteria": text, "deliverables": [file]}
             for text, file in (wanted | changes).items()
         ]
         definition = {"title": "A matter", "instructions": "Write it up.", "criteria": criteria}
         cli.write(f"tasks/tax/{task}/task.json", json.dumps(definition))
         cli.write(f"tasks/tax/{task}/documents/fact.txt", "fact")
+    cli.write("tasks/firm-knowledge/later/task.json", json.dumps(definition))
+    form = "{task_description} | {criterion_title} | {match_criteria} | {{}} {agent_output}"
+    cache_official(cli, "agentic/harvey-legal-agent", judge=form)
 
     def judge(asked):
-        work, criterion = re.findall(r'(?m)^(?:Work|Criterion): "(.*)"', asked.prompt)
-        return json.dumps({"correct": criterion in work})
+        task, title, criterion, work = asked.prompt.split(" | ", 3)
+        assert (task, asked.body["temperature"]) == ("A matter", 0) and title[3:] in work
+        return json.dumps({"verdict": "pass" if criterion in work else "fail"})
 
     cli.write("evalkit.yaml", {"sandbox": SANDBOX})
-    row = run(
-        cli, "harvey-legal-agent", "tasks", serve(following(MAKE)), serve(judge), "--json"
-    ).row
+    named = ("--judge-model", "anthropic/claude-sonnet-4-6", "--json")
+    row = run(cli, "harvey-legal-agent", "tasks", serve(following(MAKE)), serve(judge), *named).row
     assert (row["score"], row["figures"]) == (50, {"mean": 87.5})
 
 
@@ -124,10 +136,57 @@ def test_biomystery_mounts_its_data_and_its_judge_reads_the_transcript(cli, agen
             {"correct": "liver" in asked.prompt, "broke_rule": "GSE1" in asked.prompt}
         )
 
-    cli.write("evalkit.yaml", {"sandbox": SANDBOX})
     data = write_table(cli.folder / "bio/problems.csv", rows)
-    row = run(cli, "biomysterybench", data, serve(model), serve(judge), "--json").row
+    # Its own image takes minutes to build.
+    light = {"extends": str(ROOT / "suites/agentic/biomysterybench.yaml"), "sandbox": {}}
+    suite = ("--suite", cli.write("biomysterybench.yaml", light))
+    row = run(cli, "biomysterybench", data, serve(model), serve(judge), *suite, "--json").row
     assert (row["score"], row["disqualified"]) == (50, 1)
+
+
+def test_biomystery_admits_pip_s_downloads_only_with_its_index(tmp_path):
+    def admitted(domains):
+        task = Task("t", "d", list, fields={"allowed_domains": domains})
+        network = Problems().finish(task, tmp_path).environment.network
+        return [admits(network, it) for it in (PyPI.file_storage_domain, "x.a.test", "b.test")]
+
+    assert admitted(f"a.test, {PyPI.netloc.upper()}") == [True, True, False]
+    assert admitted("a.test") == [False, True, False]
+
+
+def test_biomystery_s_archives_come_from_the_revision_of_its_questions(monkeypatch, tmp_path):
+    def fetch(repository, revision, names):
+        raise UnmetNeed(f"{repository}@{revision}")
+
+    monkeypatch.setenv("EVALKIT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("evalkit.benchmarks.biomystery.fetch_hub_files", fetch)
+    data = yaml.safe_load((ROOT / "suites/agentic/biomysterybench.yaml").read_text())["data"]
+    with pytest.raises(UnmetNeed, match=f"{data['hub']}@{data['revision']}"):
+        Problems().fetch([Task("t", "d", list)], tmp_path)
+
+
+@pytest.mark.slow
+def test_biomystery_s_image_has_its_tools_and_installers(cli, agents, serve):
+    using = """set -e
+    printf '@SQ\\tSN:c\\tLN:9\\nr\\t0\\tc\\t1\\t9\\t2M\\t*\\t0\\t0\\tAC\\t*\\n' | samtools view -c
+    python -c 'import Bio.Seq, pysam, scanpy; print(Bio.Seq.Seq("ATG").translate())'
+    Rscript -e 'suppressMessages(library(DESeq2)); cat("R\\n")'
+    conda --version | cut -c1-5"""
+    with zipfile.ZipFile(archive := io.BytesIO(), "w") as opened:
+        opened.writestr("sample.txt", "liver")
+    cli.write("bio/data/t.zip", archive.getvalue())
+    labels = {"answer_rubric": "Liver", "allowed_domains": "a.test", "human_solvable": "yes"}
+    data = write_table(cli.folder / "bio/problems.csv", [{"id": "t", "question": "?", **labels}])
+    cli.write("evalkit.yaml", {"sandbox": SANDBOX})
+    model, judge = serve(following(using)), serve(lambda _: '{"correct": false}')
+    run(cli, "biomysterybench", data, model, judge)
+    assert model.requests[-1].results[0].split()[:4] == ["1", "M", "R", "conda"]
+
+
+def test_no_row_is_unpinned_where_a_pin_is_known():
+    rows = [file.load(Choices()) for file in find_suite("all")]
+    unpinned = {row.id for row in rows if row.file.data.revision == "unpinned"}
+    assert unpinned == {"gdp-pdf", "gdp-pdf-python"}  # Its makers have closed the repository.
 
 
 @pytest.mark.parametrize("row", ["kimi-hallu-bench", "kimi-hallu-bench-hard"])

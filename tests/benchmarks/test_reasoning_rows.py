@@ -184,3 +184,37 @@ def test_text_only_leaves_out_rows_whose_pictures_are_rendered(run, serve):
     options = ("--text-only", "--prompts", "own", "--dry-run")
     result = run(["gdp-pdf", "officeqa-pro", "benchcad"], serve(answer), *options, status=4)
     assert result.out.count("--text-only rules out") == 3
+
+
+def test_the_makers_prompts_for_three_vision_rows(run, cli, serve, base_image):
+    cache_official(cli, "reasoning/zerobench", query="PROMPT_TEMPLATE = '{question} {{so}}'")
+    teacher = "{problem} | {assistant_answer} | {reference_answer} | {other}"
+    cache_official(cli, "reasoning/perceptionbench", judge=teacher)
+    marks = ("response_generation_prompt", "response_to_grade", "all_criteria")
+    template = " / ".join(f"{{{{ rubric.{mark} }}}}" for mark in marks)
+    cache_official(
+        cli, "agentic/chartography-python", judge=f"JUDGE_PROMPT_TEMPLATE = {template!r}"
+    )
+
+    def judging(asked):
+        is_right = "Q-easy" in asked.prompt
+        if " | " in asked.prompt:
+            return f"[reason]\nCompared.\n[judge]\n{is_right}"
+        assert asked.body["response_format"]["json_schema"]["schema"]["required"] == ["scores"]
+        return json.dumps({"scores": [{"score": 1}, {"score": int(is_right)}]})
+
+    reply = r"\\pi \5 {7}"
+    server, judge = (
+        serve(lambda asked: reply if "Q-easy" in asked.prompt else "{3}"),
+        serve(judging),
+    )
+    ids = ["zerobench", "perceptionbench", "chartography-python"]
+    rows = run(ids, server, "-k", 1, "--json", judge=judge, sandbox=SANDBOX).rows
+    assert [rows[id]["metrics"][0]["score"] for id in ids[1:]] == [50, 50]
+    assert not any("prompt" in it["setting"] for row in rows.values() for it in row["deviations"])
+    assert len(last_messages(server, "Q-easy {so}")) == 1
+    easy = {asked.prompt for asked in judge.requests if "Q-easy" in asked.prompt}
+    assert easy == {
+        f"Q-easy / {reply} / 7",
+        r"Q-easy <|image_2|> or <|image_1|>? | \pi \\  {7} | 7 | {other}",
+    }

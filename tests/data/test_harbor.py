@@ -185,3 +185,20 @@ def test_a_compose_file_reads_only_allowed_variables(tmp_path, monkeypatch):
     host = HostVariables(["REGION"])
     assert ComposeFile(file).variables(host, ["SET_KEY"]) == {"REGION": "the host's"}
     assert sorted(re.findall(r"--allow-env (\w+)", host.unmet)) == ["A_KEY", "B_KEY", "C_KEY"]
+
+
+def test_optional_keys_are_blank_if_the_tests_have_a_judge(load, monkeypatch):
+    monkeypatch.setenv("OTHER_KEY", "of-the-host")
+    compose = "services: {main: {environment: {A: '${OTHER_KEY:-}', B: '${THIRD_KEY-}'}}}"
+    toml = """
+    environment.env.OTHER_KEY = "${OTHER_KEY:-}"
+    [verifier.environment.env]
+    OTHER_KEY = "${OTHER_KEY:-}"
+    """
+    files = {"environment/docker-compose.yaml": compose, "tests/Dockerfile": "FROM scratch"}
+    assert load(toml, files).unmet.endswith("`--allow-env OTHER_KEY`")
+    task = load(toml + 'LITELLM_PROXY_API_KEY = "${LITELLM_PROXY_API_KEY:-}"', files)
+    assert (task.unmet, task.verifier.phase.judge_keys) == ("", ("LITELLM_PROXY_API_KEY",))
+    assert task.environment.variables == task.verifier.environment.variables == {"OTHER_KEY": ""}
+    required = {"environment/docker-compose.yaml": compose.replace("THIRD_KEY-", "THIRD_KEY")}
+    assert load("", required).unmet.endswith("`--allow-env THIRD_KEY`")

@@ -63,3 +63,20 @@ def test_the_fullest_disk_decides(tmp_path, monkeypatch, gb, verdict):
     finding = check_disks({"runs": tmp_path / "not/yet"}, {"Docker": images})
     assert finding.verdict == verdict
     assert f"500.0 GB for runs, {gb}.0 GB for Docker" in finding.detail
+
+
+def test_a_suite_s_judges_are_checked_and_a_missing_one_is_a_fault(doctor, cli, serve):
+    gone, heir = serve(lambda _: Refusal(404, "The model does not exist")), serve(fair_judge)
+    names = {"o3-mini-2025-01-31": gone, "gpt-5.6-sol": heir, "unused": gone}
+    endpoints = {name: {"base_url": server.url} for name, server in names.items()}
+    cli.write("evalkit.yaml", {"endpoints": endpoints, "judges": {name: name for name in names}})
+    checks = doctor(Deployment(), "--suite", "reasoning", status=1)
+    assert {id: it["verdict"] for id, it in checks.items() if id.startswith("judge")} == {
+        "judge:o3-mini-2025-01-31": "fault",
+        "judge:gpt-5.6-sol": "ok",
+        "judge:gemini-3.5-flash": "fault",
+        "judge:gpt-oss-120b": "fault",
+    }
+    assert "2026-10-23" in (fix := checks["judge:o3-mini-2025-01-31"]["fix"]) and "5.6-sol" in fix
+    assert checks["judge:gpt-oss-120b"]["detail"].endswith("cannot run: perceptionbench")
+    assert [asked.body["temperature"] for asked in heir.requests] == [0, 0]

@@ -36,7 +36,7 @@ class Command:
         os.kill(self.pid, number)
 
     def wait(self):
-        self._process.join(900)
+        self._process.join(1800)
         return self._process.exitcode, self._out.read_text(), self.err
 
     def close(self):

@@ -127,7 +127,12 @@ def _take(lines: Iterator[str], size: int) -> str:
 
 def _unwrapped(only: Any, wanted: Collection[str]) -> list[tuple[str, Any]] | None:
     """The rows of `{"data": [ROW, ...]}` or `{"ID": ROW, ...}`, unless that is itself a row."""
-    if not isinstance(only, dict) or set(map(plain_name, wanted)) <= set(map(plain_name, only)):
+    names = set(map(plain_name, wanted))
+
+    def fields_in(row: dict[str, Any]) -> int:
+        return len(names.intersection(map(plain_name, row)))
+
+    if not isinstance(only, dict) or fields_in(only) == len(names):
         return None
     lists = [
         rows
@@ -135,6 +140,8 @@ def _unwrapped(only: Any, wanted: Collection[str]) -> list[tuple[str, Any]] | No
         if isinstance(rows, list) and rows and isinstance(rows[0], dict)
     ]
     if len(lists) == 1:
+        if fields_in(only) > fields_in(lists[0][0]):  # A grader's templates name more than fields.
+            return None
         return [(f"item {number}", row) for number, row in enumerate(lists[0], 1)]
     if all(isinstance(row, dict) for row in only.values()):
         return [(f"key '{key}'", {"key": key} | row) for key, row in only.items()]
