@@ -1,6 +1,5 @@
 """Checks a user's copy of a benchmark's data against the row's pin, without the network."""
 
-import hashlib
 import os
 import shutil
 import subprocess
@@ -13,6 +12,7 @@ from evalkit.catalog.benchmark import Benchmark
 from evalkit.catalog.source import UNPINNED, DataSource
 from evalkit.core.digest import digest_value, sha256_file
 from evalkit.core.errors import UnmetNeed, UsageError
+from evalkit.data.fetch.hub import hub_checksum
 from evalkit.data.sources import is_cached, locate
 from evalkit.data.tasks import load_tasks
 
@@ -86,7 +86,7 @@ def _is_from_hub(source: DataSource, copy: Path) -> bool:
         return False
     for file in files:
         commit, checksum = _hub_origin(file)
-        if commit != source.revision or checksum != _hub_checksum(file, len(checksum)):
+        if commit != source.revision or checksum != hub_checksum(file, len(checksum)):
             return False
     return True
 
@@ -101,11 +101,3 @@ def _hub_origin(file: Path) -> tuple[str, str]:
             commit, checksum, *_ = note.read_text().split()
             return commit, checksum
     return "", ""
-
-
-def _hub_checksum(file: Path, digits: int) -> str:
-    """A large file is named by its SHA-256, and a small one as git names it."""
-    if digits == 64:
-        return sha256_file(file)
-    content = file.read_bytes()
-    return hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False).hexdigest()

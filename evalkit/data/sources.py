@@ -5,11 +5,12 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
-from evalkit.catalog.source import ARCHIVES, DataSource, public_url
+from evalkit.catalog.source import ARCHIVES, UNPINNED, DataSource, public_url
 from evalkit.core.digest import sha256_file
 from evalkit.core.errors import UnmetNeed, UsageError, suggest
 from evalkit.data.cache import entry_for, filled
 from evalkit.data.fetch import git, hub, programs, url
+from evalkit.data.fetch.retries import Unavailable
 from evalkit.data.fetch.url import unpack
 
 _OTHERWISE = "A local copy can be given with `--data ID=PATH`."
@@ -33,7 +34,8 @@ def locate(source: DataSource, base: Path, local_copy: Path | None) -> Path:
     try:
         return _fetch(source)
     except UnmetNeed as unmet:
-        raise UnmetNeed(" ".join(filter(None, (str(unmet), source.access, _OTHERWISE)))) from None
+        access = "" if isinstance(unmet, Unavailable) else source.access
+        raise UnmetNeed(" ".join(filter(None, (str(unmet), access, _OTHERWISE)))) from None
 
 
 def is_cached(source: DataSource) -> bool:
@@ -54,7 +56,8 @@ def hub_files_entry(repo: str, revision: str, patterns: Sequence[str]) -> Path:
 
 def fetch_hub_files(repo: str, revision: str, patterns: Sequence[str]) -> Path:
     """A copy of a data set's repository that holds only what the patterns match."""
-    download = partial(hub.download_files, repo, revision, patterns)
+    before_pin = hub_files_entry(repo, UNPINNED, patterns)
+    download = partial(hub.download_files, repo, revision, patterns, before_pin)
     return filled(hub_files_entry(repo, revision, patterns), f"{patterns[0]} of {repo}", download)
 
 
@@ -80,7 +83,8 @@ def _fetch(source: DataSource) -> Path:
     if source.url:
         download = partial(url.download, source.url, source.sha256 or "", _file_name(source.url))
         return filled(_entry(source), public_url(source.url), download) / _file_name(source.url)
-    return filled(_entry(source), source.describe(), partial(hub.download, source))
+    before_pin = _entry(source.model_copy(update={"revision": UNPINNED}))
+    return filled(_entry(source), source.describe(), partial(hub.download, source, before_pin))
 
 
 def _unpacked(source: DataSource, work: Path) -> Path:

@@ -1,56 +1,31 @@
 import hashlib
-import json
+import os
 import ssl
 import subprocess
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import pytest
 
 from evalkit.catalog.benchmark import OfficialPrompts
 from evalkit.catalog.source import DataSource
 from evalkit.core.errors import UnmetNeed
+from evalkit.data.fetch import retries
 from evalkit.data.prompts import fetch_texts
-from evalkit.data.rows import read_rows
 from evalkit.data.sources import is_cached, locate
+from tests.support.files import serving
 
 CONTENT = b"question,answer\n" + b"q,007\nr,NA\n" * 5000
 SHA256 = hashlib.sha256(CONTENT).hexdigest()
 COMMIT = "c" * 40
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.requests.append((self.path, self.headers.get("Range")))
-        status, headers, body = self.server.answer(self)
-        self.send_response(status)
-        for name, value in ({"Content-Length": len(body)} | headers).items():
-            self.send_header(name, value)
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(body)
-
-    do_HEAD = do_POST = do_GET
-
-    def log_message(self, *_):
-        pass
-
-
-@contextmanager
-def serving(answer, tls=None):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.answer, server.requests = answer, []
-        server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+@pytest.fixture(autouse=True)
+def waits(monkeypatch):
+    """The seconds that retries wait for, without the waiting."""
+    waits = []
+    monkeypatch.setattr(retries, "time", SimpleNamespace(sleep=waits.append))
+    return waits
 
 
 def whole(_):
@@ -65,7 +40,12 @@ def test_a_broken_download_resumes_and_then_works_offline(tmp_path):
     def in_pieces(request):
         start = int(request.headers.get("Range", "bytes=0-")[6:-1])
         rest = CONTENT[start:]
-        return 206 if start else 200, {"Content-Length": len(rest)}, rest[:15_000]
+        is_down = 2 <= len(server.requests) <= 3
+        return (
+            206 if start else 200,
+            {"Content-Length": len(rest)},
+            rest[: 0 if is_down else 10_000],
+        )
 
     with serving(in_pieces) as server:
         source = at(server)
@@ -74,7 +54,7 @@ def test_a_broken_download_resumes_and_then_works_offline(tmp_path):
         assert not is_cached(source)
         assert locate(source, tmp_path, None).read_bytes() == CONTENT
     assert [span for _, span in server.requests] == [None] + [
-        f"bytes={n}000-" for n in (15, 30, 45)
+        f"bytes={n}000-" for n in (10, 10, 10, 20, 30, 40, 50)
     ]
     assert is_cached(source)
     assert locate(source, tmp_path, None).name == "quiz.csv"
@@ -90,6 +70,39 @@ def test_a_refusal_says_how_to_get_the_data(tmp_path):
         with pytest.raises(UnmetNeed, match=r"answered 403\. Ask its makers\. .*--data"):
             locate(at(server, access="Ask its makers."), tmp_path, None)
         assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "waited"),
+    [
+        (429, {"Retry-After": "120"}, 120),
+        (429, {"RateLimit": '"api";r=0;t=55'}, 55),
+        (503, {"RateLimit": '"api";r=0;t=55', "Retry-After": "soon"}, 1),
+    ],
+)
+def test_a_busy_server_is_asked_again_when_it_says(tmp_path, waits, status, headers, waited):
+    answers = iter([(status, headers, b""), (200, {}, CONTENT)])
+    with serving(lambda _: next(answers)) as server:
+        assert locate(at(server), tmp_path, None).read_bytes() == CONTENT
+    assert waits == [waited]
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "cause", "waited"),
+    [
+        (429, {}, r"rate limit is reached \(429\)", [1, 2, 4, 8]),
+        (429, {"Retry-After": "3600"}, "asks for a wait of 3,600 s", []),
+        (502, {}, r"is failing \(502\)", [1, 2, 4, 8]),
+    ],
+)
+def test_a_lasting_outage_is_named_and_not_blamed_on_access(
+    tmp_path, waits, status, headers, cause, waited
+):
+    failing = serving(lambda _: (status, headers, b""))
+    with failing as server, pytest.raises(UnmetNeed, match=cause) as caught:
+        locate(at(server, access="Ask its makers."), tmp_path, None)
+    assert waits == waited
+    assert "Ask its makers" not in str(caught.value) and "network" not in str(caught.value)
 
 
 def test_the_proxy_and_the_certificate_bundle_are_honoured(tmp_path, monkeypatch):
@@ -111,39 +124,6 @@ def test_the_proxy_and_the_certificate_bundle_are_honoured(tmp_path, monkeypatch
             locate(at(server), tmp_path, None)
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         assert locate(at(server), tmp_path, None).read_bytes() == CONTENT
-
-
-def hub(request):
-    files = {"README.md": b"A quiz.", "test.csv": CONTENT, "train.csv": b"question,answer\nt,1\n"}
-    path = unquote(urlsplit(request.path).path)
-    if "/gated" in path:
-        return 401, {"X-Error-Code": "GatedRepo"}, b""
-    if "/resolve/" in path:
-        if (body := files.get(path.rpartition("/")[2])) is None:
-            return 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT}, b""
-        return 200, {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha1(body).hexdigest()}, body
-    if path.endswith(f"/tree/{COMMIT}") or "/paths-info/" in path:
-        listed = [{"type": "file", "path": n, "size": len(b), "oid": n} for n, b in files.items()]
-        return 200, {}, json.dumps(listed if "/tree/" in path else []).encode()
-    if "/tree/" in path:
-        return 404, {"X-Error-Code": "EntryNotFound"}, b""
-    siblings = [{"rfilename": name} for name in files]
-    return 200, {}, json.dumps({"id": "acme/quiz", "sha": COMMIT, "siblings": siblings}).encode()
-
-
-def test_a_hubs_split_is_fetched_alone_and_stays_text(tmp_path, monkeypatch):
-    source = DataSource(hub="acme/quiz", split="test", revision=COMMIT)
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
-    monkeypatch.delenv("HF_TOKEN", raising=False)
-    with serving(hub) as server:
-        monkeypatch.setenv("HF_ENDPOINT", server.url)
-        locate(source, tmp_path, None)
-        with pytest.raises(UnmetNeed, match=r"accept its terms.*HF_TOKEN"):
-            locate(source.model_copy(update={"hub": "acme/gated"}), tmp_path, None)
-    rows = list(read_rows(locate(source, tmp_path, None), source, ["answer"]))
-    assert [row.fields["answer"] for row in rows] == ["007", "NA"] * 5000
-    assert not [path for path, _ in server.requests if path.endswith("train.csv")]
-    assert not list((tmp_path / "home").rglob("*.csv"))
 
 
 @pytest.fixture
@@ -177,13 +157,70 @@ def test_git_gives_only_the_path_at_the_pin_and_then_works_offline(repo, tmp_pat
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"path": "nope"}, "has no nope"), ({"revision": COMMIT}, "Cannot fetch"), ({}, "Git LFS")],
+    [
+        ({"path": "nope"}, "has no nope"),
+        ({"revision": COMMIT}, "no such revision"),
+        ({}, "Git LFS"),
+    ],
 )
 def test_what_git_cannot_give_is_an_unmet_need_each_time(repo, tmp_path, change, message):
     source = DataSource(**{"git": str(repo[0]), "revision": repo[1]} | change)
     for _ in range(2):
         with pytest.raises(UnmetNeed, match=message):
             locate(source, tmp_path, None)
+
+
+def test_git_fetches_whatever_hash_the_user_and_the_repository_prefer(repo, tmp_path, monkeypatch):
+    monkeypatch.setenv("GIT_DEFAULT_HASH", "sha256")
+    script = """git init -q; echo newer > a.txt; git add .
+        git -c user.name=t -c user.email=t@example.org commit -qm one; git tag v1"""
+    (newer := tmp_path / "newer").mkdir()
+    subprocess.run(["sh", "-ec", script], cwd=newer, check=True)
+    old = DataSource(git=repo[0].as_uri(), revision=repo[1], path="tasks/a.txt")
+    new = DataSource(git=newer.as_uri(), revision="refs/tags/v1", path="a.txt")
+    assert [locate(it, tmp_path, None).read_text() for it in (old, new)] == ["first", "newer\n"]
+
+
+def git_backend(request, root):
+    """Answers by git's own server."""
+    url = urlsplit(request.path)
+    variables = {
+        "GIT_PROJECT_ROOT": str(root),
+        "GIT_HTTP_EXPORT_ALL": "1",
+        "GIT_PROTOCOL": request.headers.get("Git-Protocol", ""),
+        "PATH_INFO": url.path,
+        "QUERY_STRING": url.query,
+        "REQUEST_METHOD": request.command,
+        "CONTENT_TYPE": request.headers.get("Content-Type", ""),
+    }
+    command = ["git", "http-backend"]
+    reply = subprocess.check_output(command, input=request.body, env=os.environ | variables)
+    head, _, body = reply.partition(b"\r\n\r\n")
+    return 200, dict(line.split(": ") for line in head.decode().splitlines()), body
+
+
+@pytest.mark.parametrize("limited", [1, 4], ids=["at the start", "for the files"])
+def test_git_waits_out_a_rate_limit(repo, tmp_path, waits, limited):
+    def answer(request):
+        is_limited = len(server.requests) == limited
+        return (429, {"Retry-After": "77"}, b"") if is_limited else git_backend(request, tmp_path)
+
+    with serving(answer) as server:
+        source = DataSource(git=f"{server.url}/repo", revision=repo[1], path="tasks/a.txt")
+        assert locate(source, tmp_path, None).read_text() == "first"
+    assert waits == [77]
+
+
+@pytest.mark.parametrize(
+    ("status", "cause", "tries"),
+    [(401, "no access", 1), (404, "no such repository", 1), (429, "rate limit", 5)],
+)
+def test_git_names_the_cause_and_no_password(tmp_path, waits, status, cause, tries):
+    with serving(lambda _: (status, {}, b"")) as server:
+        source = DataSource(git=server.url.replace("//", "//me:hunter2@"), revision=COMMIT)
+        with pytest.raises(UnmetNeed, match=cause) as caught:
+            locate(source, tmp_path, None)
+    assert len(waits) + 1 == tries and "hunter2" not in str(caught.value)
 
 
 def test_an_official_prompt_is_read_without_running_its_file(repo):
@@ -194,13 +231,3 @@ def test_an_official_prompt_is_read_without_running_its_file(repo):
     assert fetch("B") == {"text": "Ask me."}
     with pytest.raises(UnmetNeed, match=r"no plain constant C.*--prompts own"):
         fetch("C")
-
-
-def test_a_hubs_file_comes_with_those_beside_it_and_no_others(tmp_path, monkeypatch):
-    source = DataSource(hub="acme/quiz", path="test.csv", beside=["*.md"], revision="unpinned")
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
-    with serving(hub) as server:
-        monkeypatch.setenv("HF_ENDPOINT", server.url)
-        file = locate(source, tmp_path, None)
-    assert file.read_bytes() == CONTENT
-    assert sorted(path.name for path in file.parent.iterdir()) == ["README.md", "test.csv"]

@@ -1,10 +1,11 @@
 """One split of a data set on the Hugging Face hub, or some of its files.
 
-`datasets` finds and downloads the split's files, but does not parse them: it would turn an answer
-of `NA` or `007` in a CSV file into something else. It runs in a process of its own, since it takes
-its cache's place from the environment on import and never gives its memory back.
+`datasets` finds the split's files, but does not parse them: it would turn an answer of `NA` or
+`007` in a CSV file into something else. It runs in a process of its own, since it takes its
+settings from the environment on import and never gives its memory back.
 """
 
+import hashlib
 import os
 import shutil
 import subprocess
@@ -12,35 +13,39 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from evalkit.catalog.source import UNPINNED, DataSource
-from evalkit.core.errors import UnmetNeed, suggest
+from evalkit.catalog.source import DataSource
+from evalkit.core.digest import sha256_file
+from evalkit.core.errors import UnmetNeed
 from evalkit.core.text import one_line
-from evalkit.data.formats import SUFFIXES
-
-_GATED = "If it is gated, accept its terms on the hub and set HF_TOKEN."
-_UNREACHABLE = "Check the network, HTTPS_PROXY and SSL_CERT_FILE."
+from evalkit.data.fetch.retries import Unavailable, with_retries
 
 
-def download(source: DataSource, work: Path) -> Path:
-    files = work / "files"
-    shutil.rmtree(files, ignore_errors=True)
-    files.mkdir()
-    _in_child(source.hub or "", work, "split", str(files), source.model_dump_json())
-    return files
+def download(source: DataSource, earlier: Path, work: Path) -> Path:
+    """A folder of the split's files. `earlier` is a folder that may hold some of them already."""
+    return _in_child(
+        source.hub or "", source.revision or "", earlier, work, source.model_dump_json()
+    )
 
 
-def download_files(repo: str, revision: str, patterns: Sequence[str], work: Path) -> Path:
-    """What an interrupted download has brought is not fetched again."""
-    files = work / "files"
-    _in_child(repo, work, "files", str(files), repo, revision, *patterns)
-    shutil.rmtree(files / ".cache", ignore_errors=True)
-    return files
+def download_files(
+    repo: str, revision: str, patterns: Sequence[str], earlier: Path, work: Path
+) -> Path:
+    """A copy of the repository that holds what the patterns match. `earlier` is as for a split."""
+    return _in_child(repo, revision, earlier, work, "", *patterns)
 
 
-def _in_child(repo: str, work: Path, *arguments: str) -> None:
-    caches = {f"HF_{name}_CACHE": str(work / name) for name in ("HUB", "DATASETS", "XET")}
+def hub_checksum(file: Path, digits: int) -> str:
+    """A large file is named by its SHA-256, and a small one as git names it."""
+    if digits == 64:
+        return sha256_file(file)
+    content = file.read_bytes()
+    return hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False).hexdigest()
+
+
+def _in_child(repo: str, revision: str, earlier: Path, work: Path, *wanted: str) -> Path:
+    caches = {f"HF_{name}_CACHE": str(work / name) for name in ("DATASETS", "XET")}
     child = subprocess.run(
-        [sys.executable, "-P", "-m", __name__, *arguments],
+        [sys.executable, "-P", "-m", __name__, repo, revision, earlier, work, *wanted],
         env=os.environ | caches,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -48,62 +53,48 @@ def _in_child(repo: str, work: Path, *arguments: str) -> None:
     )
     if child.returncode:
         reason = one_line(child.stdout, 600) or "the download was cut short."
-        raise UnmetNeed(f"Cannot fetch {repo} from the hub: {reason}")
+        kind = Unavailable if child.returncode == os.EX_TEMPFAIL else UnmetNeed
+        raise kind(f"Cannot fetch {repo} from the hub: {reason}")
+    return work / "copy"
 
 
-def _commit(revision: str | None) -> str | None:
-    return None if revision == UNPINNED else revision
+def _save(repo: str, revision: str, earlier: str, work: str, split: str, *patterns: str) -> None:
+    from evalkit.data.fetch.hub_errors import translated
+    from evalkit.data.fetch.hub_files import Repository
+
+    repository = Repository(repo, revision, Path(work), Path(earlier))
+    source = DataSource.model_validate_json(split) if split else None
+
+    def attempt() -> dict[str, Path]:
+        with translated():
+            if source is None:
+                return repository.files(patterns)
+            return {
+                f"{source.split}-{number:05}{PurePosixPath(name).suffix.lower()}": file
+                for number, (name, file) in enumerate(repository.split(source).items())
+            }
+
+    files, copy = with_retries(attempt, repository.files_downloaded), Path(work, "copy")
+    shutil.rmtree(copy, ignore_errors=True)
+    with translated():
+        for name, file in files.items():
+            _link(file.resolve(), copy / name)
 
 
-def _save_files(folder: Path, repo: str, revision: str, *patterns: str) -> None:
-    from huggingface_hub import HfApi
-
-    hub = HfApi()
-    # Asked first: with no answer, `snapshot_download` takes a half-filled folder for the whole.
-    commit = hub.dataset_info(repo, revision=_commit(revision)).sha
-    hub.snapshot_download(
-        repo, repo_type="dataset", revision=commit, local_dir=folder, allow_patterns=list(patterns)
-    )
-    if not any(path.name != ".cache" for path in folder.glob("*")):
-        raise UnmetNeed(f"it has no {patterns[0]}.")
-
-
-def _save_split(folder: Path, described: str) -> None:
-    import datasets
-
-    source = DataSource.model_validate_json(described)
-    # Without the scheme, a local folder of the same name would be read instead.
-    builder = datasets.load_dataset_builder(
-        f"hf://datasets/{source.hub}",
-        source.config,
-        revision=_commit(source.revision),
-        data_files={source.split: source.path} if source.path else None,
-    )
-    splits = {str(name): list(urls) for name, urls in builder.config.data_files.items()}
-    if (split := source.split or "") not in splits:
-        raise UnmetNeed(f"it has no split '{split}'. {suggest(split, splits)}")
-    suffixes = [PurePosixPath(url).suffix.lower() for url in splits[split]]
-    for suffix in set(suffixes) - SUFFIXES.keys():
-        raise UnmetNeed(f"evalkit does not read its {suffix} files. Name others with `path`.")
-    downloads = datasets.DownloadManager().download(splits[split])
-    for number, (file, suffix) in enumerate(zip(downloads, suffixes, strict=True)):
-        (folder / f"{split}-{number:05}{suffix}").hardlink_to(Path(file).resolve())
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, UnmetNeed | ValueError):
-        return str(error)
-    status = getattr(getattr(error, "response", None), "status_code", None)
-    is_refusal = status in (401, 403, 404) or type(error).__name__ == "DatasetNotFoundError"
-    return f"{one_line(str(error)).rstrip('.')}. {_GATED if is_refusal else _UNREACHABLE}"
+def _link(file: Path, target: Path) -> None:
+    """A hard link takes no room, and outlives a clearing of the hub's cache."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        target.hardlink_to(file)
+    except OSError:
+        shutil.copyfile(file, target)
 
 
 if __name__ == "__main__":
     try:
-        save = _save_split if sys.argv[1] == "split" else _save_files
-        save(Path(sys.argv[2]), *sys.argv[3:])
+        _save(*sys.argv[1:])
     except KeyboardInterrupt:
         sys.exit(130)
-    except Exception as error:
-        print(_explain(error))
-        sys.exit(1)
+    except UnmetNeed as need:
+        print(need)
+        sys.exit(os.EX_TEMPFAIL if isinstance(need, Unavailable) else 1)

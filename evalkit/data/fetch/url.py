@@ -5,9 +5,9 @@ import os
 import shutil
 import stat
 import tarfile
-import time
 import zipfile
 import zlib
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 
@@ -15,9 +15,15 @@ from evalkit.catalog.source import public_url
 from evalkit.core.digest import sha256_file
 from evalkit.core.errors import UnmetNeed
 from evalkit.core.text import one_line
+from evalkit.data.fetch.retries import busy, unreachable, with_retries
 
-_TRIES = 3
 _SILENCE_SEC = 60
+_REFUSALS = {
+    401: "it needs credentials, as ",
+    403: "you have no access to it, as ",
+    404: "there is no such file, as ",
+    410: "it has been removed, as ",
+}
 # A zip with a password or a rare compression raises `RuntimeError`.
 _UNREADABLE = (
     tarfile.TarError,
@@ -46,20 +52,27 @@ def download(url: str, sha256: str, name: str, work: Path) -> Path:
 
 
 def _complete(url: str, file: Path) -> None:
+    try:
+        with_retries(partial(_try, url, file), partial(_size, file))
+    except UnmetNeed as need:
+        raise type(need)(f"Cannot download {public_url(url)}: {need}") from None
+
+
+def _try(url: str, file: Path) -> None:
     import httpx2
 
-    for number in range(_TRIES):
-        time.sleep(number / 2)
-        try:
-            return _append_rest(url, file)
-        except httpx2.HTTPStatusError as error:
-            problem = f"the server answered {error.response.status_code}"
-            if error.response.is_client_error:
-                break
-        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            reason = one_line(str(error)).rstrip(".") or type(error).__name__
-            problem = f"{reason}. Check the network, HTTPS_PROXY and SSL_CERT_FILE"
-    raise UnmetNeed(f"Cannot download {public_url(url)}: {problem}.")
+    try:
+        _append_rest(url, file)
+    except httpx2.HTTPStatusError as error:
+        status = error.response.status_code
+        refusal = UnmetNeed(f"{_REFUSALS.get(status, '')}the server answered {status}.")
+        raise busy(status, error.response.headers) or refusal from None
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+        raise unreachable(str(error) or type(error).__name__) from None
+
+
+def _size(file: Path) -> int:
+    return file.stat().st_size if file.exists() else 0
 
 
 def _append_rest(url: str, file: Path) -> None:
@@ -67,7 +80,7 @@ def _append_rest(url: str, file: Path) -> None:
     from rich.console import Console
     from rich.progress import DownloadColumn, Progress
 
-    have = file.stat().st_size if file.exists() else 0
+    have = _size(file)
     # Ranges count the bytes as sent, so they must not be compressed.
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
     with httpx2.stream(
