@@ -40,6 +40,10 @@ class Model(Protocol):
 class Web(Protocol):
     """Search and pages, reached from the host. They omit addresses with a `blocked` entry."""
 
+    @property
+    def max_results(self) -> int:
+        """The most results that the search service is known to give for one query."""
+
     async def search(self, query: str, blocked: Sequence[str]) -> list[tuple[str, str, str]]:
         """Each result's title, address and excerpt."""
 

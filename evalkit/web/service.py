@@ -48,8 +48,15 @@ class WebService:
         """Raises `UnmetNeed`."""
         return Search(self._settings)
 
+    @property
+    def max_results(self) -> int:
+        return self.engine.max_results
+
     async def search(self, query: str, blocked: Sequence[str]) -> list[Result]:
-        entry = self._entry(self.engine.name, self._settings.url, query)
+        settings = self._settings
+        # Which engines count decides whether SearXNG's answer was fit to be cached.
+        engines = settings.main_engines if self.engine.name == "searxng" else ()
+        entry = self._entry(self.engine.name, settings.url, query, *engines)
         if not (results := self._recalled(entry)):
             results = await self.engine.results(query, self._client)
             self._remember(entry, results)

@@ -36,6 +36,8 @@ class WebSettings(Definition):
     """Of a SearXNG instance, or of a proxy in front of a hosted API."""
     api_key_env: str | None = None
     """By default BRAVE_API_KEY or SERPER_API_KEY."""
+    main_engines: tuple[str, ...] = ("google", "bing", "brave", "duckduckgo", "startpage")
+    """SearXNG's engines that search the whole web. Without any of them, it has an outage."""
     blocked: Blocked = ()
     """Beside each row's own."""
     cache_hours: NonNegativeFloat = 168

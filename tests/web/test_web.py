@@ -164,6 +164,59 @@ def test_a_query_without_results_is_no_outage_while_other_engines_answer(web):
     assert asyncio.run(service.search('"a rare phrase"', ())) == []
 
 
+def searxng(*engines, down=()):
+    found = [{"url": f"https://{it}.test", "engine": it, "engines": [it]} for it in engines]
+    suspended = [[it, "Suspended: too many requests"] for it in down]
+    return httpx2.Response(200, json={"results": found, "unresponsive_engines": suspended})
+
+
+def test_results_of_minor_engines_alone_are_an_outage_and_are_not_cached(web):
+    down = ["google", "duckduckgo", "brave", "startpage"]
+    settings = {"search": "searxng", "url": "http://s.test"}
+    degraded = web(lambda _: searxng("wikipedia", down=down), **settings)
+    with pytest.raises(SearchError, match="down: brave, duckduckgo, google, startpage"):
+        asyncio.run(degraded.search("q", ()))
+    healthy = web(lambda _: searxng("brave", down=["google"]), **settings)
+    assert asyncio.run(healthy.search("q", ())) == [("", "https://brave.test", "")]
+    assert len(healthy.requests) == 1
+    own = web(lambda _: searxng("mojeek", down=down), main_engines=["mojeek"], **settings)
+    assert asyncio.run(own.search("q", ())) == [("", "https://mojeek.test", "")]
+
+
+@pytest.mark.parametrize(("probed", "found"), [("brave", "wikipedia"), ("google", "google")])
+def test_a_minor_engine_s_results_stand_only_if_a_main_one_had_nothing(web, probed, found):
+    answers = iter([searxng("wikipedia", down=["google"]), searxng(probed), searxng("google")])
+    service = web(lambda _: next(answers), search="searxng", url="http://s.test")
+    assert asyncio.run(service.search("q", ())) == [("", f"https://{found}.test", "")]
+
+
+@pytest.mark.parametrize(
+    ("allowed", "wanted", "asked", "footnotes"),
+    [
+        (10, 10, [20, 10, 10], set()),
+        (10, 15, [20, 10, 10], {"search results: 10 instead of 15"}),
+        (100, 15, [20, 20], set()),
+    ],
+)
+def test_a_free_serper_account_gets_ten_results(web, allowed, wanted, asked, footnotes):
+    def serper(request):
+        if (count := json.loads(request.content)["num"]) > allowed:
+            return httpx2.Response(400, json={"message": "Not allowed for free accounts"})
+        return httpx2.Response(200, json={"organic": [{"link": "https://site.test"}] * count})
+
+    async def search_twice():
+        async with WebSearch(results=wanted).open(None, context) as [function]:
+            return [await function.call({"query": query}) for query in "ab"]
+
+    service, noted = web(serper, search="serper", api_key_env="KEY"), []
+    context = SimpleNamespace(web=service, note_deviation=noted.append)
+    assert [it.count("site.test") for it in asyncio.run(search_twice())] == [
+        min(allowed, wanted)
+    ] * 2
+    assert [json.loads(it.content)["num"] for it in service.requests] == asked
+    assert set(map(str, noted)) == footnotes
+
+
 def test_a_site_that_declines_shows_that_the_network_works(web):
     service = web(lambda _: httpx2.Response(404))
     for host in ("gone.test", "site.test") * 60:

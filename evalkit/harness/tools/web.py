@@ -9,6 +9,7 @@ from pydantic import PositiveInt
 from evalkit.core.context import Context
 from evalkit.core.errors import PageError
 from evalkit.core.plugins import Function, Tool
+from evalkit.core.results import Deviation
 from evalkit.core.task import Task
 from evalkit.core.text import one_line
 from evalkit.harness.calls import spec_of
@@ -30,6 +31,8 @@ class WebSearch(Tool):
                 found = (await context.web.search(query, self.blocked))[: self.results]
             except PageError as error:
                 return f"Error: {error}."
+            if (most := context.web.max_results) < self.results:
+                context.note_deviation(Deviation("search results", self.results, most))
             listed = (
                 f"{one_line(title)}\n{url}\n{one_line(text, 600)}" for title, url, text in found
             )
