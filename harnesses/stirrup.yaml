@@ -8,4 +8,4 @@ script: scripts/run_stirrup.py
 command: "{{ root }}/bin/python -I {{ script }} {{ settings_file }}"
 takes_system: true
 mcp: [stdio, sse, streamable-http]
-options: {max_turns: 500, command_timeout: 300}
+options: {max_turns: 500}

@@ -46,7 +46,7 @@ def _facts(row: Benchmark) -> dict[str, str]:
     return {
         "Tasks": _source(row),
         "Protocol": _protocol(row),
-        "Judges": ", ".join(f"`{name}`" for name in row.judge_names),
+        "Judges": _judges(row),
         "Needs": ", ".join(needs_of(row)),
         "Stand-in": file.stand_in and f"The score is not the card's. It is from {file.stand_in}.",
         "Checked": file.tested_on or _CHECKED[file.tested],
@@ -60,6 +60,13 @@ def _source(row: Benchmark) -> str:
     tasks = f"{data.expected_tasks:,} tasks" if data.expected_tasks else "tasks"
     otherwise = f" If that fails, they come from {fallback.data.describe()}." if fallback else ""
     return f"The {tasks} come from {data.describe()}.{otherwise}"
+
+
+def _judges(row: Benchmark) -> str:
+    retired = row.file.retired_judges
+    ends = {name: f" (until {it.date}, then `{it.successor}`)" for name, it in retired.items()}
+    names = dict.fromkeys([*row.judge_names, *retired])
+    return ", ".join(f"`{name}`{ends.get(name, '')}" for name in names)
 
 
 def _protocol(row: Benchmark) -> str:

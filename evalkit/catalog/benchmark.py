@@ -78,6 +78,22 @@ class KnownDeviation(Definition):
     actual: str
 
 
+class KnownCorrection(Definition):
+    """A change to this definition, under which a run of the earlier one may go on."""
+
+    changed: tuple[str, ...]
+    """The settings, as a refusal to resume would name them."""
+    attempts: str = ""
+    """What earlier attempts lacked, for the footnote."""
+    grades: str = ""
+
+    @model_validator(mode="after")
+    def _has_footnote(self) -> "KnownCorrection":
+        if not (self.attempts or self.grades):
+            raise ValueError("say what earlier `attempts` or `grades` lacked")
+        return self
+
+
 class Fallback(Definition):
     """Other data, for when the row's own cannot be fetched."""
 
@@ -154,6 +170,8 @@ class BenchmarkFile(Definition):
     """What a user must bring, beyond what the rest of the file shows."""
     typical_task: TypicalTask = Field(default_factory=TypicalTask)
     deviations: tuple[KnownDeviation, ...] = ()
+    corrections: tuple[KnownCorrection, ...] = ()
+    """Oldest first."""
     stand_in: str = ""
     """What it measures in place of the benchmark that it is named for, such as public tasks."""
     tested: Literal["real data", "made-up data", "not run"] = "not run"

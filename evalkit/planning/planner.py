@@ -8,6 +8,7 @@ from pathlib import Path
 
 from evalkit.catalog.benchmark import Benchmark, Choices
 from evalkit.catalog.config import Config
+from evalkit.catalog.judges import retirement_of
 from evalkit.catalog.options import RunOptions
 from evalkit.catalog.roles import Roles
 from evalkit.catalog.suites import select_rows
@@ -15,9 +16,11 @@ from evalkit.core.environment import Environment, Resources
 from evalkit.core.errors import UnmetNeed, UsageError, suggest
 from evalkit.core.paths import bundled
 from evalkit.core.results import Deviation
+from evalkit.endpoint.model import Role
 from evalkit.endpoint.settings import CARD_SAMPLING, Prices
+from evalkit.graders.judged import Judged
 from evalkit.graders.reported import Reported
-from evalkit.harness.external import install
+from evalkit.harness.external import checks, install
 from evalkit.harness.external.harness import Imported, Runner
 from evalkit.planning.estimate import estimate_of, size_of
 from evalkit.planning.plan import Plan, PlannedRow
@@ -60,7 +63,10 @@ async def plan_run(
         raise UsageError(next(row.reason for row in rows if row.has_bad_data))
     if calls_models:
         rows = [_with_task_judges(row, roles) for row in rows]
-    plan, host = await _placed(narrowed(rows, options), options, find_host)
+    rows = narrowed(rows, options)
+    if calls_models:
+        rows = [_with_runner_checked(row) for row in rows]
+    plan, host = await _placed(rows, options, find_host)
     sizes = {row.id: size_of(row, options, config, host, earlier) for row in plan.rows}
     plan = replace(plan, sizes=sizes, keeps_images=config.sandbox.keep_images)
     backend = options.sandbox_settings(config).backend_name if host else None
@@ -128,7 +134,9 @@ def _with_runner(row: PlannedRow, options: RunOptions, config: Config) -> Planne
     if results and runner.results:
         if not results.is_dir():
             raise UsageError(f"{results} should be the output folder of a run of {row.id}.")
-        imported = row.benchmark.with_harness(Imported(folder=results, results=runner.results))
+        reader = Imported(folder=results, results=runner.results)
+        reader.refuse_mixed_models()
+        imported = row.benchmark.with_harness(reader)
         elsewhere = Deviation("results", None, "from a run made elsewhere, with unknown settings")
         row = replace(row, benchmark=imported).deviating(elsewhere)
         if not listing:
@@ -136,13 +144,23 @@ def _with_runner(row: PlannedRow, options: RunOptions, config: Config) -> Planne
         hint = f" Or list its task ids in a file, for `--data {row.id}=FILE`."
     try:
         runner, deviations = install.bind(name, runner, config.runners.get(name), hint)
-        row = replace(row, listed=install.list_tasks(runner, listing) if listing else None)
         if not results:
-            install.check_ready(name, runner)
+            checks.check_host(name, runner)
             row = replace(row, benchmark=row.benchmark.with_harness(runner))
+        row = replace(row, listed=install.list_tasks(runner, listing) if listing else None)
     except UnmetNeed as need:
         return row.left_out(need)
     return row.deviating(*deviations)
+
+
+def _with_runner_checked(row: PlannedRow) -> PlannedRow:
+    """Leave out the row, or those of its tasks, that its official runner's checks rule out."""
+    if not (isinstance(row.harness, Runner) and row.runnable):
+        return row
+    try:
+        return replace(row, unmet={**row.unmet, **checks.run_checks(row.harness, row.runnable)})
+    except UnmetNeed as need:
+        return row.left_out(need)
 
 
 def _with_roles(row: PlannedRow, roles: Roles, config: Config) -> PlannedRow:
@@ -151,8 +169,11 @@ def _with_roles(row: PlannedRow, roles: Roles, config: Config) -> PlannedRow:
         row = replace(row, model=roles.model(CARD_SAMPLING | row.benchmark.file.sampling.values()))
     if row.reason:
         return row
+    if isinstance(row.grader, Judged):
+        grader = row.grader.with_successors(row.benchmark.file.retired_judges)
+        row = replace(row, benchmark=replace(row.benchmark, grader=grader))
     try:
-        row = replace(row, judges={name: roles.judges(name) for name in row.benchmark.judge_names})
+        row = replace(row, judges={it: _panel(row, it, roles) for it in row.benchmark.judge_names})
         if any(tool.needs_search for tool in row.benchmark.tools):
             from evalkit.web.search import Search
 
@@ -168,10 +189,20 @@ def _with_task_judges(row: PlannedRow, roles: Roles) -> PlannedRow:
         try:
             for name in row.grader.task_judge_names(task):
                 if name not in row.judges and name not in panels:
-                    panels[name] = roles.judges(name)
+                    panels[name] = _panel(row, name, roles)
         except UnmetNeed as need:
             unmet[task.id] = str(need)
     return replace(row, task_judges=panels, unmet=unmet)
+
+
+def _panel(row: PlannedRow, name: str, roles: Roles) -> tuple[Role, ...]:
+    """Those who play a judge. One that is retired is taken, as another host may still serve it."""
+    retired = row.benchmark.file.retired_judges
+    panel = roles.judges(name, retired)
+    for judge in panel:
+        if advice := retirement_of(judge.model, retired):
+            _log.warning(f"Warning: {row.id}: {advice}")
+    return panel
 
 
 async def _placed(

@@ -20,7 +20,8 @@ from evalkit.core.text import model_key
 from evalkit.data.tasks import format_deviations
 from evalkit.planning.plan import Panels, Plan, PlannedRow
 from evalkit.sandbox.backend import BACKENDS
-from evalkit.store.manifest import Origin, PlannedTask, RowRecord
+from evalkit.store.corrections import CORRECTIONS
+from evalkit.store.manifest import Correction, Origin, PlannedTask, RowRecord
 
 _ARRANGEMENT = {"images_first", "image_marks", "shuffle"}
 
@@ -60,6 +61,9 @@ def record_of(row: PlannedRow, plan: Plan) -> RowRecord:
         attempt_options=_encoded(dict(attempt_options)),
         grade_fingerprint=_as_stored(_grade_fingerprint(row)),
         grade_options=_encoded(dict(_options(row.grader, "grader"))),
+        corrections=[
+            Correction(list(it.changed), it.attempts, it.grades) for it in file.corrections
+        ],
         plugins=benchmark.plugin_versions | BACKENDS.versions([plan.backend or ""]),
         task_judges=_as_stored(_judges(row.task_judges)),
         unmet=dict(row.unmet),
@@ -87,6 +91,7 @@ def _attempt_fingerprint(row: PlannedRow, label: str) -> dict[str, Any]:
         "sandbox": file.sandbox.fingerprint(),
         "timeout": file.timeout,
         "trial_timeout": row.trial_timeout,
+        CORRECTIONS: len(file.corrections) or None,
     }
 
 
@@ -96,6 +101,7 @@ def _grade_fingerprint(row: PlannedRow) -> dict[str, Any]:
         "target": row.benchmark.file.target,
         "audit": row.benchmark.file.audit and row.benchmark.file.audit.model_dump(),
         "judges": _judges(row.judges),
+        CORRECTIONS: len(row.benchmark.file.corrections) or None,
     }
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from evalkit.core.digest import digest_value
 from evalkit.core.results import Deviation, DeviationKind
 from evalkit.core.text import one_line
+from evalkit.store.corrections import corrected, lacks_of
 from evalkit.store.manifest import RowRecord
 
 Settings = dict[str, Any]
@@ -19,7 +20,7 @@ _KINDS: dict[str, DeviationKind] = {"harness": "earlier_harness", "grader": "ear
 
 @dataclass(frozen=True)
 class _Revision:
-    """A correction to a bundled definition since a release.
+    """A correction to a bundled harness or grader since a release, in whatever row uses it.
 
     It changes a fingerprint, and a user cannot go back to the settings that a run was made with.
     """
@@ -29,13 +30,15 @@ class _Revision:
     digests: tuple[str, str]
     """Of those keys of that part of a fingerprint: as the release stored them, and now."""
     lack: str
-    """What the released definition did otherwise."""
+    """What the released definition did otherwise, if anything."""
 
     def digest(self, fingerprint: Settings) -> str:
         return digest_value([fingerprint.get(self.part, {}).get(key) for key in self.keys])
 
 
 _REVISIONS = (
+    # Stirrup's script has gained an option, whose default is what it did before.
+    _Revision("harness", ("script",), ("310ae8e611436ace", "6cab89821b455b3f"), ""),
     _Revision(
         "harness",
         ("install", "command", "provides", "lacks_online", "output"),
@@ -80,6 +83,7 @@ _REVISIONS = (
 
 def attempt_changes(before: RowRecord, now: RowRecord, ignored: Collection[str] = ()) -> list[str]:
     """How the settings that shape attempts differ, in words."""
+    before = corrected(before, now)
     old, new = (
         {name: value for name, value in row.attempt_fingerprint.items() if name not in ignored}
         for row in (before, now)
@@ -89,6 +93,7 @@ def attempt_changes(before: RowRecord, now: RowRecord, ignored: Collection[str] 
 
 def grade_changes(before: RowRecord, now: RowRecord) -> list[str]:
     """How the settings that shape grades differ, in words."""
+    before = corrected(before, now)
     old, new = before.grade_fingerprint, now.grade_fingerprint
     return _changes(old, before.grade_options, new, now.grade_options)
 
@@ -96,10 +101,13 @@ def grade_changes(before: RowRecord, now: RowRecord) -> list[str]:
 def tolerated_changes(before: RowRecord, now: RowRecord) -> list[Deviation]:
     """Footnotes for what has changed and is not refused: corrections, and plug-ins' versions."""
     stored, current = (it.attempt_fingerprint | it.grade_fingerprint for it in (before, now))
+    lacks = [(it.part, it.lack) for it in _revisions_between(stored, current)]
+    lacks += lacks_of(before, now)
     notes = []
-    for it in _revisions_between(stored, current):
-        actual = f"for trials from an earlier evalkit, {it.lack}"
-        notes.append(Deviation(f"earlier {it.part}", None, actual, _KINDS[it.part]))
+    for part, kind in _KINDS.items():
+        if said := "; ".join(lack for of, lack in lacks if of == part and lack):
+            actual = f"for trials from an earlier evalkit, {said}"
+            notes.append(Deviation(f"earlier {part}", None, actual, kind))
     for package, version in before.plugins.items():
         if now.plugins.get(package, version) != version:
             actual = f"versions {version} and {now.plugins[package]}"

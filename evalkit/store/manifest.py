@@ -39,6 +39,16 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     revision: str | None = None
 
 
+class Correction(Struct, frozen=True, omit_defaults=True):
+    """A change to a row's definition that a run may go on under, with a footnote."""
+
+    changed: list[str]
+    """The parts of its fingerprints, such as `prompt` or `harness.options`."""
+    attempts: str = ""
+    """What attempts lacked before it."""
+    grades: str = ""
+
+
 class Digests(NamedTuple):
     """Of a row's two fingerprints."""
 
@@ -75,6 +85,8 @@ class RowRecord(Struct, kw_only=True):
     attempt_options: dict[str, Any] = {}
     grade_options: dict[str, Any] = {}
     """The options of its plug-ins by their dotted names, with the defaults that were in force."""
+    corrections: list[Correction] = []
+    """Oldest first. A fingerprint counts those that it was made after."""
     plugins: dict[str, str] = {}
     """The version of each installed package whose plug-ins it uses."""
     regrades: list[dict[str, Any]] = []

@@ -31,3 +31,5 @@ quick: 2
 needs: [docker, judge, its images from environment/load_images.sh]
 deviations:
   - {setting: agent, expected: "Mercor's tool loop, which drops a reply after ten minutes", actual: "evalkit's, with its prompt and its other limits"}
+corrections:
+  - {changed: [system, official, reader, harness, grader], attempts: "the agent lacked the makers' prompt and limits"}

@@ -32,3 +32,5 @@ audit:
 quick: 1
 deviations:
   - {setting: prompts and image, expected: "the card's, which are unpublished", actual: "evalkit's"}
+corrections:
+  - {changed: [sandbox.build], attempts: "the agent had no bioinformatics tools, and pip could not download"}

@@ -36,3 +36,5 @@ official:
     verdict: scores
 repeats: 5
 ungraded: excluded
+corrections:
+  - {changed: [official, grader], grades: "the judge had evalkit's prompt, until `evalkit regrade` is run"}

@@ -39,3 +39,5 @@ official:
         query=query, query_date=query_date, generated_summary=reply, criteria=listed) }}
 ungraded: excluded
 quick: 2
+corrections:
+  - {changed: [official, grader], grades: "the judges had evalkit's prompt, until `evalkit regrade` is run"}

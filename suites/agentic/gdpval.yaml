@@ -15,3 +15,5 @@ stand_in: a local Elo on GDPval's public tasks
 deviations:
   - {setting: tools, expected: "a shell and the web", actual: "a shell, offline"}
   - {setting: prompt, expected: "Artificial Analysis's, which is in no file of code", actual: "evalkit's wording"}
+corrections:
+  - {changed: [harness.options], attempts: "commands were killed after 5 minutes"}

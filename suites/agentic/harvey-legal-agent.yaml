@@ -42,3 +42,7 @@ deviations:
   - {setting: "agent's prompt", expected: "the card's, which is unpublished", actual: "evalkit's wording"}
   - {setting: revision, expected: "the card's, which is not stated", actual: "v1.0, without contracts and diligence"}
   - {setting: deliverables, expected: "read by the makers' converters, and a doubtful name matched by a model", actual: "read by pandoc and LibreOffice, and matched by name and kind"}
+corrections:
+  - changed: [reader, harness.options, official, grader, judges]
+    attempts: commands were killed after 5 minutes
+    grades: the judge had evalkit's prompt, until `evalkit regrade` is run

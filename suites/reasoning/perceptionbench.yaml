@@ -34,3 +34,5 @@ official:
     verdict: true-false
 repeats: 4
 quick: 20
+corrections:
+  - {changed: [official, grader], grades: "the judge had evalkit's prompt, until `evalkit regrade` is run"}

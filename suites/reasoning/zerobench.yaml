@@ -28,3 +28,5 @@ official:
   prompt: "{{ official.query.format(question=question_text) }}"
 repeats: 5
 metric: [avg@5, pass@5]
+corrections:
+  - {changed: [official, prompt], attempts: "the prompt was evalkit's"}

@@ -1,0 +1,61 @@
+"""Runs of a definition that has since been corrected go on, and say so."""
+
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from msgspec.structs import replace
+
+from evalkit.catalog.benchmark import Choices
+from evalkit.catalog.suites import select_rows
+from evalkit.planning.plan import PlannedRow
+from evalkit.planning.record import record_of
+from evalkit.store.fingerprints import attempt_changes, grade_changes
+from evalkit.store.manifest import Origin, RowRecord
+from tests.support.cli import right
+
+# What the release's own code gives for each row, with no model and no judge.
+_LINES = Path(__file__).with_name("a119324").joinpath("fingerprints.jsonl").read_text()
+RELEASED = {row["id"]: row for row in map(json.loads, _LINES.splitlines())}
+
+
+def released(id):
+    row = RELEASED[id]
+    fingerprints = {"attempt_fingerprint": row["attempt"], "grade_fingerprint": row["grade"]}
+    return RowRecord(id=id, name=id, origin=Origin(harness=row["harness"]), **fingerprints)
+
+
+def current(id, **choices):
+    [file] = select_rows((), [id], ())
+    benchmark = file.load(Choices(**choices))
+    row = PlannedRow(benchmark, 1, judges=dict.fromkeys(benchmark.judge_names, ()))
+    return record_of(row, SimpleNamespace(label="m", backend=None))
+
+
+def test_every_released_row_goes_on():
+    changes = {}
+    for id in RELEASED:
+        before, now = released(id), current(id)
+        changes[id] = attempt_changes(before, now) + grade_changes(before, now)
+    assert changes == {id: [] for id in RELEASED} and len(changes) == 47
+
+
+def test_a_correction_excuses_no_choice_of_the_user_s():
+    assert attempt_changes(released("apex-agents"), current("apex-agents", harness="nop"))
+    assert attempt_changes(current("zerobench"), current("zerobench", own_prompts=True))
+    before = released("harvey-legal-agent")
+    judged = before.grade_fingerprint | {"judges": {"default": [{"model": "other"}]}}
+    assert grade_changes(replace(before, grade_fingerprint=judged), current(before.id))
+
+
+@pytest.mark.parametrize("times", [1, 2])
+def test_a_run_goes_on_under_its_file_s_correction_but_under_nothing_else(cli, serve, times):
+    cli.run(cli.sums(4), server := serve(right), "--limit", 2)
+    keys = {"corrections": [{"changed": ["prompt"], "attempts": "it was curt"}]}
+    keys["prompt"] = "Please: {{ question }}"
+    for _ in range(times):
+        row = cli.run(cli.sums(4, **keys), server).row
+        assert row["deviations"][0]["actual"].endswith("it was curt")
+    assert (row["score"], len(server.requests)) == (100, 4)
+    assert "system: was unset" in cli.run(cli.sums(4, system="Hi", **keys), server, status=2).err
