@@ -40,6 +40,7 @@ SERVERS := .venv-servers
 $(SERVERS)/tokenspeed/.installed: PINS = tokenspeed-smg==1.13.0.post20261027 \
 	tokenspeed-smg-grpc-proto==0.4.28.post20261027
 $(SERVERS)/routers/.installed: PINS = vllm-router==0.1.17 sglang-router==0.3.2
+$(SERVERS)/litellm/.installed: PINS = 'litellm[proxy]==1.108.22'
 $(SERVERS)/converter/.installed: PINS = gguf==0.19.0 huggingface-hub==2.8.0
 $(SERVERS)/%/.installed:
 	$(PYTHON) -m venv $(@D)
@@ -65,7 +66,7 @@ $(SERVERS)/smollm2.gguf: | $(SERVERS)/converter/.installed
 	rm -r $(SERVERS)/model
 
 test-servers: $(INSTALLED) $(addprefix $(SERVERS)/,tokenspeed/.installed routers/.installed \
-		vllm/vllm-rs llama/bin/llama-server smollm2.gguf)
+		litellm/.installed vllm/vllm-rs llama/bin/llama-server smollm2.gguf)
 	$(BIN)/pytest -m servers tests/servers
 
 soak: $(INSTALLED)

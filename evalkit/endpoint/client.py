@@ -37,6 +37,7 @@ _FIRST_WAIT_SEC, _LONGEST_WAIT_SEC = 0.5, 60.0
 _RETRIES_IF_UNROUTED = 4
 _MOST_ADAPTATIONS, _UNDER_WAY_SEC = 32, 1.0
 _NOTICEABLE_WAIT_SEC, _NOTICES_EVERY_SEC = 3.0, 60.0
+_EFFORT = "reasoning_effort"
 _USE_RESPONSES = how_to_use("responses")
 
 
@@ -111,7 +112,7 @@ class Client:
             takes_bmp=settings.chosen_api == "chat",
         )
         self._not_before = self._next_notice = 0.0
-        self._has_answered = False
+        self._has_answered = self._has_warned = False
 
     @property
     def address(self) -> str:
@@ -139,6 +140,7 @@ class Client:
         request.messages = await (request.route.image_limits or self._images).applied(
             request.messages
         )
+        self._warn_of_ignored_effort(request)
         failed = adapted = 0
         is_redrawn = False
         while True:
@@ -184,6 +186,15 @@ class Client:
                 else:
                     adapted += 1
 
+    def _warn_of_ignored_effort(self, request: Request) -> None:
+        """A footnote would come only after the whole run had been paid for."""
+        if self._has_warned or _EFFORT not in self.writer.limits.ignored:
+            return
+        if _EFFORT in request.sampling or _EFFORT in request.options:
+            self._has_warned = True
+            fix = how_to_use(self.settings.known_provider.api)
+            _log.warning(f"Warning: {self.model} ignores the reasoning effort on this API. {fix}")
+
     async def _adapt(self, request: Request, sent: Payload, failure: Failure) -> bool:
         """Learn from a refusal. True if the request is now different, and worth sending."""
         known = request.route.image_limits or self._images
@@ -227,7 +238,7 @@ class Client:
                 reply.finish_reason,
                 self._priced(reply.usage()),
                 tools={tool.name for tool in offered},
-                thinks=dialect.thinks and sent.settings.get("reasoning_effort") != "none",
+                thinks=dialect.thinks and sent.settings.get(_EFFORT) != "none",
                 reports_usage=dialect.reports_usage,
             )
         except asyncio.CancelledError:

@@ -91,7 +91,7 @@ REMEDIES = {
 }
 
 # Refusals of a sampling setting as such. `value` is the one that the server allows.
-_SETTING = r"[`'\"\\]*(?P<name>temperature|top_p)[`'\"\\]*"
+_SETTING = r"[`'\"\\]{0,4}(?P<name>temperature|top_p)[`'\"\\]{0,4}"
 _VALUE = r"(?P<value>\d+(?:\.\d+)?)"
 FIXED_SAMPLING = (
     rf"invalid {_SETTING}: only {_VALUE} is allowed",
@@ -101,6 +101,7 @@ FIXED_SAMPLING = (
     rf"{_SETTING} is (?:not supported with|deprecated for) this model",
     rf"{_SETTING} (?:cannot both be specified|must be [\w. ]*unset when thinking)",
     rf"does not support {_SETTING}=",
+    rf"only supports (?:logprobs, )?{_SETTING}(?:, top_logprobs)? when reasoning.effort",
 )
 
 # What the other APIs call a setting when they refuse it.

@@ -8,7 +8,6 @@ from urllib.parse import SplitResult, urlsplit
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from evalkit.core.definition import Definition
-from evalkit.core.errors import suggest
 from evalkit.core.messages import Usage
 from evalkit.endpoint.providers import PROVIDERS, ROUTES, UNKNOWN, Api, Provider, provider_at
 
@@ -78,7 +77,7 @@ class EndpointSettings(Sampling):
     @classmethod
     def _is_known(cls, name: str | None) -> str | None:
         if name is not None and name not in PROVIDERS:
-            raise ValueError(f"there is no provider '{name}'. {suggest(name, PROVIDERS)}")
+            raise ValueError(f"it should be one of {', '.join(PROVIDERS)}")
         return name
 
     @property

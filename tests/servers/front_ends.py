@@ -26,6 +26,18 @@ _ROUTER_COMMANDS = {
     "sglang-router": (INSTALLED / "routers/bin/sglang-router", "launch"),
     "smg": (*_SMG, "--disable-tokenizer-autoload"),
 }
+_LITELLM_FILES = (
+    "MODEL_COST_MAP",
+    "ANTHROPIC_BETA_HEADERS",
+    "AUTOROUTER_PRESETS",
+    "BLOG_POSTS",
+    "POLICY_TEMPLATES",
+)
+_OFFLINE = {
+    "HF_HUB_OFFLINE": "1",
+    "LITELLM_TELEMETRY_DISABLED": "true",
+    **{f"LITELLM_LOCAL_{name}": "True" for name in _LITELLM_FILES},
+}
 _START_SEC = 120
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -81,6 +93,18 @@ class FrontEnds:
         command += ["--alias", MODEL, "--ctx-size", window, "--parallel", 1, "--threads", 1]
         return self._serve([*command, "--offline", *flags], _free_port(), "/health")
 
+    def litellm(self, models, key):
+        """`models` has the `litellm_params` of each name. It asks nobody but those upstreams."""
+        config = {
+            "model_list": [{"model_name": n, "litellm_params": it} for n, it in models.items()],
+            "litellm_settings": {"num_retries": 0},
+            "router_settings": {"num_retries": 0, "disable_cooldowns": True},
+            "general_settings": {"master_key": key},
+        }
+        (path := self._folder / "litellm.yaml").write_text(json.dumps(config))
+        command = [INSTALLED / "litellm/bin/litellm", "--config", path]
+        return self._serve(command, _free_port(), "/health/liveliness")
+
     def _route(self, command, ready):
         port, metrics = _free_ports(2)
         command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", metrics]
@@ -103,7 +127,7 @@ class FrontEnds:
                 stdout=output,
                 stderr=output,
                 cwd=self._folder,
-                env=variables | {"HF_HUB_OFFLINE": "1"},
+                env=variables | _OFFLINE,
             )
         self._processes.append(process)
         # Another program may have taken the port since it was found free.

@@ -18,6 +18,7 @@ class Asked:
     headers: dict
     number: int
     """Counted from 0."""
+    path: str = "/v1/chat/completions"
 
     @property
     def messages(self):
@@ -108,6 +109,8 @@ class Raw:
     body: bytes
     status: int = 200
     content_type: str = "text/event-stream"
+    then: bytes = b""
+    """Sent again and again after the body, until the client hangs up."""
 
 
 def frame(value):
@@ -150,6 +153,8 @@ class ScriptedServer:
     async def _start(self, port):
         app = web.Application(client_max_size=1 << 30)
         app.router.add_post("/v1/chat/completions", self._complete)
+        app.router.add_post("/v1/responses", self._complete)
+        app.router.add_post("/v1/messages", self._complete)
         app.router.add_get("/v1/models", self._list_models)
         app.router.add_get("/{page}", self._show_page)
         self._runner = web.AppRunner(app, shutdown_timeout=0.1, handler_cancellation=True)
@@ -166,7 +171,7 @@ class ScriptedServer:
 
     async def _complete(self, request):
         body = await request.json()
-        asked = Asked(body, dict(request.headers), len(self.requests))
+        asked = Asked(body, dict(request.headers), len(self.requests), request.path)
         self.requests.append(asked)
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
@@ -181,6 +186,8 @@ class ScriptedServer:
         if isinstance(answer, Refusal):
             error = {"error": {"message": answer.message, "type": answer.type}}
             return web.json_response(error, status=answer.status, headers=answer.headers)
+        if isinstance(answer, Raw) and answer.then:
+            return await _endless(request, answer)
         if isinstance(answer, Raw):
             return web.Response(
                 body=answer.body, status=answer.status, content_type=answer.content_type
@@ -188,6 +195,15 @@ class ScriptedServer:
         return await _stream(
             request, Reply(answer) if isinstance(answer, str) else answer, asked.number
         )
+
+
+async def _endless(request, raw):
+    response = web.StreamResponse(headers={"Content-Type": raw.content_type})
+    await response.prepare(request)
+    await response.write(raw.body)
+    while True:
+        await response.write(raw.then)
+        await asyncio.sleep(0.02)
 
 
 async def _stream(request, reply, number):

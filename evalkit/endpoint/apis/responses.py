@@ -37,7 +37,7 @@ def write_body(
         summary = {} if dialect.refuses_summaries or effort == "none" else {"summary": "auto"}
         body["reasoning"] = {"effort": effort, **summary, **body.get("reasoning", {})}
     if form := body.pop("response_format", None):
-        flat = {"type": form.get("type"), **form.get("json_schema", {})}
+        flat = {"type": form.get("type"), **(form.get("json_schema") or {})}
         body["text"] = {"format": flat, **body.get("text", {})}
     return body
 
