@@ -180,7 +180,7 @@ def test_biomystery_s_image_has_its_tools_and_installers(cli, agents, serve):
     cli.write("evalkit.yaml", {"sandbox": SANDBOX})
     model, judge = serve(following(using)), serve(lambda _: '{"correct": false}')
     run(cli, "biomysterybench", data, model, judge)
-    assert model.requests[-1].results[0].split()[:4] == ["1", "M", "R", "conda"]
+    assert model.requests[-1].results[0].split()[-4:] == ["1", "M", "R", "conda"]
 
 
 def test_no_row_is_unpinned_where_a_pin_is_known():

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.real
 
 
 def read_csv(path):
-    with path.open(newline="") as file:
+    with path.open() as file:
         return list(csv.DictReader(file))
 
 
@@ -74,7 +74,7 @@ def test_officeqa_with_claude_code_over_rendered_pages(cli, agents, serve):
         if not asked.turn:
             page = f"/corpus/{corpus[number % len(corpus)]}/page-{number % 20 + 1:04}.jpg"
             return Reply(calls=[Call("Read", {"file_path": page})])
-        [page] = (image for message in asked.messages for image in images_in(message))
+        [page] = (image for it in asked.messages if it.get("content") for image in images_in(it))
         assert min(page.size) > 700
         return replies[number]
 
