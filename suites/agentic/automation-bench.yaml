@@ -18,3 +18,7 @@ data:
   tasks: 600
 beside: all-pass
 stand_in: Zapier's 600 public tasks, with its partial credit
+tested: real data
+tested_on: >-
+  Four real exports of version 1.0.5 give their published means and pass rates. The runner itself
+  has not been started: its flags and task names were read in a fork of it.

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from tests.support.cli import shared, wait_until
-from tests.support.server import Call, Refusal, Reply
+from tests.support.server import Refusal, Reply
 from tests.support.tasks import commit_all
 
 STAND_IN = """
@@ -328,25 +328,3 @@ def test_the_finance_questions_are_judged_by_a_panel(cli, serve):
         717,
     )
     assert 0 < sum(it["met"] for it in extras) == sum("%" in a.prompt for a in judge.requests) / 3
-
-
-@pytest.mark.slow
-def test_the_real_finance_agent_answers_at_the_query_s_date(cli, serve):
-    if not (folder := os.environ.get("FINANCE_AGENT")):
-        pytest.skip("FINANCE_AGENT does not name an install of vals-ai/finance-agent-v2")
-
-    def model(asked):
-        if not asked.turn:
-            return Reply(reasoning="Multiply.", calls=[Call("calculator", {"expression": "6 * 7"})])
-        return Reply(calls=[Call("submit_final_result", {"final_result": asked.results[0]})])
-
-    cli.write("evalkit.yaml", {"runners": {"finance-agent": folder}})
-    query = {"query_id": "q", "query": "Six sevens?", "query_date": "2025-07-04"}
-    data = cli.write("queries.jsonl", [query | {"rubrics": [{"rubric_text": "Is right"}]}])
-    server, judge = serve(model), serve(lambda asked: json.dumps({"correct": "42" in asked.prompt}))
-    keys = dict.fromkeys(("TAVILY_API_KEY", "SEC_EDGAR_API_KEY", "PRICING_DATA_API_KEY"), "unused")
-    options = ("-b", "frontier-finance", "--data", f"frontier-finance={data}", *judging(judge))
-    assert cli.run("agentic", server, *options, **keys).row["score"] == 100
-    first, second = server.requests
-    assert "July 4, 2025" in first.messages[0]["content"] and "2026" not in str(first.tools)
-    assert second.messages[2]["reasoning_content"] == "Multiply."

@@ -70,7 +70,8 @@ def run_checks(runner: Runner, tasks: Sequence[Task]) -> dict[str, str]:
     Gives the tasks that cannot run, each with the reason. Raises `UnmetNeed` if none can.
     """
     assert runner.installed
-    host, lacks, unmet = runner.host_variables(), [], dict[str, str]()
+    host, unmet = runner.host_variables(), dict[str, str]()
+    lacks: dict[str, str] = {}  # By the fault, since a broken install fails every check alike.
     with tempfile.TemporaryDirectory(prefix="evalkit-") as scratch:
         values = _values(runner, tasks, Path(scratch))
         variables = runner.prepare(values, host)
@@ -79,13 +80,13 @@ def run_checks(runner: Runner, tasks: Sequence[Task]) -> dict[str, str]:
             done = run_command(command, runner.installed.folder, variables, host)
             advice = render_text(check.otherwise, values).strip()
             if done.failure and check.lists_tasks:
-                lacks.append(f"the check of its runner's tasks failed: {done.failure}.")
+                lacks.setdefault(done.failure, "the check of its runner's tasks failed.")
             elif fault := done.failure or _absent_words(check, done):
-                lacks.append(f"{advice} ({fault})")
+                lacks.setdefault(fault, advice)
             elif check.lists_tasks:
                 listed = set(map(str.strip, done.output.splitlines()))
                 unmet |= {task.id: advice for task in tasks if task.id in listed}
-    _refuse(lacks)
+    _refuse([f"{advice} ({fault})" for fault, advice in lacks.items()])
     return unmet
 
 
@@ -107,7 +108,7 @@ def run_command(
     except OSError as error:
         return Finished("", "", str(error))
     said = host.scrub(done.stderr.strip() or done.stdout.strip()).decode(errors="replace")
-    last_words = one_line(said[-300:]) or f"it exited with {done.returncode}"
+    last_words = one_line(said[-300:]) or f"`{one_line(command, 60)}` exited with {done.returncode}"
     output, errors = (it.decode(errors="replace") for it in (done.stdout, done.stderr))
     return Finished(output, errors, last_words if done.returncode else "")
 
