@@ -33,3 +33,6 @@ deviations:
   - {setting: agent, expected: "Mercor's tool loop, which drops a reply after ten minutes", actual: "evalkit's, with its prompt and its other limits"}
 corrections:
   - {changed: [system, official, reader, harness, grader], attempts: "the agent lacked the makers' prompt and limits"}
+tested_on: >-
+  It has been run on a made-up task and world with the real tasks' layout, which the makers'
+  grading program has graded.

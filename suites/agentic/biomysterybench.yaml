@@ -34,3 +34,6 @@ deviations:
   - {setting: prompts and image, expected: "the card's, which are unpublished", actual: "evalkit's"}
 corrections:
   - {changed: [sandbox.build], attempts: "the agent had no bioinformatics tools, and pip could not download"}
+tested_on: >-
+  It has been run on made-up problems with Kimi Code in its own image, where pip and conda have
+  installed packages through the allow-list.

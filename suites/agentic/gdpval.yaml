@@ -17,3 +17,7 @@ deviations:
   - {setting: prompt, expected: "Artificial Analysis's, which is in no file of code", actual: "evalkit's wording"}
 corrections:
   - {changed: [harness.options], attempts: "commands were killed after 5 minutes"}
+tested: real data
+tested_on: >-
+  It has been run on five real tasks in Stirrup, with stand-ins for their files. The arena has
+  rated only made-up tasks.

@@ -46,3 +46,5 @@ corrections:
   - changed: [reader, harness.options, official, grader, judges]
     attempts: commands were killed after 5 minutes
     grades: the judge had evalkit's prompt, until `evalkit regrade` is run
+tested_on: >-
+  It has been run on made-up tasks in Stirrup, with a port's copy of the official judge prompt.

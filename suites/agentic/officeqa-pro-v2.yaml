@@ -11,3 +11,5 @@ data:
   size: 13.3 GB
   access: Accept the terms on the hub's page for databricks/officeqa-pro-v2, and set HF_TOKEN.
 reader: {type: officeqa, folder: pdfs, documents: 1435}
+tested: made-up data
+tested_on: It has been run on made-up tasks. Its reader and grader have been run on the real tasks of OfficeQA Pro.

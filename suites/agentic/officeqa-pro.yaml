@@ -27,3 +27,7 @@ audit: true
 quick: 3
 deviations:
   - {setting: prompt, expected: "the card's, which is unpublished", actual: "evalkit's wording"}
+tested: real data
+tested_on: >-
+  It has been run on the 133 real questions with Claude Code, over the rendered pages of six real
+  documents.

@@ -49,3 +49,6 @@ official:
     verdict: score
 repeats: 4
 quick: 20
+tested: real data
+tested_on: >-
+  It has been run on the 1,000 real questions, with the official prompts and stand-in charts.

@@ -29,3 +29,6 @@ official:
       Question=question, A=shuffled[0], B=shuffled[1], C=shuffled[2], D=shuffled[3]) }}
 repeats: 4
 quick: 20
+tested: real data
+tested_on: >-
+  It has been run on the real file of 198 questions, with the official prompt.

@@ -30,3 +30,5 @@ repeats: 5
 metric: [avg@5, pass@5]
 corrections:
   - {changed: [official, prompt], attempts: "the prompt was evalkit's"}
+tested_on: >-
+  It has been run on made-up tasks, with the official prompt.
