@@ -1,7 +1,7 @@
 description: The runner of Agents' Last Exam, with Kimi Code in its VMs.
 type: runner
 source: https://github.com/rdi-berkeley/agents-last-exam
-version: f7a9cdc5ffe154296092d3f43dd4ab714f1b2af7
+version: f7a9cdc
 calls_from_containers: true
 has_time_limit: true
 at_once: 4

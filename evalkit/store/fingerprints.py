@@ -68,6 +68,12 @@ _REVISIONS = (
     ),
     _Revision(
         "harness",
+        ("command", "files", "variables", "reads"),
+        ("8070e80289f94b49", "5cad6f1a65d90ea8"),
+        "Agents' Last Exam lacked its token and its password, and could make three attempts",
+    ),
+    _Revision(
+        "harness",
         ("results",),
         ("0de674096fedcdaf", "aaeef597f6767b5e"),
         "another variant's result could stand in for a task of Agents' Last Exam",

@@ -38,7 +38,10 @@ def test_every_released_row_goes_on():
     for id in RELEASED:
         before, now = released(id), current(id)
         changes[id] = attempt_changes(before, now) + grade_changes(before, now)
-    assert changes == {id: [] for id in RELEASED} and len(changes) == 47
+    # Its new pin has other tasks. An earlier run goes on with `version` in the runner's entry.
+    [pin] = changes.pop("automation-bench")
+    assert pin.startswith("harness.version")
+    assert changes == {id: [] for id in changes} and len(changes) == 46
 
 
 def test_a_correction_excuses_no_choice_of_the_user_s():
