@@ -42,5 +42,5 @@ quick: 2
 corrections:
   - {changed: [official, grader], grades: "the judges had evalkit's prompt, until `evalkit regrade` is run"}
 tested_on: >-
-  It has been run on made-up queries in the real runner, without its paid tools, and with
-  stand-ins for the official judge prompts.
+  It has been run on made-up queries in the real runner, without its paid tools. Its panel has been
+  run with stand-ins for the official prompts.
