@@ -18,6 +18,7 @@ _RESULTS = 20
 _FREE_SERPER_RESULTS = 10
 _SURE_QUERY = "weather"
 _WAITS_SEC = (1, 2, 4, 8, 15, 30, 60)
+_OF_ANOTHER_FORM = (ValueError, LookupError, TypeError, AttributeError)
 _URLS = {"brave": "https://api.search.brave.com", "serper": "https://google.serper.dev"}
 
 
@@ -61,7 +62,7 @@ class Search:
         for wait in (*_WAITS_SEC, None):
             try:
                 return await self._try(query, client)
-            except (_Unavailable, httpx2.HTTPError, ValueError, LookupError, TypeError) as error:
+            except (_Unavailable, httpx2.HTTPError, *_OF_ANOTHER_FORM) as error:
                 problem = one_line(str(error)) or type(error).__name__
             await asyncio.sleep(wait or 0)
         raise SearchError(f"{self.name} failed {len(_WAITS_SEC) + 1} times: {problem}")
@@ -76,6 +77,8 @@ class Search:
             # If an engine that had nothing for the query answers this, the query is just rare.
             sure = await self._ask(_SURE_QUERY, client)
             sure = _Answer(sure.results, sure.engines - answer.down, sure.down | answer.down)
+            if not (sure.results or sure.down):
+                raise _Unavailable(f"it finds nothing, even for '{_SURE_QUERY}'")
             if self._may_be_degraded(sure):
                 raise _Unavailable(
                     f"no main engine answers, and these are down: {', '.join(sorted(sure.down))}. "
@@ -84,10 +87,10 @@ class Search:
         return answer.results
 
     def _may_be_degraded(self, answer: _Answer) -> bool:
-        """Whether engines that are down may be why there is nothing, or only a minor engine's."""
+        """Whether a fault may be why there is nothing, or only what minor engines found."""
         if answer.down & self._main_engines:
             return not answer.engines & self._main_engines
-        return bool(answer.down) and not answer.results
+        return not answer.results
 
     async def _ask(self, query: str, client: httpx2.AsyncClient) -> _Answer:
         count = self.max_results

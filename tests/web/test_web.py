@@ -164,6 +164,30 @@ def test_a_query_without_results_is_no_outage_while_other_engines_answer(web):
     assert asyncio.run(service.search('"a rare phrase"', ())) == []
 
 
+@pytest.mark.parametrize(
+    ("name", "body"),
+    [
+        ("searxng", {"results": [], "unresponsive_engines": []}),
+        ("searxng", {"results": ["moved"]}),
+        ("serper", {"message": "Upstream error"}),
+        ("brave", {"type": "ErrorResponse"}),
+        ("brave", {"web": None}),
+    ],
+)
+def test_a_service_that_finds_nothing_for_any_query_is_an_outage(web, name, body):
+    settings = {"search": name, "url": "http://s.test", "api_key_env": "KEY"}
+    with pytest.raises(SearchError):
+        asyncio.run(web(lambda _: httpx2.Response(200, json=body), **settings).search("q", ()))
+
+
+def test_a_hosted_service_may_find_nothing_for_a_rare_query(web):
+    bodies = iter([{}, {"organic": [{"link": "u"}]}])
+    service = web(
+        lambda _: httpx2.Response(200, json=next(bodies)), search="serper", api_key_env="KEY"
+    )
+    assert asyncio.run(service.search("q", ())) == []
+
+
 def searxng(*engines, down=()):
     found = [{"url": f"https://{it}.test", "engine": it, "engines": [it]} for it in engines]
     suspended = [[it, "Suspended: too many requests"] for it in down]
