@@ -7,11 +7,12 @@ import time
 from urllib.parse import unquote, urlsplit
 
 import pytest
-from huggingface_hub import HfApi
+from huggingface_hub import HfApi, constants
 
 from evalkit.catalog.source import DataSource
 from evalkit.core.errors import UnmetNeed
 from evalkit.data.fetch.hub_errors import translated
+from evalkit.data.fetch.hub_files import Repository, is_whole_split
 from evalkit.data.rows import read_rows
 from evalkit.data.sources import hub_files_entry, locate
 from tests.support.files import serving
@@ -40,9 +41,10 @@ def entry(name):
 def answer(request):
     path = unquote(urlsplit(request.path).path)
     if "/resolve/" in path:
-        if (body := FILES.get(path.partition(f"/{COMMIT}/")[2])) is None:
+        if (name := path.partition(f"/{COMMIT}/")[2]) not in FILES:
             return 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT}, b""
-        return 200, {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha1(body).hexdigest()}, body
+        checksum = entry(name).get("lfs", entry(name))["oid"]
+        return 200, {"X-Repo-Commit": COMMIT, "ETag": checksum}, FILES[name]
     if path.endswith(f"/tree/{COMMIT}") or "/paths-info/" in path:
         return 200, {}, json.dumps(list(map(entry, FILES)) if "/tree/" in path else []).encode()
     if "/tree/" in path:
@@ -116,6 +118,49 @@ def test_offline_a_part_of_a_folder_does_not_pass_for_the_whole(hub, tmp_path, m
     file = DataSource(hub="acme/quiz", path="test.csv", revision=COMMIT)
     assert locate(file, tmp_path, None).read_bytes() == FILES["test.csv"]
     assert not hub.requests
+
+
+def test_a_file_that_was_changed_in_the_users_cache_is_not_the_pinned_one(hub, tmp_path):
+    first = locate(PDFS, tmp_path, None).parent
+    (hub.snapshot / "pdfs/a[1].pdf").unlink()
+    changes = {"README.md": b"A test.", "pdfs/a[1].pdf": b"fir"}  # Edited, and copied in part.
+    put(hub.snapshot, changes)
+    assert (first / "README.md").read_bytes() == b"A quiz."
+    shutil.rmtree(tmp_path / "cache")
+    hub.requests.clear()
+    copy = locate(PDFS, tmp_path, None).parent
+    assert held(copy) == {it: FILES[it] for it in ("README.md", "pdfs/a[1].pdf", "pdfs/b.pdf")}
+    assert downloaded(hub) == changes.keys()
+    assert held(hub.snapshot).items() >= changes.items()
+
+
+@pytest.mark.parametrize(
+    ("config", "paths", "is_whole"),
+    [
+        ("algebra", "algebra/test-*", True),
+        ("all", "[algebra/test-*, geometry/test-*]", False),
+        ("all", "'*/test-*'", False),
+        (None, "algebra/test-*", True),
+    ],
+)
+def test_the_shards_of_one_subject_do_not_pass_for_all(tmp_path, config, paths, is_whole):
+    card = tmp_path / "README.md"
+    card.write_text(
+        f"---\nconfigs:\n- config_name: {config or 'default'}\n"
+        f"  data_files: [{{split: test, path: {paths}}}]\n"
+        "- config_name: other\n  data_files: [{split: test, path: algebra/test-*}]\n---\n"
+    )
+    source = DataSource(hub="acme/quiz", config=config, split="test", revision=COMMIT)
+    shards = [f"algebra/test-0000{number}-of-00002.parquet" for number in range(2)]
+    assert is_whole_split(shards, card, source) == is_whole
+    assert not is_whole_split(shards[1:], card, source)
+
+
+def test_nothing_is_downloaded_to_a_cache_that_is_writable_only_at_its_top(tmp_path, monkeypatch):
+    put(tmp_path / "team", {".locks": b"Even root can write nothing inside a file."})
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "team"))
+    Repository("acme/quiz", COMMIT, tmp_path, tmp_path / "earlier")
+    assert str(tmp_path / "HUB") == constants.HF_HUB_CACHE
 
 
 def test_a_rate_limit_is_waited_out(hub, tmp_path):

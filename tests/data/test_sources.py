@@ -77,6 +77,7 @@ def test_a_refusal_says_how_to_get_the_data(tmp_path):
     [
         (429, {"Retry-After": "120"}, 120),
         (429, {"RateLimit": '"api";r=0;t=55'}, 55),
+        (403, {"Retry-After": "60"}, 60),
         (503, {"RateLimit": '"api";r=0;t=55', "Retry-After": "soon"}, 1),
     ],
 )

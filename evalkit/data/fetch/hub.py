@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from evalkit.catalog.source import DataSource
@@ -18,6 +19,8 @@ from evalkit.core.digest import sha256_file
 from evalkit.core.errors import UnmetNeed
 from evalkit.core.text import one_line
 from evalkit.data.fetch.retries import Unavailable, with_retries
+
+SHA1_DIGITS, SHA256_DIGITS = 40, 64
 
 
 def download(source: DataSource, earlier: Path, work: Path) -> Path:
@@ -36,7 +39,7 @@ def download_files(
 
 def hub_checksum(file: Path, digits: int) -> str:
     """A large file is named by its SHA-256, and a small one as git names it."""
-    if digits == 64:
+    if digits == SHA256_DIGITS:
         return sha256_file(file)
     content = file.read_bytes()
     return hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False).hexdigest()
@@ -78,16 +81,20 @@ def _save(repo: str, revision: str, earlier: str, work: str, split: str, *patter
     shutil.rmtree(copy, ignore_errors=True)
     with translated():
         for name, file in files.items():
-            _link(file.resolve(), copy / name)
+            _link_or_copy(file.resolve(), copy / name)
 
 
-def _link(file: Path, target: Path) -> None:
-    """A hard link takes no room, and outlives a clearing of the hub's cache."""
+def _link_or_copy(file: Path, target: Path) -> None:
+    """A hard link takes no room, and outlives a clearing of the hub's cache.
+
+    But it shares edits, so the small files that the hub keeps in git, such as tables, are copied.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        target.hardlink_to(file)
-    except OSError:
-        shutil.copyfile(file, target)
+    if len(file.name) != SHA1_DIGITS:
+        with suppress(OSError):
+            target.hardlink_to(file)
+            return
+    shutil.copyfile(file, target)
 
 
 if __name__ == "__main__":

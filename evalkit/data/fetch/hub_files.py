@@ -11,16 +11,17 @@ from pathlib import Path, PurePosixPath
 
 from huggingface_hub import HfApi, constants, errors, get_cached_repo_tree, hf_hub_url
 from huggingface_hub.hf_api import RepoFile
+from huggingface_hub.repocard import metadata_load
 from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
 
 from evalkit.catalog.source import UNPINNED, DataSource
 from evalkit.core.errors import UnmetNeed, suggest
-from evalkit.data.fetch.hub import hub_checksum
+from evalkit.data.fetch.hub import SHA1_DIGITS, SHA256_DIGITS, hub_checksum
 from evalkit.data.fetch.retries import unreachable
 from evalkit.data.formats import SUFFIXES
 
 _CARD = "README.md"
-_SHARD = re.compile(r"-\d+-of-(\d+)")
+_SHARD = re.compile(r"(?P<series>.*)-\d+-of-(?P<total>\d+)")
 
 
 class Repository:
@@ -32,8 +33,9 @@ class Repository:
         # The first release kept a download that was under way in `files`.
         self._spares = [it for it in (earlier, work / "files") if it.is_dir()]
         # Where no link can be made, a download into the user's cache would be stored twice.
-        self._cache = self._users_cache if _can_link(self._users_cache, work) else work / "HUB"
+        self._cache = self._users_cache if self._can_share_cache() else work / "HUB"
         constants.HF_HUB_CACHE = str(self._cache)
+        self._is_changed: dict[str, bool] = {}
 
     def files(self, patterns: Sequence[str]) -> dict[str, Path]:
         """Each file that a pattern matches, by its name, with its place on this machine."""
@@ -65,6 +67,12 @@ class Repository:
 
     def files_downloaded(self) -> int:
         return sum(1 for _ in self._folder(self._cache).glob("snapshots/*/**/*"))
+
+    def _can_share_cache(self) -> bool:
+        """In a team's cache, the folders that another user made may be read-only."""
+        cache = self._users_cache
+        inner = filter(Path.exists, (cache / ".locks", self._folder(cache)))
+        return all(_can_link(folder, self._work) for folder in (cache, *inner))
 
     @cached_property
     def _commit(self) -> str:
@@ -112,6 +120,10 @@ class Repository:
 
     def _bring(self, names: Sequence[str], patterns: Sequence[str] = ()) -> dict[str, Path]:
         """`patterns` match the same files. The hub's client is slow to match thousands of names."""
+        for name in set(names) - self._is_changed.keys():
+            self._is_changed[name] = self._was_changed(name)
+        if any(self._is_changed.values()):  # The user's edit is neither used nor overwritten.
+            self._cache = self._work / "HUB"
         found = {name: self._cached(name) or self._spare(name) for name in names}
         if absent := [name for name in names if not found[name]]:
             is_elsewhere = any(it and not it.is_relative_to(self._cache) for it in found.values())
@@ -138,8 +150,23 @@ class Repository:
             raise unreachable(str(error)) from None
 
     def _cached(self, name: str) -> Path | None:
-        copies = (self._snapshot(cache) / name for cache in (self._users_cache, self._cache))
-        return next(filter(Path.is_file, copies), None)
+        caches = [self._cache] if self._is_changed.get(name) else [self._users_cache, self._cache]
+        return next(filter(Path.is_file, (self._snapshot(it) / name for it in caches)), None)
+
+    def _was_changed(self, name: str) -> bool:
+        """Whether the user's cache holds something else under the name, as after an edit."""
+        if not (file := self._snapshot(self._users_cache) / name).is_file():
+            return False
+        checksum = file.readlink().name if file.is_symlink() else ""
+        if len(checksum) in (SHA1_DIGITS, SHA256_DIGITS):
+            return hub_checksum(file, len(checksum)) != checksum
+        return self._sizes.get(name) not in (None, file.stat().st_size)
+
+    @cached_property
+    def _sizes(self) -> dict[str, int]:
+        with suppress(Exception):  # Without a listing, the cache is all that there is to go by.
+            return {name: it.size for name, it in self._listing.items()}
+        return {}
 
     def _spare(self, name: str) -> Path | None:
         """A file of evalkit's own cache with the same content, such as from before a pin."""
@@ -180,7 +207,7 @@ class Repository:
                 (outline / name).write_bytes(card.read_bytes() if name == _CARD else b"")
             paths = _files_of_split(str(outline), None, source)
             names = [str(Path(it).relative_to(outline)) for it in paths]
-            return names if listed or names == [source.path] or _are_all_shards(names) else []
+            return names if listed or is_whole_split(names, card, source) else []
         return []
 
     def _snapshot(self, cache: Path) -> Path:
@@ -206,10 +233,25 @@ def _files_of_split(place: str, commit: str | None, source: DataSource) -> list[
     return splits[split]
 
 
-def _are_all_shards(names: Sequence[str]) -> bool:
-    """Whether they are all N files of the form `test-00000-of-0000N`."""
-    totals = [_SHARD.search(name) for name in names]
-    return all(total and int(total[1]) == len(names) for total in totals)
+def is_whole_split(names: Sequence[str], card: Path, source: DataSource) -> bool:
+    """Whether the split is one named file, or one series of N shards that are all among the names.
+
+    A split of several series, such as one for each subject, may lack a whole one without a trace.
+    """
+    if list(names) == [source.path]:
+        return True
+    shards = [_SHARD.match(name) for name in names]
+    if not (shards and all(it and int(it["total"]) == len(names) for it in shards)):
+        return False
+    [series, *others] = {f"{it['series']}-*" for it in shards if it}
+    if others or source.path:
+        return not others and source.path == series
+    configs = (metadata_load(card) or {}).get("configs", ())
+    wanted = source.config or (configs[0]["config_name"] if len(configs) == 1 else "default")
+    entries = [
+        it for config in configs if config["config_name"] == wanted for it in config["data_files"]
+    ]
+    return any({"split": source.split, "path": path} in entries for path in (series, [series]))
 
 
 def _can_link(cache: Path, work: Path) -> bool:

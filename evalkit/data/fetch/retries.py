@@ -39,8 +39,10 @@ def unreachable(reason: str) -> PassingFault:
 
 def busy(status: int, headers: Mapping[str, str], advice: str = "") -> PassingFault | None:
     """The fault that a status stands for, unless it is final. `headers` has lower-case names."""
-    if status == HTTPStatus.TOO_MANY_REQUESTS:
-        cause, fix = "the server's rate limit is reached (429)", f"Try again later.{advice}"
+    # GitHub gives some of its rate limits as 403.
+    is_told_to_wait = status == HTTPStatus.FORBIDDEN and "retry-after" in headers
+    if status == HTTPStatus.TOO_MANY_REQUESTS or is_told_to_wait:
+        cause, fix = f"the server's rate limit is reached ({status})", f"Try again later.{advice}"
     elif status == HTTPStatus.REQUEST_TIMEOUT or 500 <= status < 600:
         cause, fix = f"the server is failing ({status})", "Try again later."
     else:
