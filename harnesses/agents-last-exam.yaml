@@ -42,6 +42,7 @@ files:
     wall_time_s: 18000
 # Without the flag it makes up to three attempts, which evalkit would neither see nor footnote.
 command: uv run python -m ale_run run {{ scratch }}/experiment.yaml --disable-resume
+python_startup: scripts/cancel_on_signal.py
 checks:
   - run: uv run python -m ale_run run {{ scratch }}/experiment.yaml --disable-resume --dry-run
     otherwise: >-
@@ -79,7 +80,9 @@ checks:
 results:
   # Later variants are other tasks.
   files: "*/{{ task | replace('/', '__') }}/v0/*eval_result.json"
-  model: "{{ folders[-5:-3] | join('/') }}"
+  # The agent's own files may have that name too, and macOS adds a `._` file for each that it packs.
+  ignored: ["*/v0/*/output/*", "*/v0/*/origin_log/*", "*/._*"]
+  model: "{{ (folders | join('/') ~ '/').rsplit('/v0/', 1)[0].split('/')[-3:-1] | join('/') }}"
   # It scores a run whose agent crashed too, and then redoes it when it resumes.
   error: >-
     {{ (result.get('error') or (beside('run.json') or {}).get('termination', {}).get('error') or 'it gave no score')

@@ -16,7 +16,7 @@ checks:
       {{ folder }}.
 results:
   files: "*.json"
-  model: "{{ file.meta.model }}"
+  model: "{{ [file.meta.model, file.meta.get('reasoning_effort')] | select | join(' ') }}"
   each: "{{ result.tasks | selectattr('name', 'eq', task) }}"
   # It gives a score to a task that was cut off, which its own full runs then redo.
   error: >-

@@ -50,5 +50,8 @@ checks:
       `runners.osworld.options.provider`.
 results:
   files: "*/{{ task }}/result.txt"
-  model: "{{ folders[-3:-2] | join }}"
+  # A name such as `moonshotai/Kimi-K3` makes two folders.
+  model: >-
+    {{ ('/' ~ folders[:-2] | join('/')).rsplit('/screenshot/', 1)[1]
+      if 'screenshot' in folders[-5:-3] else folders[-3:-2] | join }}
   score: "{{ result }}"

@@ -6,10 +6,13 @@ The bundled harnesses start stand-ins that do what the makers' programs do with 
 
 import json
 import os
+import signal
 import sys
 
 import pytest
 
+from evalkit.harness.external.variables import HostVariables
+from tests.support.cli import wait_until
 from tests.support.server import Refusal
 from tests.support.tasks import commit_all
 
@@ -123,6 +126,60 @@ def test_an_agent_that_ends_on_an_overflow_is_graded_and_not_drawn_again(cli, se
     run(cli, "agents-last-exam-cli", ["law/a"], server)
     [trial] = cli("export", "run").lines
     assert (trial["grade"], trial["stop"]) == (0, "overflow")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_secrets_are_read_as_people_save_them(tmp_path, monkeypatch, encoding):
+    lines = ["export SITES='sites.test'", 'GITLAB="http://git.${SITES}"', "BLANK=' '", ""]
+    (file := tmp_path / ".env").write_bytes("\r\n".join(lines).encode(encoding))
+    monkeypatch.setenv("SOURCED", "from-a-windows-file\r")
+    host = HostVariables.read(["SITES", "GITLAB", "SOURCED", "BLANK"], file, (), ["*"])
+    assert [host.given[it] for it in ("SITES", "GITLAB", "SOURCED")] == [
+        "sites.test",
+        "http://git.sites.test",
+        "from-a-windows-file",
+    ]
+    assert host.missing == ["BLANK"]
+
+
+def test_a_secret_of_several_lines_is_removed_as_programs_print_it(tmp_path):
+    (file := tmp_path / ".env").write_text('PEM="BEGIN\nprivé\nEND"', "utf-8")
+    host = HostVariables.read((), file, (), ())
+    printed = f"{host.given['PEM']!r} {json.dumps(host.given['PEM'])}"
+    assert host.scrub(printed.encode()) == b"'$PEM' \"$PEM\""
+
+
+DEAF_MAIN = """
+import asyncio, pathlib, signal, sys
+
+async def main():
+    for number in signal.SIGINT, signal.SIGTERM:
+        asyncio.get_running_loop().add_signal_handler(number, print, "Flagging shutdown.")
+    try:
+        pathlib.Path("vm").touch()
+        await asyncio.sleep(10)
+        pathlib.Path("not-stopped").touch()
+    finally:
+        signal.raise_signal(signal.SIGTERM)  # It comes twice, as uv passes on its own.
+        await asyncio.sleep(0.1)
+        pathlib.Path("vm").rename("removed-vm")
+
+if "--dry-run" not in sys.argv:
+    asyncio.run(main())
+"""
+
+
+def test_the_exam_s_runner_removes_its_vm_when_the_run_is_stopped(cli, serve, install):
+    install("agents-last-exam", EXAM | {"ale_run/__main__.py": DEAF_MAIN}, listen="127.0.0.1")
+    cli.write("bin/uv", UV.replace(" -S", ""))
+    data = f"agents-last-exam={cli.write('ids.txt', 'law/a')}"
+    options = ("-b", "agents-last-exam", "--data", data, "--judge-model", "j")
+    running = cli.start("run", "--base-url", serve(str).url, *options)
+    wait_until((cli.folder / "runner/vm").exists)
+    running.send_signal(signal.SIGINT)
+    cli.finish(running, 130)
+    assert (cli.folder / "runner/removed-vm").exists()
+    assert not (cli.folder / "runner/not-stopped").exists()
 
 
 def test_the_plan_names_all_that_the_host_lacks(cli, serve, install):

@@ -266,6 +266,24 @@ def export(model, aborted=(), **scores):
         ("automation-bench", "a b", {"1.json": export("m", ["b"], a=0.5, b=0)}, "as aborted"),
         (
             "osworld",
+            "x/1 x/2 x/3",
+            {"m/x/1/result.txt": 1 + 2e-16, "m/x/2/result.txt": "False", "m/x/3/result.txt": 1.01},
+            "gives 1.01, not a score",
+        ),
+        (
+            "agents-last-exam",
+            "law/a law/b law/c",
+            {
+                "k/m/law__a/v0/1/._eval_result.json": "\0\5\26\7 Mac OS X",
+                "k/m/law__a/v0/1/eval_result.json": {"score": 1},
+                "k/m/law__b/v0/1/eval_result.json": {"score": 0},
+                "k/m/law__c/v0/1/eval_result.json": {"score": None, "error": "No VM came"},
+                "k/m/law__c/v0/1/output/eval_result.json": {"score": 1},
+            },
+            "No VM came",
+        ),
+        (
+            "osworld",
             "x/1 x/2",
             {"a/m/x/1/result.txt": "0.5", "a/m/x/2/result.txt": "", "b/m/x/2/result.txt": "1"},
             "a/m/x/2/result.txt is unreadable",
@@ -298,6 +316,11 @@ def test_a_bad_result_costs_one_task_and_no_other_stands_in(cli, row, tasks, fil
         (
             "agents-last-exam",
             "law/a",
+            {f"k/{it}/law__a/v0/eval_result.json": {"score": 1} for it in ("bf16", "fp4")},
+        ),
+        (
+            "agents-last-exam",
+            "law/a",
             {f"k/{it}/law__a/v0/1/eval_result.json": {"score": 1} for it in ("bf16", "fp4")},
         ),
     ],
@@ -305,6 +328,14 @@ def test_a_bad_result_costs_one_task_and_no_other_stands_in(cli, row, tasks, fil
 def test_a_folder_with_two_models_results_is_refused(cli, row, task, files):
     said = " ".join(imported(cli, row, task, files, status=2).err.split())
     assert "results of 2 models" in said and "bf16 (in " in said and "fp4 (in " in said
+
+
+def test_models_that_differ_only_in_their_maker_or_their_effort_are_two(cli):
+    desktop = {f"pyautogui/screenshot/{it}/kimi/x/1/result.txt": 1 for it in ("moon", "quant")}
+    assert "quant/kimi (in" in " ".join(imported(cli, "osworld", "x/1", desktop, 2).err.split())
+    exports = {"1.json": export("m", a=1), "2.json": export("m", b=0)}
+    exports["1.json"]["meta"]["reasoning_effort"] = "low"
+    assert "m low (in" in " ".join(imported(cli, "automation-bench", "a", exports, 2).err.split())
 
 
 def test_a_runner_s_folder_that_is_absent(cli):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
@@ -74,6 +75,8 @@ class Runner(Harness):
     variables: dict[str, Template] = Field(default_factory=dict)
     files: dict[str, Template] = Field(default_factory=dict)
     script: RelativeFile | None = None
+    python_startup: RelativeFile | None = Field(default=None, exclude=True)
+    """A file that its Python runs first, to mend how it stops without changing its install."""
     judges: dict[str, str] = Field(default_factory=dict)
     """What the templates call each, and its name in evalkit.yaml."""
     reads: tuple[str, ...] = ()
@@ -172,6 +175,10 @@ class Runner(Harness):
             (scratch / Path(name).name).write_text(render_text(template, values))
         own = {name: render_text(text, values) for name, text in self.variables.items()}
         variables = host.given | own
+        if self.python_startup:
+            shutil.copyfile(self.python_startup, scratch / "sitecustomize.py")
+            paths = filter(None, (str(scratch), variables.get("PYTHONPATH")))
+            variables["PYTHONPATH"] = os.pathsep.join(paths)
         # The gateway is on this machine, where a proxy would not find it.
         direct = [
             variables.get("NO_PROXY") or variables.get("no_proxy"),

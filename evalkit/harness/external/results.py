@@ -2,6 +2,7 @@
 
 import glob
 import json
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +20,9 @@ from evalkit.core.results import Stop
 from evalkit.core.templates import Template, render, render_text
 from evalkit.core.text import one_line, read_text
 
+# OSWorld writes whatever a task's grader returns, as Python prints it.
+_BOOLEANS = {"True": "true", "False": "false"}
+
 
 class ResultFormat(Definition):
     """Its templates see the parsed file as `file` and `result`, and `beside(NAME)` for others.
@@ -29,6 +33,8 @@ class ResultFormat(Definition):
 
     files: Template
     """A pattern for their paths from the output folder, which start with a slash."""
+    ignored: tuple[str, ...] = Field(default=(), exclude=True)
+    """Patterns for paths that match `files` too, but are not the runner's results."""
     each: Template = "{{ [result] }}"
     """The task's records in one file. Each is then `result` in its turn."""
     error: Template = ""
@@ -107,6 +113,8 @@ class Outputs:
 
     def _scored(self, values: dict[str, Any], file: Path) -> Result:
         score = self._render(self._form.score, values, file)
+        if isinstance(score, float) and math.isclose(score, 1):
+            score = 1  # A sum of weights may just miss or pass it.
         if not isinstance(score, int | float) or not 0 <= score <= 1:
             raise TrialError(
                 f"{self._name(file)} gives {one_line(repr(score), 60)}, not a score from 0 to 1"
@@ -130,7 +138,9 @@ class Outputs:
 
     @cached_property
     def _names(self) -> list[str]:
-        return sorted(str(path.relative_to(self._folder)) for path in self._folder.rglob("*"))
+        names = sorted(str(path.relative_to(self._folder)) for path in self._folder.rglob("*"))
+        ignored = self._form.ignored
+        return [name for name in names if not any(fnmatchcase(f"/{name}", it) for it in ignored)]
 
     def _beside(self, file: Path, name: str) -> Any:
         return self._read(other) if (other := file.with_name(name)).is_file() else None
@@ -138,7 +148,8 @@ class Outputs:
     def _read(self, file: Path) -> Any:
         if file not in self._parsed and file not in self._unreadable:
             try:
-                self._parsed[file] = json.loads(read_text(file))
+                text = read_text(file)
+                self._parsed[file] = json.loads(_BOOLEANS.get(text.strip(), text))
             except (ValueError, RecursionError, UsageError) as error:
                 self._unreadable[file] = f"the runner's {self._name(file)} is unreadable: {error}"
         if file in self._unreadable:

@@ -1,14 +1,17 @@
 """What a runner gets of the host's variables, and of the file in which it keeps its secrets."""
 
+import io
+import json
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from evalkit.core.errors import UnmetNeed
+from evalkit.core.errors import UnmetNeed, UsageError
 from evalkit.core.processes import plain_variables
 from evalkit.core.secrets import CREDENTIAL_NAME, conceal, redact_bytes
+from evalkit.core.text import read_text
 
 _SHORTEST_SECRET = 8
 
@@ -35,7 +38,8 @@ class HostVariables:
         `withheld` and `public` hold patterns for names. Raises `UnmetNeed`.
         """
         stored = _read_dotenv(secret_file) if secret_file else {}
-        named = {name: os.environ.get(name) or stored.get(name, "") for name in needed}
+        # A shell that sources a file from Windows keeps its carriage returns.
+        named = {name: os.environ.get(name, "").strip() or stored.get(name, "") for name in needed}
         private = {name: it for name, it in (stored | named).items() if not _matches(name, public)}
         for name, value in private.items():
             # Concealing also changes the model's replies, so a mere setting is left alone.
@@ -52,7 +56,9 @@ class HostVariables:
         printed = redact_bytes(printed)
         for name, value in self.private.items():
             if len(value) >= _SHORTEST_SECRET:
-                printed = printed.replace(os.fsencode(value), f"${name}".encode())
+                # JSON and Python escape line breaks, as of a private key, and quotes.
+                for spelling in (value, json.dumps(value)[1:-1], repr(value)[1:-1]):
+                    printed = printed.replace(os.fsencode(spelling), f"${name}".encode())
         return printed
 
 
@@ -60,11 +66,11 @@ def _read_dotenv(file: Path) -> dict[str, str]:
     from dotenv import dotenv_values
 
     try:
-        values = dotenv_values(file, interpolate=False, encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        reason = getattr(error, "strerror", "it is not UTF-8 text")
-        raise UnmetNeed(f"its runner's {file} cannot be read: {reason}.") from None
-    return {name: value for name, value in values.items() if value}
+        text = read_text(file) if file.is_file() else ""
+    except (OSError, UsageError) as error:
+        raise UnmetNeed(f"its runner's secret file is unreadable: {error}") from None
+    values = dotenv_values(stream=io.StringIO(text))
+    return {name: value for name, value in values.items() if value and value.strip()}
 
 
 def _matches(name: str, patterns: Collection[str]) -> bool:
