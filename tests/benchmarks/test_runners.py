@@ -60,6 +60,12 @@ def judging(server):
     return "--judge-model", "j", "--judge-base-url", server.url
 
 
+def test_a_judge_s_bad_key_stops_the_run_before_the_runner_calls_the_model(cli, serve, stand_in):
+    model, judge = serve(lambda _: "An answer."), serve(lambda _: Refusal(401))
+    result = cli.run(stand_in("one"), model, *judging(judge), status=3)
+    assert "refused the API key" in result.err and not model.requests
+
+
 def test_a_runner_s_results_are_trials_and_no_failure_is_a_score(cli, serve, stand_in):
     row = stand_in("a; b", "half", "crash", "bypass", "outage", "unjudged", "wild")
     scores = {"a; b": "1", "half": "0.5", "crash": "1", "wild": "90", "unjudged": Refusal(500)}

@@ -27,6 +27,7 @@ from evalkit.core.errors import (
     TrialError,
     UsageError,
 )
+from evalkit.core.messages import Message
 from evalkit.core.plugins import Harness
 from evalkit.core.processes import run_on_host
 from evalkit.core.results import Attempt, Stop
@@ -111,6 +112,9 @@ class Runner(Harness):
         from evalkit.gateway.server import open_gateway
 
         assert self.installed
+        # The runner first calls a judge after hours of work, which cannot be graded again.
+        for name in dict.fromkeys(self.judge_names()):
+            await context.judges(name)[0].complete([Message("user", "Reply with the word OK.")])
         async with AsyncExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evalkit-")))
             address = str(self.installed.listen or "127.0.0.1")
