@@ -101,6 +101,8 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     """Of the calls, those whose replies were thrown away. Their tokens may be estimates."""
     discarded_tokens: int = 0
     """Of the completion tokens, those of such replies."""
+    cache_write_tokens: int = 0
+    """Of the prompt tokens, those that the provider has written to its cache."""
 
     @property
     def tokens(self) -> int:
@@ -120,6 +122,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
             _add_known(self.cost, other.cost),
             self.discarded_calls + other.discarded_calls,
             self.discarded_tokens + other.discarded_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
         )
 
 

@@ -50,13 +50,14 @@ _NO_MODEL = (
 _FLAGGED = (
     r"content_filter|content_?policy|considered high risk|content filtering policy"
     r"|violating our usage policy|code=(?:\w+_policy|\w+_policy_violation);"
+    r"|limited access to this content for safety reasons"
 )
 
 # The first line whose statuses and words both fit says what a refusal means.
 REFUSALS: tuple[tuple[Container[int], str, Kind], ...] = (
     ({402}, "", Kind.QUOTA),
     (_ANY, r"exceeded_current_quota|insufficient_quota|insufficient balance", Kind.QUOTA),
-    (_4XX, _NO_MONEY, Kind.QUOTA),
+    (_ANY, _NO_MONEY, Kind.QUOTA),
     ({429}, r"try again in [\d.]+m?s\b", Kind.BUSY),  # A day's limit that frees up as time passes.
     ({429}, r"\b[TR]PD\b|per.?day|daily (?:limit|quota)", Kind.DAILY_LIMIT),
     (_4XX, r"(?:use|only supported in) /?v1/responses", Kind.OTHER_API),
@@ -64,8 +65,8 @@ REFUSALS: tuple[tuple[Container[int], str, Kind], ...] = (
     (_ANY, _TOO_LONG, Kind.OVERFLOW),  # Proxies wrap it in any status.
     ({429, 529}, "", Kind.BUSY),
     ({401}, "", Kind.KEY),
-    ({400}, _BAD_KEY, Kind.KEY),
-    ({400, 403}, _NO_MODEL, Kind.NOT_FOUND),
+    ({400, _IN_STREAM}, _BAD_KEY, Kind.KEY),
+    ({400, 403, _IN_STREAM}, _NO_MODEL, Kind.NOT_FOUND),
     ({404}, r"items are not persisted", Kind.BAD_REQUEST),  # It means a reasoning item.
     ({404, 405, 410, *range(300, 400)}, "", Kind.NOT_FOUND),
     ({408, 504, 524}, "", Kind.SILENT),

@@ -46,7 +46,8 @@ class Provider:
     caches_on_request: bool = False
 
     def rules_for(self, model: str, api: Api) -> list[Rule]:
-        return [it for it in self.rules if it.api in (None, api) and re.match(it.models, model)]
+        name = model.rpartition("/")[2]  # Proxies put the provider before it.
+        return [it for it in self.rules if it.api in (None, api) and re.match(it.models, name)]
 
 
 _WHILE_THINKING = "ignored while the model thinks"
@@ -84,10 +85,10 @@ PROVIDERS = {
         key_variable="GEMINI_API_KEY",
         rules=(
             Rule(
-                models=r"(models/)?gemini-3\.([6-9]|5-flash-lite)",
+                models=r"gemini-3\.([6-9]|5-flash-lite)",
                 ignored=dict.fromkeys(("temperature", "top_p"), "ignored"),
             ),
-            Rule(models=r"(models/)?gemini-3\b", max_tokens=65_536),
+            Rule(models=r"gemini-3\b", max_tokens=65_536),
         ),
     ),
     "deepseek": Provider(

@@ -39,11 +39,13 @@ class Prices(Definition):
     input: NonNegativeFloat
     output: NonNegativeFloat
     cached_input: NonNegativeFloat | None = None
+    cache_write: NonNegativeFloat | None = None
 
     def cost_of(self, usage: Usage) -> float:
-        cached = usage.cached_tokens or 0
-        cached_price = self.input if self.cached_input is None else self.cached_input
-        prompt = (usage.prompt_tokens - cached) * self.input + cached * cached_price
+        cached, written = usage.cached_tokens or 0, usage.cache_write_tokens
+        prompt = (usage.prompt_tokens - cached - written) * self.input
+        prompt += cached * (self.input if self.cached_input is None else self.cached_input)
+        prompt += written * (self.input if self.cache_write is None else self.cache_write)
         return (prompt + usage.completion_tokens * self.output) / 1e6
 
 

@@ -36,12 +36,13 @@ class ErrorFrame(Exception):
 
 
 class Tokens(NamedTuple):
-    """The server's counts. `prompt` includes `cached`, and `completion` includes `reasoning`."""
+    """The server's counts. `prompt` includes the cache's, and `completion` the reasoning."""
 
     prompt: int | None = None
     completion: int | None = None
     cached: int | None = None
     reasoning: int | None = None
+    cache_write: int | None = None
 
 
 class ReplyBuilder(ABC):
@@ -126,6 +127,7 @@ class ReplyBuilder(ABC):
             seconds=self.usage().seconds,
             discarded_calls=1,
             discarded_tokens=tokens,
+            cache_write_tokens=given.cache_write or 0,
         )
 
     def usage(self) -> Usage:
@@ -139,6 +141,7 @@ class ReplyBuilder(ABC):
             cached_tokens=given.cached,
             reasoning_tokens=given.reasoning,
             seconds=seconds,
+            cache_write_tokens=given.cache_write or 0,
         )
 
 

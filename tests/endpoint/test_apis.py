@@ -154,6 +154,9 @@ def test_usage_counts_the_cache_in_the_prompt_and_the_thought_in_the_output(serv
     usage = ask(serve(in_turn(sse(*events_of(api, "Hello.")))), api=api, prices=prices).usage
     counts = usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens
     assert (*counts, usage.reasoning_tokens, usage.cost) == (117, 100, 20, 12, 17 + 10 + 40)
+    server = serve(in_turn(sse(*events_of(api, "Hello."))))
+    usage = ask(server, api=api, prices=prices | {"cache_write": 3e6}).usage
+    assert (usage.cache_write_tokens, usage.cost) == (7, 10 + 7 * 3 + 10 + 40)
 
 
 @pytest.mark.parametrize(
@@ -250,6 +253,11 @@ def test_an_empty_reply_and_a_stream_of_pings_are_retried(serve, api):
         (
             "responses",
             sse(failed("invalid_prompt", "flagged as potentially violating our usage policy")),
+            errors.ContentFiltered,
+        ),
+        (
+            "responses",
+            Refusal(400, "Invalid prompt: we've limited access to this content for safety reasons"),
             errors.ContentFiltered,
         ),
         ("responses", sse(failed("invalid_image")), errors.RequestRefused),

@@ -16,7 +16,7 @@ from evalkit.endpoint.request import Request
 from evalkit.endpoint.settings import CARD_SAMPLING
 from tests.support.calls import HELLO, ask, client_of, in_turn
 from tests.support.providers import Claude, Gemini, Gpt
-from tests.support.server import Raw, Refusal, frame
+from tests.support.server import Raw, Refusal, Reply, frame
 
 
 class Witness(Caller):
@@ -47,6 +47,10 @@ def google(status, message, **details):
     return Raw(json.dumps(body).encode(), status, "application/json")
 
 
+def in_stream(code):
+    return Raw(frame({"error": {"message": "It failed.", "code": code}}))
+
+
 KEY, MONEY, DAY, MODEL = "refused the API key", "is used up", "daily limit", "does not serve"
 PER_DAY = [{"violations": [{"quotaId": "GenerateRequestsPerDayPerProjectPerModel-FreeTier"}]}]
 STOPS = [
@@ -58,6 +62,10 @@ STOPS = [
     (Refusal(400, "Your credit balance is too low to access the Anthropic API."), MONEY),
     (Refusal(400, "You have reached your specified workspace API usage limits."), MONEY),
     (Refusal(403, "Key limit exceeded"), MONEY),
+    (Refusal(500, "AnthropicException - Your credit balance is too low"), MONEY),
+    (in_stream("billing_not_active"), MONEY),
+    (in_stream("invalid_api_key"), KEY),
+    (in_stream("model_not_found"), MODEL),
     (Refusal(429, "request reached organization TPD rate limit, current: 1537190"), DAY),
     (google(429, "You exceeded your current quota. Please retry in 3s.", details=PER_DAY), DAY),
     (Refusal(404, "model: claude-2.1", type="not_found_error"), MODEL),
@@ -158,6 +166,10 @@ def test_a_value_that_is_refused_in_other_words_stops_the_model_but_not_a_judge(
             {"temperature": "ignored", "top_p": "ignored", "max_tokens": 65_536},
         ),
         ({"provider": "gemini", "model": "gemini-3.1-pro-preview"}, {"max_tokens": 65_536}),
+        (
+            {"provider": "gemini", "model": "google/gemini-3.7-flash"},
+            {"temperature": "ignored", "top_p": "ignored", "max_tokens": 65_536},
+        ),
         ({"provider": "moonshot"}, {}),
         ({"model": "claude-opus-5-5"}, {}),
     ],
@@ -280,6 +292,16 @@ def test_signed_blocks_of_chat_completions_go_back_whole(serve, field, fragments
 def test_geminis_hidden_thought_is_metered(serve):
     usage = ask(serve(Gemini(in_turn("Hi.")))).usage
     assert (usage.prompt_tokens, usage.completion_tokens, usage.reasoning_tokens) == (117, 20, 12)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [{"cache_creation_input_tokens": 8}, {"prompt_tokens_details": {"cache_write_tokens": 8}}],
+)
+def test_a_proxy_s_count_of_cache_writes_is_priced(serve, written):
+    reply = Reply("Fine.", usage={"prompt_tokens": 10, "completion_tokens": 5, **written})
+    prices = {"input": 1e6, "cache_write": 3e6, "output": 0}
+    assert ask(serve(in_turn(reply)), prices=prices).usage.cost == 2 + 8 * 3
 
 
 def test_a_call_that_gemini_did_not_make_is_marked_so_and_is_a_deviation(serve):

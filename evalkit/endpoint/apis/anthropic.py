@@ -228,8 +228,8 @@ class AnthropicReply(ReplyBuilder):
 
     def tokens(self) -> Tokens:
         given = _Usage(**self._counts)
-        cached = given.cache_read_input_tokens
+        cached, written = given.cache_read_input_tokens, given.cache_creation_input_tokens
         # `input_tokens` leaves out what was read from the cache, and what was written to it.
-        prompt = sum(filter(None, (given.input_tokens, cached, given.cache_creation_input_tokens)))
+        prompt = sum(filter(None, (given.input_tokens, cached, written)))
         thinking = (given.output_tokens_details or _Details()).thinking_tokens
-        return Tokens(prompt, given.output_tokens, cached, thinking)
+        return Tokens(prompt, given.output_tokens, cached, thinking, written)

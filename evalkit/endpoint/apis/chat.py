@@ -77,6 +77,7 @@ def _encode_call(call: ToolCall, dialect: Dialect) -> Json:
 
 class _Details(Struct, gc=False):
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
 
 
@@ -85,6 +86,7 @@ class _Usage(Struct, gc=False):
     completion_tokens: int | None = None
     total_tokens: int | None = None
     cached_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
     prompt_tokens_details: _Details | None = None
     completion_tokens_details: _Details | None = None
 
@@ -262,7 +264,7 @@ class ChatReply(ReplyBuilder):
     def tokens(self) -> Tokens:
         if (given := self._usage) is None:
             return Tokens()
-        cached = (given.prompt_tokens_details or _Details()).cached_tokens
+        cache = given.prompt_tokens_details or _Details()
         reasoning = (given.completion_tokens_details or _Details()).reasoning_tokens
         completion = given.completion_tokens
         if given.total_tokens and given.prompt_tokens and completion is not None:
@@ -270,8 +272,9 @@ class ChatReply(ReplyBuilder):
             apart = given.total_tokens - given.prompt_tokens - completion
             if apart > 0 and reasoning in (None, apart):
                 completion, reasoning = completion + apart, apart
-        cached = given.cached_tokens if cached is None else cached
-        return Tokens(given.prompt_tokens, completion, cached, reasoning)
+        cached = given.cached_tokens if cache.cached_tokens is None else cache.cached_tokens
+        written = cache.cache_write_tokens or given.cache_creation_input_tokens
+        return Tokens(given.prompt_tokens, completion, cached, reasoning, written)
 
 
 def _signatures_of(holder: _Delta | _CallDelta) -> Json:

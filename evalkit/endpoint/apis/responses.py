@@ -81,6 +81,7 @@ def _encode_part(part: str | Image) -> Json:
 
 class _Details(Struct, gc=False):
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
     reason: str | None = None
 
@@ -194,9 +195,10 @@ class ResponsesReply(ReplyBuilder):
 
     def tokens(self) -> Tokens:
         given = self._usage
-        cached = (given.input_tokens_details or _Details()).cached_tokens
+        cache = given.input_tokens_details or _Details()
+        cached, written = cache.cached_tokens, cache.cache_write_tokens
         reasoning = (given.output_tokens_details or _Details()).reasoning_tokens
-        return Tokens(given.input_tokens, given.output_tokens, cached, reasoning)
+        return Tokens(given.input_tokens, given.output_tokens, cached, reasoning, written)
 
 
 def _block_of(item: _Item) -> Block | None:
