@@ -86,6 +86,8 @@ class KnownCorrection(Definition):
     attempts: str = ""
     """What earlier attempts lacked, for the footnote."""
     grades: str = ""
+    lifts: tuple[str, ...] = ()
+    """The settings of the earlier definition's `deviations` that a regrade ends."""
 
     @model_validator(mode="after")
     def _has_footnote(self) -> "KnownCorrection":

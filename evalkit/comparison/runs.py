@@ -1,6 +1,7 @@
 """Compares a run with a baseline, task by task, and notes signs that the deployment changed."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from math import sqrt
 from pathlib import Path
 from statistics import fmean
@@ -19,7 +20,7 @@ from evalkit.store.folder import RunFolder, chosen_rows
 from evalkit.store.manifest import RowRecord
 
 # What is being compared, and not how.
-_DEPLOYMENT = ("label", "model", "omit", "extra_body", "context_window")
+_DEPLOYMENT = ("label", "model", "api", "omit", "extra_body", "context_window")
 _RATES = {
     "truncated": "truncated replies",
     "timed_out": "timeouts",
@@ -75,8 +76,9 @@ def _compare_runs(
         record = known.record
         row = RowVerdict(id=id, name=record.name, lower_is_better=record.lower_is_better)
         if id in shared:
-            notes = fingerprints.tolerated_changes(before[id].record, after[id].record)
-            row.deviations = [*changes[id], *map(str, notes)]
+            pair = before[id].record, after[id].record
+            notes = [*fingerprints.tolerated_changes(*pair), *fingerprints.earlier_trials(*pair)]
+            row.deviations = [*changes[id], *dict.fromkeys(map(str, notes))]
             row.warnings = symptoms(before[id], after[id])
             row.note_incidents("baseline", before[id].summary)
             row.note_incidents("candidate", after[id].summary)
@@ -100,8 +102,9 @@ def _is_scored(measurement: Measurement) -> bool:
 def _changes(before: RowRecord, after: RowRecord) -> Iterator[str]:
     if not after.tasks:
         return
-    yield from fingerprints.attempt_changes(before, after, ignored=_DEPLOYMENT)
-    yield from fingerprints.grade_changes(before, after)
+    of_attempts = partial(fingerprints.attempt_changes, ignored=_DEPLOYMENT)
+    yield from fingerprints.either_way(of_attempts, before, after)
+    yield from fingerprints.either_way(fingerprints.grade_changes, before, after)
     yield from fingerprints.differences(_scoring(before), _scoring(after))
     shared = before.tasks.keys() & after.tasks.keys()
     if edited := sorted(id for id in shared if before.tasks[id].digest != after.tasks[id].digest):

@@ -16,6 +16,7 @@ from evalkit.execution.scheduler import Scheduler
 from evalkit.planning.plan import Plan, PlannedRow
 from evalkit.planning.planner import plan_regrade
 from evalkit.planning.record import record_of
+from evalkit.store.corrections import lifted_by_regrade
 from evalkit.store.fingerprints import grade_changes, tolerated_changes
 from evalkit.store.folder import chosen_rows
 from evalkit.store.manifest import RowRecord
@@ -97,12 +98,20 @@ def _adopt(record: RowRecord, new: RowRecord, *, asks_again: bool) -> None:
 
     The same judges are not paid twice unasked, so repeating the command resumes it.
     """
-    is_same = not grade_changes(record, new) and record.task_judges == new.task_judges
+    # Corrections excuse a change only from the earlier record to the later.
+    changes = grade_changes(record, new) or grade_changes(new, record)
+    is_same = not changes and record.task_judges == new.task_judges
     is_corrected = any(it.kind == "earlier_grader" for it in tolerated_changes(record, new))
     if asks_again or is_corrected or not is_same:
+        lifted = lifted_by_regrade(record, new)
+        record.deviations = [
+            it
+            for it in record.deviations
+            if it.kind != "judge_settings" and it.setting not in lifted
+        ]
         record.regrades = [*record.regrades, record.grade_fingerprint]
-        record.grade_fingerprint = new.grade_fingerprint
-        record.deviations = [it for it in record.deviations if it.kind != "judge_settings"]
+        record.grade_fingerprint, record.corrections = new.grade_fingerprint, new.corrections
+        record.went_on_under.pop("grades", None)
     record.grade_options, record.task_judges = new.grade_options, new.task_judges
     record.metrics, record.beside = new.metrics, new.beside
     stale, valid = ("judge", "earlier_grader"), new.deviations

@@ -43,7 +43,11 @@ def reconcile(run: RunFolder, plan: Plan, records: Sequence[RowRecord]) -> None:
             declared = set(record.deviations)
             lasting = (it for it in earlier.deviations if it.kind not in _REPLANNED)
             record.add_deviations([it for it in lasting if it.without_kind() not in declared])
+            _refuse_second_change(run, record, earlier, trials)
+            own = {"attempts": record.attempt_fingerprint, "grades": record.grade_fingerprint}
             carry_on(record, earlier)
+            if record.corrections:
+                record.went_on_under = own
             _refuse_changes(run, record, earlier, trials)
             record.regrades = earlier.regrades
             stored[row.id] = _grown(earlier, record, row.digests)
@@ -75,6 +79,24 @@ def _refuse_changes(
         changes += differences(was, now, f"judges.{name}")
     grade_digest = earlier.grade_digest
     if changes and any(grade_digest in trial.grades for trial in trials):
+        _refuse(run, record, "grades", changes)
+
+
+def _refuse_second_change(
+    run: RunFolder, record: RowRecord, earlier: RowRecord, trials: Sequence[Trial]
+) -> None:
+    """A correction excuses the change that it came with, and no later one of the same setting."""
+    if not earlier.went_on_under:
+        return
+    last = replace(
+        earlier,
+        attempt_fingerprint=earlier.went_on_under["attempts"],
+        grade_fingerprint=earlier.went_on_under.get("grades", earlier.grade_fingerprint),
+    )
+    if changes := attempt_changes(last, record):
+        _refuse(run, record, "attempts", changes)
+    changes = grade_changes(last, record)
+    if changes and any(earlier.grade_digest in trial.grades for trial in trials):
         _refuse(run, record, "grades", changes)
 
 

@@ -61,9 +61,7 @@ def record_of(row: PlannedRow, plan: Plan) -> RowRecord:
         attempt_options=_encoded(dict(attempt_options)),
         grade_fingerprint=_as_stored(_grade_fingerprint(row)),
         grade_options=_encoded(dict(_options(row.grader, "grader"))),
-        corrections=[
-            Correction(list(it.changed), it.attempts, it.grades) for it in file.corrections
-        ],
+        corrections=[Correction(**it.model_dump(mode="json")) for it in file.corrections],
         plugins=benchmark.plugin_versions | BACKENDS.versions([plan.backend or ""]),
         task_judges=_as_stored(_judges(row.task_judges)),
         unmet=dict(row.unmet),

@@ -18,20 +18,26 @@ _Settings = dict[str, Any]
 
 def corrected(before: RowRecord, now: RowRecord) -> RowRecord:
     """The earlier record, with the later one's values for all that has been corrected since."""
-    of_attempts, of_grades = (
-        [name for it in since for name in it.changed] for since in _since(before, now)
-    )
-    if _models_of_judges(before) != _models_of_judges(now):  # A row only renames its judges.
-        of_grades = [name for name in of_grades if name != "judges"]
+    of_attempts, of_grades = corrected_settings(before, now)
     return replace(
         before,
         attempt_fingerprint=_taking(
             before.attempt_fingerprint, now.attempt_fingerprint, of_attempts
         ),
         grade_fingerprint=_taking(before.grade_fingerprint, now.grade_fingerprint, of_grades),
-        attempt_options=_without(before.attempt_options, of_attempts),
-        grade_options=_without(before.grade_options, of_grades),
+        attempt_options=without(before.attempt_options, of_attempts),
+        grade_options=without(before.grade_options, of_grades),
     )
+
+
+def corrected_settings(before: RowRecord, now: RowRecord) -> tuple[list[str], list[str]]:
+    """The names of what has been corrected since the earlier attempts, and since their grades."""
+    of_attempts, of_grades = (
+        [name for it in since for name in it.changed] for since in _since(before, now)
+    )
+    if _models_of_judges(before) != _models_of_judges(now):  # A row only renames its judges.
+        of_grades = [name for name in of_grades if name != "judges"]
+    return of_attempts, of_grades
 
 
 def lacks_of(before: RowRecord, now: RowRecord) -> Iterator[tuple[str, str]]:
@@ -39,6 +45,11 @@ def lacks_of(before: RowRecord, now: RowRecord) -> Iterator[tuple[str, str]]:
     of_attempts, of_grades = _since(before, now)
     yield from (("harness", it.attempts) for it in of_attempts if it.attempts)
     yield from (("grader", it.grades) for it in of_grades if it.grades)
+
+
+def lifted_by_regrade(before: RowRecord, now: RowRecord) -> list[str]:
+    """The settings of the earlier record's declared deviations that held only for its grades."""
+    return [setting for it in _since(before, now)[1] for setting in it.lifts]
 
 
 def _since(before: RowRecord, now: RowRecord) -> tuple[list[Correction], list[Correction]]:
@@ -73,6 +84,7 @@ def _taking(old: _Settings, new: _Settings, names: Collection[str]) -> _Settings
     return taken
 
 
-def _without(options: _Settings, names: Collection[str]) -> _Settings:
+def without(options: _Settings, names: Collection[str]) -> _Settings:
+    """The options other than those under these dotted names."""
     starts = tuple(f"{name}." for name in names)
     return {name: it for name, it in options.items() if not f"{name}.".startswith(starts)}

@@ -4,14 +4,15 @@ Resuming, merging and comparing all ask this.
 """
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Any
 
 from evalkit.core.digest import digest_value
 from evalkit.core.results import Deviation, DeviationKind
 from evalkit.core.text import one_line
-from evalkit.store.corrections import corrected, lacks_of
+from evalkit.store.corrections import corrected, corrected_settings, lacks_of, without
 from evalkit.store.manifest import RowRecord
 
 Settings = dict[str, Any]
@@ -104,6 +105,20 @@ def grade_changes(before: RowRecord, now: RowRecord) -> list[str]:
     return _changes(old, before.grade_options, new, now.grade_options)
 
 
+def either_way(
+    changes: Callable[[RowRecord, RowRecord], list[str]], first: RowRecord, second: RowRecord
+) -> list[str]:
+    """The changes between two records, of which either may be from before a correction."""
+    return changes(first, second) if changes(second, first) else []
+
+
+def earlier_trials(*records: RowRecord) -> list[Deviation]:
+    """Footnotes for trials from before a correction, in either record or between the two."""
+    found = [it for record in records for it in record.deviations]
+    found += [it for pair in permutations(records, 2) for it in tolerated_changes(*pair)]
+    return list(dict.fromkeys(it for it in found if it.kind in _KINDS.values()))
+
+
 def tolerated_changes(before: RowRecord, now: RowRecord) -> list[Deviation]:
     """Footnotes for what has changed and is not refused: corrections, and plug-ins' versions."""
     stored, current = (it.attempt_fingerprint | it.grade_fingerprint for it in (before, now))
@@ -125,12 +140,16 @@ def carry_on(record: RowRecord, earlier: RowRecord) -> None:
     """Give a record the earlier one's fingerprints where they mean the same, with footnotes.
 
     Trials are stored under a fingerprint's digest, so the earlier trials then count as its own.
+    Corrected options are dropped, since their values would contradict those fingerprints.
     """
     record.add_deviations(tolerated_changes(earlier, record))
+    of_attempts, of_grades = corrected_settings(earlier, record)
     if not attempt_changes(earlier, record):
         record.attempt_fingerprint = earlier.attempt_fingerprint
+        record.attempt_options = without(record.attempt_options, of_attempts)
     if not grade_changes(earlier, record):
         record.grade_fingerprint = earlier.grade_fingerprint
+        record.grade_options = without(record.grade_options, of_grades)
 
 
 def _changes(

@@ -47,6 +47,8 @@ class Correction(Struct, frozen=True, omit_defaults=True):
     attempts: str = ""
     """What attempts lacked before it."""
     grades: str = ""
+    lifts: list[str] = []
+    """The settings of earlier declared deviations that no longer hold after a regrade."""
 
 
 class Digests(NamedTuple):
@@ -87,6 +89,8 @@ class RowRecord(Struct, kw_only=True):
     """The options of its plug-ins by their dotted names, with the defaults that were in force."""
     corrections: list[Correction] = []
     """Oldest first. A fingerprint counts those that it was made after."""
+    went_on_under: dict[str, dict[str, Any]] = {}
+    """The fingerprints of `attempts` and `grades` at its last resume. It keeps its first ones."""
     plugins: dict[str, str] = {}
     """The version of each installed package whose plug-ins it uses."""
     regrades: list[dict[str, Any]] = []

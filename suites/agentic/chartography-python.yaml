@@ -37,7 +37,9 @@ official:
 repeats: 5
 ungraded: excluded
 corrections:
-  - {changed: [official, grader], grades: "the judge had evalkit's prompt, until `evalkit regrade` is run"}
+  - changed: [official, grader]
+    grades: the judge had evalkit's prompt, until `evalkit regrade` is run
+    lifts: ["judge's prompt"]
 tested_on: >-
   It has been run on made-up tasks in the real kernel, with a stand-in for the official judge
   prompt.

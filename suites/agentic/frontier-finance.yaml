@@ -40,7 +40,9 @@ official:
 ungraded: excluded
 quick: 2
 corrections:
-  - {changed: [official, grader], grades: "the judges had evalkit's prompt, until `evalkit regrade` is run"}
+  - changed: [official, grader]
+    grades: the judges had evalkit's prompt, until `evalkit regrade` is run
+    lifts: ["judges' prompt"]
 tested_on: >-
   It has been run on made-up queries in the real runner, without its paid tools. Its panel has been
   run with stand-ins for the official prompts.

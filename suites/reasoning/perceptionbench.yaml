@@ -35,6 +35,8 @@ official:
 repeats: 4
 quick: 20
 corrections:
-  - {changed: [official, grader], grades: "the judge had evalkit's prompt, until `evalkit regrade` is run"}
+  - changed: [official, grader]
+    grades: the judge had evalkit's prompt, until `evalkit regrade` is run
+    lifts: ["judge's prompt"]
 tested_on: >-
   It has been run on made-up tasks, with a stand-in for the official judge prompt.

@@ -73,6 +73,13 @@ def test_thoughts_that_a_compaction_has_voided_are_left_out_as_a_deviation(cli, 
     assert [blocks[0]["type"] for blocks in turns] == ["text", "thinking", "thinking"]
 
 
+def test_runs_on_two_apis_can_be_compared(cli, serve):
+    cli.run(cli.sums(2), serve(right))
+    cli.run(cli.sums(2), serve(Gpt(right)), "--api", "responses", "-o", "other")
+    row = cli("compare", "run", "other", "--json").row
+    assert (row["difference"], row["deviations"]) == (0, [])
+
+
 def test_a_judge_goes_on_without_the_temperature_that_it_refuses(cli, serve):
     def judge(asked):
         if "temperature" in asked.body and asked.body["model"] == "thinker":

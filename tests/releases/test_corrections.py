@@ -62,3 +62,42 @@ def test_a_run_goes_on_under_its_file_s_correction_but_under_nothing_else(cli, s
         assert row["deviations"][0]["actual"].endswith("it was curt")
     assert (row["score"], len(server.requests)) == (100, 4)
     assert "system: was unset" in cli.run(cli.sums(4, system="Hi", **keys), server, status=2).err
+    keys["prompt"] = "Again: {{ question }}"
+    assert 'prompt: was "Please' in cli.run(cli.sums(4, **keys), server, status=2).err
+
+
+@pytest.fixture
+def judged(cli, serve):
+    """Runs a row whose judge fails all until a correction makes it pass all."""
+    model = serve(right)
+    judge = serve(lambda asked: json.dumps({"correct": "Be kind." in asked.prompt}))
+    settings = {"endpoints": {"j": {"base_url": judge.url}}, "judges": {"default": "j"}}
+    cli.write("evalkit.yaml", settings)
+
+    def run(folder, rules="", **correction):
+        keys = {"deviations": [{"setting": "rules", "expected": "some", "actual": "none"}]}
+        if correction:
+            keys = {"corrections": [{"changed": ["grader"], **correction}]}
+        suite = cli.sums(2, grader={"type": "judge", "rules": rules}, **keys)
+        return cli.run(suite, model, "-o", folder, status=None)
+
+    return run
+
+
+def test_a_regrade_takes_up_a_correction_and_ends_the_footnote_that_it_lifts(cli, judged):
+    assert judged("old").row["score"] == 0
+    judged("new", "Be kind.", attempts="it was strict", lifts=["rules"])
+    assert cli("regrade", "old", "--json").row["after"] == 100
+    assert "instead of some" not in cli("table", "old").out
+    assert cli("compare", "new", "old", "--json").row["difference"] == 0
+
+
+def test_a_corrected_option_is_accepted_once_and_named_by_compare_in_either_order(cli, judged):
+    judged("old"), judged("resumed")
+    for folder in ("new", "resumed", "resumed"):
+        assert judged(folder, "Be kind.", grades="it was strict").status == 0
+    cli("merge", "old", "new", "-o", "merged")
+    for pair in (("new", "old"), ("old", "resumed")):
+        [note] = cli("compare", *pair, "--json", status=None).row["deviations"]
+        assert note.endswith("it was strict")
+    assert 'rules: was "Be kind."' in judged("resumed", "Be hard.", grades="it was strict").err
