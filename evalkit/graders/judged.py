@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from evalkit.catalog.judges import DEFAULT_JUDGE, Retirement, named_models
 from evalkit.core.concurrency import all_of
@@ -97,6 +97,14 @@ class Judged(Grader):
     verdict: Literal["json", "score", "scores", "pass-fail", "yes-no", "true-false"] = "json"
     """The form that `prompt` asks for."""
     _successors: Sequence[str] = ()
+
+    @model_validator(mode="after")
+    def _names_members(self) -> Self:
+        members = named_models(self.judge)
+        for name in self.sampling_of:
+            if len(members) > 1 and model_key(name) not in members:
+                raise ValueError(f"`sampling_of` names '{name}', which is not in the panel")
+        return self
 
     def judge_names(self) -> Sequence[str]:
         return [self.judge]

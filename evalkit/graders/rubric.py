@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from pydantic import PositiveInt
+from pydantic import PositiveInt, model_validator
 
 from evalkit.core.concurrency import all_of
 from evalkit.core.context import Context, Model
@@ -65,6 +65,12 @@ class Rubric(Judged):
     criteria: Template
     batch: PositiveInt | None = None
     """The most criteria of one call, whose reply labels each by its number."""
+
+    @model_validator(mode="after")
+    def _has_one_form(self) -> Self:
+        if self.batch and self.verdict != "json":
+            raise ValueError("a `batch` is answered with numbered labels, so remove `verdict`")
+        return self
 
     def templates(self) -> Sequence[str]:
         return [*super().templates(), self.criteria]

@@ -10,6 +10,8 @@ from evalkit.core.results import Grade, Stop
 FILE_NAME = "trials.jsonl"
 WORK_FILE = "work-to-grade"
 """The kept file with the changes to the agent's sandbox. It goes once the trial has a grade."""
+_OF_GRADING = ("judge_dropped", "doubtful_setup")
+"""The incidents that belong to one grade, and go when a regrade replaces it."""
 
 Kind = Literal["began", "attempted", "graded", "failed", "abandoned", "redo"]
 
@@ -90,6 +92,8 @@ class Trial(Struct, gc=False):
         if record.try_id != self.try_id:
             self._start(record)
         self.files.update(record.files)
+        if record.grade and self.grades:
+            self.incidents = tuple(it for it in self.incidents if it not in _OF_GRADING)
         self.incidents += record.incidents
         self.has_begun |= record.kind in ("began", "attempted") or MODEL_ROLE in record.usage
         self.transcript += record.transcript

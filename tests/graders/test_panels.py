@@ -129,6 +129,26 @@ def test_a_judge_that_fails_one_batch_leaves_the_whole_vote(frontier, serve, fai
     assert (row["score"], row["incidents"]) == (25, {"judge_dropped": 1})  # The first breaks ties.
 
 
+def test_a_regrade_by_the_whole_panel_ends_the_incident(cli, serve):
+    set_up(cli, a=serve(lambda _: YES), b=serve(lambda asked: YES if asked.number > 2 else "Hm."))
+    suite = cli.sums(1, grader={"type": "judge", "judge": "a+b", "if_judge_fails": "drop"})
+    assert cli.run(suite, model := serve(right)).row["incidents"] == {"judge_dropped": 1}
+    cli("regrade", "run", "--again")
+    assert cli.run(suite, model).row["incidents"] == {}
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"judge": "a+b", "sampling_of": {"c": {"temperature": 0}}}, "'c', which is not in the"),
+        ({"batch": 2, "verdict": "pass-fail"}, "remove `verdict`"),
+    ],
+)
+def test_an_option_that_would_have_no_effect_is_refused(cli, serve, keys, words):
+    suite = cli.sums(1, grader={"type": "rubric", "criteria": "{{ ['a'] }}", **keys})
+    assert words in cli.run(suite, serve(None), status=2).err
+
+
 def test_a_query_that_every_judge_fails_has_no_grade(frontier, serve):
     judge = serve(lambda _: "It is unclear.")
     assert frontier(judge, judge, judge, status=3)["reason"] == "1 judge error"
