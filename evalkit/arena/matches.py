@@ -11,6 +11,7 @@ from evalkit.arena.pairings import Pairing
 from evalkit.core.digest import digest_value
 from evalkit.core.errors import ContentFiltered, ContextOverflow, TrialError, UsageError
 from evalkit.core.messages import Content, Usage
+from evalkit.core.results import Deviation
 from evalkit.core.text import one_line, quoted
 from evalkit.endpoint.model import Clients, ModelAdapter, Role
 from evalkit.graders.judged import AS_DATA, asking_for
@@ -37,6 +38,15 @@ class Match(msgspec.Struct):
     judge: str
     reasoning: str
     usage: Usage
+    deviations: list[str] = []
+    """The settings of the judge's that its provider has not obeyed."""
+
+
+class _Judge(ModelAdapter):
+    deviations: Sequence[Deviation] = ()
+
+    def on_deviations(self, deviations: Sequence[Deviation]) -> None:
+        self.deviations = [it.of_judge(self.name) for it in deviations]
 
 
 @contextmanager
@@ -65,7 +75,7 @@ class Matches:
         role = panel[int(digest_value(key.task), 16) % len(panel)]
         id = digest_value([key, [(s.label, s.trial.try_id) for s in sides], role.fingerprint()])
         if id not in self._played:
-            judge = ModelAdapter(role, self._clients.of(role))
+            judge = _Judge(role, self._clients.of(role))
             try:
                 share, reasoning = await ask(judge, _prompt(pairing), _read_preference)
             except (TrialError, ContextOverflow, ContentFiltered) as error:
@@ -74,7 +84,8 @@ class Matches:
                 )
                 return None
             names = (key.row, key.task, key.repeat, pairing.first.label, pairing.second.label)
-            self._played[id] = Match(id, *names, share, judge.name, reasoning, judge.usage)
+            noted = list(map(str, judge.deviations))
+            self._played[id] = Match(id, *names, share, judge.name, reasoning, judge.usage, noted)
             self._log.append(msgspec.json.encode(self._played[id]))
         return self._played[id]
 

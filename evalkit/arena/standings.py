@@ -29,6 +29,7 @@ class Standing:
     matches: int
     missing: int
     """Matches that lack a trial or a verdict."""
+    deviations: list[str]
 
 
 async def hold_arena(
@@ -59,6 +60,7 @@ async def hold_arena(
                     judges=sorted({match.judge for match in played}),
                     matches=len(played),
                     missing=lacking + len(pairings) - len(played),
+                    deviations=sorted({it for match in played for it in match.deviations}),
                 )
                 standings.append(standing)
     finally:

@@ -45,6 +45,11 @@ class Deviation(Struct, frozen=True, omit_defaults=True):
         """The form that summaries and plans print."""
         return Deviation(self.setting, self.expected, self.actual)
 
+    def of_judge(self, judge: str) -> "Deviation":
+        """The same difference in a setting, said of a judge's calls."""
+        setting = f"{self.setting} of the judge {judge}"
+        return Deviation(setting, self.expected, self.actual, "judge_settings")
+
     def __str__(self) -> str:
         expected, actual = (
             f"{value:,}" if isinstance(value, int) else value

@@ -121,10 +121,7 @@ class TrialModel(ModelAdapter):
             others = (it for it in deviations if it.setting not in self.role.protocol)
             found = [replace(it, kind="endpoint") for it in others]
         else:
-            found = [
-                replace(it, setting=f"{it.setting} of the judge {self.name}", kind="judge_settings")
-                for it in deviations
-            ]
+            found = [it.of_judge(self.name) for it in deviations]
         if not self._noted.issuperset(found):
             self._noted.update(found)
             self._channel.send(events.DeviationsNoted(found))
@@ -137,13 +134,14 @@ class Conversation:
         self._role, self._channel = role, channel
         self._recorded: Counter[int] = Counter()
         self._call_ids: set[str] = set()
-        self.last_reply = ""
+        self.last_reply, self.has_begun = "", False
 
-    @property
-    def has_begun(self) -> bool:
-        return bool(self._recorded)
+    def start_again(self) -> None:
+        """Record the next request whole, even if it opens as an earlier one did."""
+        self._recorded.clear()
 
     def add(self, message: Message, usage: Usage | None = None) -> None:
+        self.has_begun = True
         self._recorded[_identity(message)] += 1
         self._call_ids.update(call.id for call in message.tool_calls)
         self._channel.send(events.MessageAdded(self._role, message, usage))

@@ -137,6 +137,11 @@ class TrialContext:
         finally:
             self._open_sandboxes -= 1
 
+    def begin_step(self, name: str) -> None:
+        """Give a task's next step a folder and a conversation of its own."""
+        self.folder, self.step_start = f"steps/{name}/", len(self.transcript())
+        self.conversation.start_again()
+
     def record(self, *messages: Message) -> None:
         for message in messages:
             self.conversation.add(message)

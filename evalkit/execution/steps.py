@@ -33,8 +33,7 @@ class StepSequence:
         if not self._left:
             return None
         step = self._left[0]
-        self._context.folder = f"steps/{step.name}/"
-        self._context.step_start = len(self._context.transcript())
+        self._context.begin_step(step.name)
         try:
             await _set_up(step, self._context, is_first=not self._grades)
         except (SetupError, SandboxWrecked) as error:

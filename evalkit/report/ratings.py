@@ -18,6 +18,7 @@ def _cell(standing: Standing, label: str) -> Cell:
     basis = f"{standing.matches:,} matches judged by {', '.join(standing.judges) or 'nobody'}"
     if standing.missing:
         basis += f"; {standing.missing:,} more lack a trial or a verdict"
+    basis += "".join(f"; {it}" for it in standing.deviations)
     if (rating := standing.ratings.get(label)) is None:
         why = f"No finite rating: it or {standing.anchor} won or lost every match that links them"
         return Cell(note=f"{why}. From {basis}.")

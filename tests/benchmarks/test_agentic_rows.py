@@ -107,10 +107,13 @@ def test_the_arena_rates_gdpval_runs_blind_and_in_both_orders(cli, agents, serve
         return json.dumps({"better": "tie" if "Task 0" in asked.prompt else "BA"[is_first]})
 
     judge = serve(prefers)
-    arena = ("arena", "strong", "weak", "--judge-model", "j", "--judge-base-url", judge.url)
+    entry = {"model": "gemini-3.7", "provider": "gemini", "base_url": judge.url, "top_p": 0.5}
+    cli.write("evalkit.yaml", {"endpoints": {"j": entry}, "judges": {"default": "j"}})
+    arena = ("arena", "strong", "weak")
     for _ in range(2):
         result = cli(*arena, "--anchor", "weak=1600")
         assert result.table["GDPval-AA v2.1 (Elo-score)"] == ["1791 [1]", "1600 [2]"]  # 3 to 1
+        assert "top_p of the judge gemini-3.7: ignored instead of 0.5" in result.out
     assert len(judge.requests) == 4 and "not the card's number" in result.out
     assert "own" in cli("arena", "strong", "strong", status=2).err
 

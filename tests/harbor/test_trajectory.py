@@ -63,3 +63,10 @@ def test_each_step_has_its_own(cli):
     suite = write_task(cli, "steps", toml='steps = [{name = "one"}, {name = "two"}]', **files)
     assert cli.run(suite, None, "-a", "nop", "--sandbox", "bubblewrap").row["score"] == 100
     assert [step["message"] for step in seen(cli, "Step two.")] == ["Step two."]
+
+
+def test_a_step_that_opens_like_the_last_keeps_its_opening(cli, serve):
+    files = {f"steps/{step}/instruction.md": "Go on." for step in ("one", "two")}
+    toml = 'steps = [{name = "one"}, {name = "two"}]'
+    suite = write_task(cli, "alike", f"grep -q 'Go on' {PATH}", toml, **files)
+    assert cli.run(suite, serve(following()), "--sandbox", "bubblewrap").row["score"] == 100
