@@ -156,6 +156,8 @@ class BenchmarkFile(Definition):
     sampling: Sampling = Field(default_factory=Sampling)
     grader: Any
     audit: Audit | None = None
+    takes_default_judge: bool = False
+    """Whether `judges.default` stands in for a judge of the row's that is not set up."""
     retired_judges: dict[str, Retirement] = Field(default_factory=dict)
     repeats: PositiveInt = 1
     metric: Any = None
@@ -322,5 +324,21 @@ def _with_ancestors(path: Path, depth: int = 0) -> Document:
         if isinstance(parent, str):
             if depth >= _LONGEST_INHERITANCE:
                 raise document.error(("extends",), "'extends' goes round in a circle.")
-            document = document.over(_with_ancestors(path.parent / parent, depth + 1))
+            inherited = _with_ancestors(path.parent / parent, depth + 1)
+            document = document.over(_yielding_to(document.values, inherited))
     return document
+
+
+def _yielding_to(own: dict[str, Any], parent: Document) -> Document:
+    """A parent whose official prompts no longer replace the wording that its child gives."""
+    if not isinstance(official := parent.values.get("official"), dict):
+        return parent
+    official = official | {key: own[key] for key in ("system", "prompt") if key in own}
+    grader, inherited = (_grading(it.get("grader")) for it in (own, parent.values))
+    if grader and ("prompt" in grader or grader.get("type") != inherited.get("type")):
+        official.pop("grader", None)
+    return replace(parent, values=parent.values | {"official": official})
+
+
+def _grading(given: Any) -> dict[str, Any]:
+    return given if isinstance(given, dict) else {"type": given} if given else {}

@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from evalkit.catalog.benchmark import BenchmarkFile
 from evalkit.catalog.config import Config
-from evalkit.catalog.judges import Retirement, members_of
+from evalkit.catalog.judges import DEFAULT_JUDGE, members_of
 from evalkit.catalog.options import RunOptions
 from evalkit.core.errors import UnmetNeed, UsageError, suggest
 from evalkit.core.messages import MODEL_ROLE
@@ -43,24 +44,22 @@ class Roles:
         role = _role(MODEL_ROLE, settings.model or CARD_MODEL, checked, _KEY_VARIABLE, protocol)
         return replace(role, settings=settings)
 
-    def judges(
-        self, name: str, retired: Mapping[str, Retirement] | None = None
-    ) -> tuple[Role, ...]:
+    def judges(self, name: str, row: BenchmarkFile | None = None) -> tuple[Role, ...]:
         """The judge of that name, or its panel. Raises `UnmetNeed` if none is set up."""
         if self._options.judge_model:
             return (self._judge(self._options.judge_model, self._judge_from_flags()),)
         endpoints = self._config.judges.get(name) or [
-            endpoint
-            for member in members_of(name)
-            for endpoint in self._playing(member, (retired or {}).get(member))
+            endpoint for member in members_of(name) for endpoint in self._playing(member, row)
         ]
         return tuple(self._judge(it, self._config.endpoints[it]) for it in endpoints)
 
-    def _playing(self, judge: str, end: Retirement | None) -> list[str]:
-        """The endpoints that evalkit.yaml names for one judge, or else for its successor."""
-        named = self._config.judges
-        if endpoints := named.get(judge) or (end and named.get(end.successor)):
-            return endpoints
+    def _playing(self, judge: str, row: BenchmarkFile | None) -> list[str]:
+        """The endpoints that evalkit.yaml names for one judge, or else for its stand-in."""
+        end = row.retired_judges.get(judge) if row else None
+        default = DEFAULT_JUDGE if row and row.takes_default_judge else None
+        for name in (judge, end and end.successor, default):
+            if name in self._config.judges:
+                return self._config.judges[name]
         if end and end.is_past:
             raise UnmetNeed(
                 f"its judge '{judge}' {end}. '{end.successor}' can take its place, as a deviation: "

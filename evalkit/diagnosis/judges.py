@@ -50,7 +50,7 @@ def needed_judges(
             continue
         for name in _judges_of(row):
             try:
-                panel = roles.judges(name, row.file.retired_judges)
+                panel = roles.judges(name, row.file)
             except UnmetNeed as need:
                 lacking.setdefault(f"judge:{name}", (str(need), []))[1].append(row.id)
                 continue

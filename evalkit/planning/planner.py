@@ -197,10 +197,9 @@ def _with_task_judges(row: PlannedRow, roles: Roles) -> PlannedRow:
 
 def _panel(row: PlannedRow, name: str, roles: Roles) -> tuple[Role, ...]:
     """Those who play a judge. One that is retired is taken, as another host may still serve it."""
-    retired = row.benchmark.file.retired_judges
-    panel = roles.judges(name, retired)
+    panel = roles.judges(name, row.benchmark.file)
     for judge in panel:
-        if advice := retirement_of(judge.model, retired):
+        if advice := retirement_of(judge.model, row.benchmark.file.retired_judges):
             _log.warning(f"Warning: {row.id}: {advice}")
     return panel
 

@@ -23,6 +23,7 @@ official:
       name: _AGENT_SYSTEM_PROMPTS
   system: "{{ official.systems.loop_truncated_tools_agent }}"
 grader: {type: apex, judge: deepseek-v4-flash-0731}
+takes_default_judge: true
 retired_judges:
   deepseek-v4-flash-0731: {date: 2026-09-25, successor: DeepSeek-V4.1-Flash-1017}
 metric: all-pass

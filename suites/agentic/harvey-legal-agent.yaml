@@ -22,6 +22,7 @@ grader:
   question: "{{ title }}"
   judge: claude-sonnet-4-6
   sampling: {temperature: 0}
+takes_default_judge: true
 official:
   texts:
     judge:

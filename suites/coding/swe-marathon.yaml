@@ -7,6 +7,7 @@ data:
   format: harbor
   tasks: 20
 grader: {type: verifier, judge: claude-opus-4-7}
+takes_default_judge: true
 repeats: 8
 metric: all-pass
 quick: 1

@@ -13,7 +13,7 @@ from evalkit.planning.plan import PlannedRow
 from evalkit.planning.record import record_of
 from evalkit.store.fingerprints import attempt_changes, grade_changes
 from evalkit.store.manifest import Origin, RowRecord
-from tests.support.cli import right
+from tests.support.cli import ROOT, right
 
 # What the release's own code gives for each row, with no model and no judge.
 _LINES = Path(__file__).with_name("a119324").joinpath("fingerprints.jsonl").read_text()
@@ -101,3 +101,27 @@ def test_a_corrected_option_is_accepted_once_and_named_by_compare_in_either_orde
         [note] = cli("compare", *pair, "--json", status=None).row["deviations"]
         assert note.endswith("it was strict")
     assert 'rules: was "Be kind."' in judged("resumed", "Be hard.", grades="it was strict").err
+
+
+def test_a_file_that_extends_a_row_keeps_its_own_wording(cli):
+    def loaded(row, **keys):
+        file = cli.write(
+            "own.yaml", {"extends": str(ROOT / f"suites/reasoning/{row}.yaml"), **keys}
+        )
+        return select_rows([str(file)], (), ())[0].load(Choices())
+
+    own = loaded("zerobench", prompt="Mine", system="Be brief.")
+    assert (own.prompt, own.system) == ("Mine", "Be brief.")
+    assert loaded("perceptionbench", grader="exact").grader.type == "exact"
+    grader = loaded("perceptionbench", grader={"type": "judge", "prompt": "Mine"}).grader
+    assert (grader.prompt, grader.verdict) == ("Mine", "json")
+    assert "official" in loaded("hle", grader={"type": "judge", "judge": "mine"}).grader.prompt
+
+
+def test_the_default_judge_still_serves_a_row_that_has_come_to_name_its_own(cli):
+    endpoint = {"base_url": "http://127.0.0.1:9"}
+    cli.write("evalkit.yaml", {"endpoints": {"j": endpoint}, "judges": {"default": "j"}})
+    options = ("--base-url", endpoint["base_url"], "--dry-run", "--json")
+    rows = cli("run", "-b", "harvey-legal-agent", "-b", "charxiv", *options, status=4).rows
+    judge = {"setting": "judge", "expected": "claude-sonnet-4-6", "actual": "j"}
+    assert judge in rows["harvey-legal-agent"]["deviations"] and rows["charxiv"]["missing"]
