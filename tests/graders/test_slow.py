@@ -101,7 +101,7 @@ def test_a_long_run_of_one_mark_is_read_past(mark):
         task = Task("t", "d", list, target, {"options": ["x", "y"]})
         reply = f"answer{run}x \\boxed{{1}}{run}x\nAnswer: {target}"
         assert asyncio.run(grader.grade(task, Attempt(reply), None)).value == 1
-    assert [read(f'{{"a": "{run}\ncorrect{run}') for read in READERS.values()] == [None] * 4
+    assert [read(f'{{"a": "{run}\ncorrect{run}') for read in READERS.values()] == [None] * 6
 
 
 def test_an_opening_without_a_closing_is_no_code():
