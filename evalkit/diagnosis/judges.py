@@ -57,7 +57,9 @@ def needed_judges(
             for role in panel:
                 needed[role.name] = _as_asked_by(row, role, needed.get(role.name))
     faults = {
-        name: fault(f"not set up, so these cannot run: {', '.join(rows)}", f"For each, {need}")
+        name: fault(
+            f"not set up, so these cannot run: {', '.join(rows)}", f"Each is left out since {need}"
+        )
         for name, (need, rows) in lacking.items()
     }
     return needed, faults

@@ -16,6 +16,9 @@ from tests.support.cli import wait_until
 from tests.support.server import Refusal
 from tests.support.tasks import commit_all
 
+TRY = "Reply with the word OK."
+"""What a runner's judge is asked before each trial."""
+
 UV = f"""#!/bin/sh
 shift; program=$1; shift
 [ "$program" = python ] && exec {sys.executable} -S "$@"
@@ -111,7 +114,7 @@ def test_the_exam_s_agent_gets_only_the_token_and_its_grader_the_password(cli, s
     install("agents-last-exam", EXAM, listen="127.0.0.1")
     server = serve(lambda _: "Done.")
     result = run(cli, "agents-last-exam", ["law/a", "art/b"], server, status=4)
-    assert [asked.prompt for asked in server.requests] == ["MOONSHOT_API_KEY", "Grade this."]
+    assert [asked.prompt for asked in server.requests] == [TRY, "MOONSHOT_API_KEY", "Grade this."]
     assert (result.row["graded"], result.row["score"]) == (1, 100)
     assert "has no VM of the kind that it needs" in result.row["reason"]
     kept = cli.stored_bytes() + result.err.encode()
@@ -122,7 +125,7 @@ def test_the_exam_s_agent_gets_only_the_token_and_its_grader_the_password(cli, s
 def test_an_agent_that_ends_on_an_overflow_is_graded_and_not_drawn_again(cli, serve, install):
     install("agents-last-exam", EXAM, listen="127.0.0.1")
     overflow = Refusal(400, "This model's maximum context length is 4 tokens.")
-    server = serve(lambda asked: "Done." if asked.prompt == "Grade this." else overflow)
+    server = serve(lambda asked: "Done." if asked.prompt in (TRY, "Grade this.") else overflow)
     run(cli, "agents-last-exam-cli", ["law/a"], server)
     [trial] = cli("export", "run").lines
     assert (trial["grade"], trial["stop"]) == (0, "overflow")
@@ -234,7 +237,7 @@ def test_osworld_gets_its_variables_and_the_model_can_type_its_sites(cli, serve,
     refused = run(cli, "osworld", ["tasks/001"], server, status=4, WEBSITE_HOST_SUFFIX="sites.test")
     assert "these variables: GITLAB_PRIVATE_TOKEN." in refused.row["reason"]
     assert run(cli, "osworld", ["tasks/001"], server, **SITES).row["score"] == 100
-    assert [asked.body["model"] for asked in server.requests] == ["kimi-k3.1-pro", "j"]
+    assert [asked.body["model"] for asked in server.requests] == ["j", "kimi-k3.1-pro", "j"]
 
 
 def test_the_plan_names_an_absent_script_and_absent_assets(cli, serve, install):

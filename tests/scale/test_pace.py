@@ -46,7 +46,7 @@ def test_it_falls_to_a_rate_limit():
 
 
 async def slowly(asked):
-    await asyncio.sleep(0.5)
+    await asyncio.sleep(1)  # Long enough for a busy host to keep every slot full.
     return right(asked)
 
 
