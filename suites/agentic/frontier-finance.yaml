@@ -39,6 +39,8 @@ official:
         query=query, query_date=query_date, generated_summary=reply, criteria=listed) }}
 ungraded: excluded
 quick: 2
+deviations:
+  - {setting: "a criterion that a judge passes over", expected: "counted as not met", actual: "asked for again"}
 corrections:
   - changed: [official, grader]
     grades: the judges had evalkit's prompt, until `evalkit regrade` is run
