@@ -25,11 +25,15 @@ class Pace:
         self._growth, self._rest = _FIRST_GROWTH, 0
         self._before: tuple[int, float] | None = None
         """The size and throughput that a rise is on trial against."""
+        self._was_full = False
+        """Whether this round has used all its slots, without which more would not help."""
         self._begin(int(limits[0].size))
 
     def answered(self, started: float, usage: Usage) -> None:
         if started >= self._since:
             self._round += usage
+            # At any answer, not the last: a batch of replies frees slots before they are refilled.
+            self._was_full |= self._limits[0].held >= self._size - 1
             if self._round.calls >= self._calls_a_round:
                 self._judge_round()
 
@@ -53,8 +57,7 @@ class Pace:
             if throughput < before * (1 + _SHARE_OF_GROWTH * (self._size / size - 1)):
                 self._settle(size)
                 return
-        is_full = self._limits[0].held >= self._size - 1
-        if self._rest or not is_full or self._size >= MOST:
+        if self._rest or not self._was_full or self._size >= MOST:
             self._rest, self._before = max(self._rest - 1, 0), None
             self._begin(self._size)
         else:
@@ -68,5 +71,6 @@ class Pace:
     def _begin(self, size: int) -> None:
         _log.debug("Concurrency: %d", size)
         self._size, self._since, self._round, self._refusals = size, self._clock(), Usage(), 0
+        self._was_full = False
         for limit in self._limits:
             limit.resize(size)

@@ -45,8 +45,25 @@ def test_it_falls_to_a_rate_limit():
     assert 6 <= sizes[len(sizes) // 2] <= 9
 
 
+def test_it_rises_though_a_batch_of_replies_frees_slots_faster_than_they_are_refilled():
+    limit = Limit(32)
+    pace = Pace([limit], lambda: 0.0)
+    for held in range(32, 0, -1):
+        limit.held = held
+        pace.answered(0.0, Usage(1, completion_tokens=100, seconds=1))
+    assert limit.size == 64
+
+
+def test_it_stays_while_the_slots_are_not_all_used():
+    limit = Limit(32)
+    pace, limit.held = Pace([limit], lambda: 0.0), 20
+    for _ in range(100):
+        pace.answered(0.0, Usage(1, completion_tokens=100, seconds=1))
+    assert limit.size == 32
+
+
 async def slowly(asked):
-    await asyncio.sleep(1)  # Long enough for a busy host to keep every slot full.
+    await asyncio.sleep(1)
     return right(asked)
 
 
