@@ -195,6 +195,11 @@ class BenchmarkFile(Definition):
             raise ValueError(r"put the image's number in parentheses, as in <image (\d+)>")
         return marks
 
+    @property
+    def quick_count(self) -> int:
+        """How many tasks `--quick` takes."""
+        return self.quick if isinstance(self.quick, int) else len(self.quick)
+
 
 @dataclass(frozen=True)
 class Choices:
@@ -225,6 +230,10 @@ class Benchmark:
     grader: Grader
     metrics: tuple[Metric, ...]
     beside: tuple[Metric, ...]
+    limit: int | None
+    """How many of its tasks its suite takes, if not all."""
+    repeats: int
+    """How often its suite runs each task. `file.repeats` stays the protocol's number."""
 
     def with_harness(self, plugin: Harness) -> "Benchmark":
         return replace(self, harness=replace(self.harness, plugin=plugin))
@@ -267,6 +276,9 @@ class RowFile:
     suite: str
     section: str
     defaults: Document
+    limit: int | None = None
+    repeats: int | None = None
+    """Both are what its suite asks for. Like the flags, they are no part of the definition."""
 
     @property
     def id(self) -> str:
@@ -314,6 +326,8 @@ class RowFile:
             grader=grader,
             metrics=metrics,
             beside=beside,
+            limit=self.limit,
+            repeats=self.repeats or file.repeats,
         )
 
 

@@ -1,10 +1,11 @@
 """Finds benchmark files: in bundled suites, in a user's folder, or one by one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, PositiveInt, model_validator
 
 from evalkit.catalog.benchmark import RowFile
 from evalkit.catalog.document import Document, read_document
@@ -18,12 +19,29 @@ _SUFFIXES = (".yaml", ".yml")
 _NOT_ROWS = ("suite", "evalkit")
 
 
+class SuiteEntry(Definition):
+    """A row of a suite, and how much of it to run. A bare id stands for `{id: ID}`."""
+
+    id: str
+    """A benchmark file beside `suite.yaml`, or else a bundled row."""
+    limit: PositiveInt | None = None
+    repeats: PositiveInt | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_id(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "id" not in given:
+            raise ValueError("write a row as its id, or as `{id: ID, limit: N, repeats: N}`")
+        return {"id": given} if isinstance(given, str) else given
+
+
 class SuiteFile(Definition):
     title: str | None = None
     description: str = ""
-    rows: tuple[str, ...] | None = None
-    """Ids in the table's order. Without it, every benchmark file in the folder, by name."""
+    rows: tuple[SuiteEntry, ...] | None = None
+    """In the table's order. Without it, every benchmark file in the folder, by name."""
     defaults: dict[str, Any] = Field(default_factory=dict)
+    """For the folder's own files. A bundled row keeps its definition, and so its fingerprint."""
 
 
 def bundled_suites() -> list[str]:
@@ -77,14 +95,21 @@ def _read_folder(folder: Path) -> list[RowFile]:
         if path.suffix in _SUFFIXES and path.stem not in _NOT_ROWS and path.stem[0] not in "._"
     }
     document = _suite_document(folder)
-    order = document.parse(SuiteFile).rows
-    for index, name in enumerate(order or ()):
-        if name not in files:
-            problem = f"there is no file {name}.yaml beside it. {suggest(name, files)}"
-            raise document.error(("rows", index), problem)
-    if not (order or files):
+    entries = document.parse(SuiteFile).rows or [SuiteEntry(id=name) for name in files]
+    if not entries:
         raise UsageError(f"{folder} holds no benchmark file (NAME.yaml).")
-    return [_row(files[name], document) for name in order or files]
+    known = {name: _row(path, document) for name, path in files.items()}
+    is_bundled = folder.is_relative_to(bundled("suites"))
+    if not is_bundled and any(entry.id not in known for entry in entries):
+        known = {row.id: row for row in bundled_rows()} | known
+    first: dict[str, SuiteEntry] = {}
+    for index, entry in enumerate(entries):
+        if entry.id not in known:
+            problem = f"there is no file {entry.id}.yaml beside it, and no bundled row of that id."
+            raise document.error(("rows", index), f"{problem} {suggest(entry.id, known)}")
+        if first.setdefault(entry.id, entry) != entry:
+            raise document.error(("rows", index), f"'{entry.id}' is listed twice. Keep one.")
+    return [replace(known[it.id], limit=it.limit, repeats=it.repeats) for it in entries]
 
 
 def _lone_row(path: Path) -> RowFile:

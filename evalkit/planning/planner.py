@@ -111,7 +111,7 @@ def _new_row(benchmark: Benchmark, options: RunOptions, config: Config) -> Plann
         value_of(metric, [1.0] * max(metric.fewest_repeats, file.repeats))
     row = PlannedRow(
         benchmark,
-        repeats=options.repeats or (fewest if options.quick else file.repeats),
+        repeats=options.repeats or (fewest if options.quick else benchmark.repeats),
         local_data=options.data.get(benchmark.id) or config.data.get(benchmark.id),
         trial_timeout=options.trial_timeout,
         is_text_subset=options.text_only and file.text_subset,

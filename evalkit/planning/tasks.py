@@ -61,6 +61,15 @@ class TaskLoader:
     def _allowed_variables(self) -> set[str]:
         return {*self.options.allow_env, *self.config.allow_env}
 
+    def _options_for(self, row: PlannedRow) -> RunOptions:
+        """The options, with the limit of the row's suite unless a flag asks for something else."""
+        options, limit = self.options, row.benchmark.limit
+        if not limit or options.limit or options.task:
+            return options
+        if options.quick and limit >= row.benchmark.file.quick_count:
+            return options
+        return options.model_copy(update={"limit": limit})
+
     def _record_so_far(self, row: PlannedRow) -> RowRecord | None:
         records = self.earlier.manifest.rows if self.earlier else ()
         return next((record for record in records if record.id == row.id), None)
@@ -92,7 +101,7 @@ class TaskLoader:
 
     def _shortest(self, row: PlannedRow) -> Shortest | None:
         """The tasks of `--quick`, where the data can say which are the shortest."""
-        options, file = self.options, row.benchmark.file
+        options, file = self._options_for(row), row.benchmark.file
         if options.quick and not options.task and isinstance(file.quick, int):
             return Shortest.of(file.data, options.limit or file.quick)
         return None
@@ -109,12 +118,12 @@ class TaskLoader:
         return bool(source.tasks) and not (self.may_download or is_here)
 
     def _unread(self, row: PlannedRow) -> PlannedRow:
-        options, file, part = self.options, row.benchmark.file, self._part_to_fetch(row)
+        options, file, part = self._options_for(row), row.benchmark.file, self._part_to_fetch(row)
         amount = count(part.number, "task") if part else file.data.size
         download = f"{amount} of {file.data.describe()}" if amount else file.data.describe()
         available = file.data.expected_tasks or 0
-        first_look = file.quick if isinstance(file.quick, int) else len(file.quick)
-        most = options.limit or len(options.task) or (first_look if options.quick else available)
+        unlimited = file.quick_count if options.quick else available
+        most = options.limit or len(options.task) or unlimited
         downloads = (download, *row.harness.downloads())
         return replace(row, downloads=downloads, expected=min(most, available))
 
@@ -127,7 +136,7 @@ class TaskLoader:
 
     def _finished_tasks(self, row: PlannedRow) -> dict[str, PlannedTask]:
         """All the row's tasks if all are asked for and graded, so that they need not be read."""
-        options, record = self.options, self._record_so_far(row)
+        options, record = self._options_for(row), self._record_so_far(row)
         narrowings = options.limit, options.quick, options.task, options.exclude_task, options.shard
         is_part_of_copy = row.is_text_subset and row.local_data  # Only the whole can be checked.
         if options.redo or any(narrowings) or is_part_of_copy:
@@ -183,7 +192,7 @@ class TaskLoader:
             return replace(row, tasks=tuple(it for it in row.tasks if it.id in stored.tasks))
         shortest = self._shortest(row)
         quick = shortest.among(path) if shortest else row.benchmark.file.quick
-        tasks = tuple(_select(row.tasks, quick, self.options))
+        tasks = tuple(_select(row.tasks, quick, self._options_for(row)))
         return replace(row, tasks=tasks, elsewhere=_of_other_shards(row.id, tasks, self.options))
 
     async def _provided_for(self, row: PlannedRow, path: Path) -> PlannedRow:
