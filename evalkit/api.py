@@ -18,6 +18,9 @@ from pydantic import TypeAdapter, ValidationError
 from evalkit.catalog.config import Config, read_config
 from evalkit.catalog.options import RunOptions, each
 from evalkit.catalog.published import CARD, read_all_published
+from evalkit.comparison.runs import compare_with
+from evalkit.comparison.signoff import SignOff
+from evalkit.comparison.verdicts import Terms
 from evalkit.core.errors import StopRun, UsageError, blaming_plugins, suggest
 from evalkit.endpoint.providers import Api
 from evalkit.endpoint.settings import Effort
@@ -27,6 +30,7 @@ from evalkit.execution.run import Run, open_run
 from evalkit.planning.estimate import latest_run
 from evalkit.planning.plan import Plan
 from evalkit.planning.planner import plan_run
+from evalkit.report.comparison import as_data as comparison_as_data
 from evalkit.report.exports.trials import COLUMNS, trial_rows
 from evalkit.report.formats import FORMATS
 from evalkit.report.plan import plan_as_data
@@ -39,6 +43,7 @@ if TYPE_CHECKING:
 
 _Place = str | PathLike[str]
 _Names = str | Sequence[str]
+_Margins = float | str | Mapping[str, float] | Sequence[float | str]
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
@@ -116,13 +121,19 @@ def run(
     trial_timeout: float | str | None = None,
     label: str | None = None,
     redo: _Names = (),
+    against: _Place | None = None,
+    margin: _Margins | None = None,
+    min_coverage: float = 95,
+    allow_differences: bool = False,
+    tasks_as_sample: bool = False,
     estimate_from: _Place | None = None,
     dry_run: bool = False,
 ) -> dict[str, Any]:
     """Run or resume benchmarks, and give the summary that `evalkit run --json` prints.
 
     Each keyword is that command's option of the same name. If the run had to stop, the summary's
-    `stopped` says why. With `dry_run`, no model is called, and the plan is given instead.
+    `stopped` says why. With `against`, its `comparison` is what `compare` gives. With `dry_run`, no
+    model is called, and the plan is given instead.
     """
     options = RunOptions.of({name: it for name, it in locals().items() if name != "dry_run"})
     if dry_run:
@@ -183,20 +194,17 @@ def compare(
     *,
     benchmark: _Names = (),
     exclude: _Names = (),
-    margin: float | str | Mapping[str, float] | Sequence[float | str] | None = None,
+    margin: _Margins | None = None,
     min_coverage: float = 95,
     allow_differences: bool = False,
+    tasks_as_sample: bool = False,
     published: _Place | None = None,
     column: str | None = None,
 ) -> dict[str, Any]:
     """Judge a run against another, or "published". Give what `evalkit compare --json` prints."""
-    from evalkit.comparison.runs import compare_with
-    from evalkit.comparison.verdicts import Terms
-    from evalkit.report.comparison import as_data
-
-    terms = Terms.of(each(margin), min_coverage, allow_differences)
+    terms = Terms.of(each(margin), min_coverage, allow_differences, tasks_as_sample)
     rows, cited = (each(benchmark), each(exclude)), (str(published) if published else None, column)
-    return as_data(compare_with(str(baseline), Path(candidate), terms, *rows, *cited))
+    return comparison_as_data(compare_with(str(baseline), Path(candidate), terms, *rows, *cited))
 
 
 @_public
@@ -231,7 +239,7 @@ def table(
 
 async def drive(
     options: RunOptions,
-    follow: Callable[[Run], Awaitable[_Result]],
+    follow: Callable[[Run, SignOff | None], Awaitable[_Result]],
     confirm: Callable[[Plan], None] | None = None,
 ) -> _Result:
     """Plan a run, open its folder, and have `follow` execute it.
@@ -239,6 +247,7 @@ async def drive(
     `confirm` sees the plan before anything is downloaded, and may raise to call the run off.
     """
     config, earlier = read_config(options.config), _earlier_run(options)
+    sign_off = SignOff.of(options)
     async with _open_executor(options, config) as executor:
         plan = await plan_run(
             options, config, executor.find_host, earlier, may_download=not confirm
@@ -247,7 +256,7 @@ async def drive(
             confirm(plan)
         if not plan.has_downloads:
             with open_run(plan, executor, earlier) as opened:
-                return await follow(opened)
+                return await follow(opened, sign_off)
     return await drive(options, follow)
 
 
@@ -279,13 +288,15 @@ def _open_executor(
     return connect(options, config)
 
 
-async def _summary_of(opened: Run) -> dict[str, Any]:
+async def _summary_of(opened: Run, sign_off: SignOff | None) -> dict[str, Any]:
     stopped = None
     try:
         await opened.execute()
     except StopRun as error:
         stopped = str(error)
     summary = msgspec.json.decode(msgspec.json.encode(opened.summary()), type=dict)
+    if sign_off:
+        summary["comparison"] = comparison_as_data(sign_off.comparison(opened))
     return summary | {"stopped": stopped}
 
 

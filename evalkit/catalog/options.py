@@ -19,7 +19,7 @@ from evalkit.sandbox.settings import SandboxSettings
 
 RUNS_FOLDER = Path("results/runs")
 DEFAULT_CONCURRENCY = 32
-_WITHOUT_VARIABLE = ("output", "estimate_from")
+_WITHOUT_VARIABLE = ("output", "estimate_from", "against", "min_coverage")
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _NUMBER = r"(\d+(?:\.\d+)?)"
 
@@ -106,6 +106,12 @@ class RunOptions(Sampling):
     trial_timeout: _Duration | None = None
     started: float = Field(default_factory=time.monotonic)
     """This is no option: the deadline counts from it."""
+
+    against: Path | None = None
+    margin: tuple[_Text, ...] = ()
+    min_coverage: _Text | None = None
+    allow_differences: bool = False
+    tasks_as_sample: bool = False
 
     output: Path | None = None
     estimate_from: Path | None = None

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from evalkit.cli import measuring, reading
+from evalkit.cli import comparing, measuring, reading
 from evalkit.cli.console import Exit, log_to_stderr, say
 from evalkit.core.errors import EvalkitError, StopRun, blaming_plugins
 
@@ -17,8 +17,9 @@ def cli() -> None:
     """Run a model card's benchmarks against your own endpoint, and print the card's table."""
 
 
-for _command in (*measuring.commands.commands.values(), *reading.commands.commands.values()):
-    cli.add_command(_command)
+for _group in (measuring.commands, reading.commands, comparing.commands):
+    for _command in _group.commands.values():
+        cli.add_command(_command)
 
 
 def main() -> None:

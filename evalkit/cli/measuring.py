@@ -32,6 +32,8 @@ commands = click.Group()
 @value("-o --output", "DIR", "Keep the run here. The same command on the same folder resumes it.")
 @value("--label", "TEXT", "Name the table's column.", "the model")
 @values("--redo", "ROW/TASK", "Run a graded task again.")
+@value("--against", "BASELINE", "Compare with this run or file, and end each row at its verdict.")
+@options.terms
 @options.allow_skips
 @flag("--dry-run", "Print the plan and what is missing, and call no model.")
 @value("--estimate-from", "RUN", "Estimate cost and time from this run.", "-o, or the latest run")

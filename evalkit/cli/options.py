@@ -98,6 +98,12 @@ budgets = together(
     value("--budget-cost", "X", "Stop at this cost, by the prices in evalkit.yaml."),
     value("--budget-hours", "X", "Stop once all commands on the run have taken X hours."),
 )
+terms = together(
+    values("--margin", "N|ID=N", "Pass only if a loss above N points is ruled out."),
+    value("--min-coverage", "PERCENT", "Require this share of a row's trials to be paired.", "95"),
+    flag("--allow-differences", "Compare even if the data or the protocols differ."),
+    flag("--tasks-as-sample", "Ask about other tasks of the same kind, not only the row's own."),
+)
 allow_skips = flag("--allow-skips", "Exit with 0, not 4, if only unmet needs leave gaps.")
 config = value("--config", "FILE", "Read the settings from this file.", "evalkit.yaml")
 published = values(

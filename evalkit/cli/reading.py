@@ -8,7 +8,7 @@ import click
 
 from evalkit.cli import options
 from evalkit.cli.console import Exit, emit, emit_json, emit_table, printable, say
-from evalkit.cli.options import flag, path, value, values
+from evalkit.cli.options import path, values
 
 if TYPE_CHECKING:
     from evalkit.store.folder import RunFolder
@@ -111,14 +111,15 @@ def view_command(
 
 @commands.command("export")
 @click.argument("run", type=options.PATH)
-@options.form("jsonl", "csv", "parquet", "atif", "eval-results", default="jsonl")
+@options.form("jsonl", "csv", "parquet", "atif", "eval-results", "baseline", default="jsonl")
 @path("-o --output", "PATH", "Write to this file, or for atif this folder, not to standard output.")
 @values("--dataset", "ID=OWNER/NAME[:TASK]", "Name a row's data set, for eval-results.")
 @options.reveal
 def export_command(
     run: Path, form: str, output: Path | None, dataset: tuple[str, ...], reveal: bool
 ) -> None:
-    """Write out a run's trials, trajectories or scores."""
+    """Write out a run's trials, trajectories, scores or baseline."""
+    from evalkit.comparison.baseline import Results, baseline_as_text
     from evalkit.report.exports import hub, trials
     from evalkit.store.disk import replacing, writing
     from evalkit.store.folder import RunFolder, chosen_rows
@@ -126,6 +127,11 @@ def export_command(
     def write_text(file: IO[str]) -> None:
         if form == "eval-results":
             file.write(hub.eval_results(folder, names))
+        elif form == "baseline":
+            results = Results.of(folder, folder.manifest.rows)
+            file.write(baseline_as_text(results))
+            if gaps := [id for id, it in results.rows.items() if it.summary.status != "complete"]:
+                say(f"Warning: some trials have no grade, which weakens it for {', '.join(gaps)}.")
         else:
             (trials.write_csv if form == "csv" else trials.write_jsonl)(rows, file)
 
@@ -185,43 +191,3 @@ def merge_command(runs: tuple[Path, ...], output: Path, allow_skips: bool, as_js
             say(f"Missing shards: {', '.join(missing)}.")
         say(f"Some trials have no grade. To fill them in, resume {output} without --shard.")
     return status
-
-
-@commands.command("compare")
-@click.argument("baseline")
-@click.argument("candidate", type=options.PATH)
-@options.rows
-@values(
-    "--margin", "N|ID=N", "Pass only if a loss above N points is ruled out (3 for `published`)."
-)
-@value("--min-coverage", "PERCENT", "Require this share of a row's trials to be paired.", "95")
-@flag("--allow-differences", "Compare even if the data or the protocols differ.")
-@value("--published", "NAME|FILE", "Use these cited scores.", "the model card's")
-@value("--column", "MODEL", "Use this model's cited scores.", "the first")
-@options.form("text", "markdown", "json", "junit", default="text")
-@options.as_json
-def compare_command(
-    baseline: str,
-    candidate: Path,
-    benchmark: tuple[str, ...],
-    exclude: tuple[str, ...],
-    margin: tuple[str, ...],
-    min_coverage: str | None,
-    allow_differences: bool,
-    published: str | None,
-    column: str | None,
-    form: str,
-    as_json: bool,
-) -> int:
-    """Say whether a run is worse than a baseline.
-
-    BASELINE is a run, or the word `published`.
-    """
-    from evalkit.comparison.runs import compare_with
-    from evalkit.comparison.verdicts import Terms
-    from evalkit.report.comparison import FORMATS
-
-    terms = Terms.of(margin, min_coverage or 95, allow_differences)
-    found = compare_with(baseline, candidate, terms, benchmark, exclude, published, column)
-    emit(FORMATS["json" if as_json else form](found))
-    return Exit.FAULT_FOUND if found.failed else Exit.INCOMPLETE if found.undecided else Exit.OK

@@ -5,19 +5,25 @@ import shlex
 import sys
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import click
+import msgspec
 
 from evalkit.api import drive, preview
 from evalkit.catalog.options import RunOptions
 from evalkit.catalog.published import read_all_published
+from evalkit.cli.comparing import status_of
 from evalkit.cli.console import Exit, emit, emit_json, emit_table, say, terminal_width
 from evalkit.cli.signals import has_work_to_keep
+from evalkit.comparison.signoff import SignOff
+from evalkit.comparison.verdicts import Comparison
 from evalkit.core.errors import StopRun
 from evalkit.core.text import count, one_line
 from evalkit.endpoint.address import without_keys
 from evalkit.execution.run import Run
 from evalkit.planning.plan import Plan
+from evalkit.report import comparison as comparisons
 from evalkit.report.details import details_of
 from evalkit.report.live import showing_progress
 from evalkit.report.plan import dry_run_as_text, plan_as_data, plan_in_brief
@@ -26,6 +32,29 @@ from evalkit.scoring.summary import Measurement, RunSummary
 
 _MANY_TRIALS, _MANY_AGENT_TRIALS = 2000, 100
 _COLUMNS_OF_A_LOG = 160
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a run ended. Its folder is no longer locked."""
+
+    summary: RunSummary
+    measurements: list[Measurement]
+    stopped: str
+    """Why it could not go on, as a sentence. Blank if nothing stopped it."""
+    may_skip: bool
+    comparison: Comparison | None
+    """With `--against`."""
+
+    @property
+    def status(self) -> Exit:
+        if self.comparison and self.comparison.failed:
+            return Exit.FAULT_FOUND
+        if self.stopped:
+            return Exit.INCOMPLETE
+        if self.comparison:
+            return status_of(self.comparison)
+        return exit_status(self.summary, self.may_skip)
 
 
 class RunCommand:
@@ -52,6 +81,22 @@ class RunCommand:
         return Exit.UNMET_NEEDS if plan.has_gaps and not self._may_skip(plan) else Exit.OK
 
     async def run(self) -> int:
+        ending = await self.measure()
+        summary, comparison = ending.summary, ending.comparison
+        if self._as_json:
+            compared = {"comparison": comparisons.as_data(comparison)} if comparison else {}
+            emit_json(msgspec.structs.asdict(summary) | compared)
+        elif not ending.stopped or any(row.graded for row in summary.benchmarks):
+            self._show_table(ending)
+            if comparison:
+                emit(f"\n{comparisons.as_text(comparison)}")
+        cited = {row.id for it in self._cited for section in it.sections for row in section.rows}
+        is_on_card = any(row.id in cited and not row.stand_in for row in summary.benchmarks)
+        say(f"\n{_ending(summary, self._options, ending.stopped, is_on_card)}")
+        return ending.status
+
+    async def measure(self) -> Ending:
+        """Run, with the plan and the progress on standard error and nothing on standard output."""
         return await drive(self._options, self._execute, self._confirm if self._asks else None)
 
     def _may_skip(self, plan: Plan) -> bool:
@@ -68,7 +113,7 @@ class RunCommand:
             say("This is a large plan. `--quick` gives a first look; `--yes` skips this question.")
             click.confirm("Start it?", err=True, abort=True)
 
-    async def _execute(self, run: Run) -> Exit:
+    async def _execute(self, run: Run, sign_off: SignOff | None) -> Ending:
         has_work_to_keep.set(True)
         self._show(run.plan)
         say(f"Run folder: {run.folder.path}")
@@ -85,22 +130,17 @@ class RunCommand:
         except asyncio.CancelledError:
             stopped = "Interrupted. Finished work is kept."
         summary = run.summary()
-        if self._as_json:
-            emit_json(summary)
-        elif not stopped or any(row.graded for row in summary.benchmarks):
-            self._show_table(run, summary)
-        cited = {row.id for it in self._cited for section in it.sections for row in section.rows}
-        is_on_card = any(row.id in cited and not row.stand_in for row in summary.benchmarks)
-        say(f"\n{_ending(summary, self._options, stopped, is_on_card)}")
-        return Exit.INCOMPLETE if stopped else exit_status(summary, self._may_skip(run.plan))
-
-    def _show_table(self, run: Run, summary: RunSummary) -> None:
         pairs = zip(run.records, summary.benchmarks, strict=True)
         measurements = [Measurement(run.folder, record, row) for record, row in pairs]
+        comparison = sign_off.comparison(run) if sign_off else None
+        return Ending(summary, measurements, stopped, self._may_skip(run.plan), comparison)
+
+    def _show_table(self, ending: Ending) -> None:
+        measurements = ending.measurements
         table = build_table(measurements, self._cited)
         if not self._published and all(len(row.cells) == 1 for row in table.rows):
             table = build_table(measurements, [])
-        if details := details_of(summary):
+        if details := details_of(ending.summary):
             say(f"\n{details}\n")
         emit_table(table)
 

@@ -6,13 +6,13 @@ from math import ceil, fsum, sqrt
 from statistics import fmean
 
 from evalkit.catalog.published import CitedScore, Published
+from evalkit.comparison.baseline import MeasuredRow, Results
 from evalkit.comparison.verdicts import Comparison, RowVerdict, Terms, Verdict, critical_value
 from evalkit.core.errors import UsageError, suggest
 from evalkit.core.plugins import Metric
 from evalkit.core.text import count
 from evalkit.scoring.metrics import NEEDS_MATCHES, is_rated, stored_metric
-from evalkit.scoring.summary import SCALE, Measurement, score_if, task_values
-from evalkit.store.folder import RunFolder
+from evalkit.scoring.summary import SCALE, score_if, task_values
 
 DEFAULT_MARGIN = 3.0
 _ROUNDING = 0.05
@@ -33,13 +33,13 @@ class _Noise:
 
 
 def compare_with_cited(
-    run: RunFolder, published: Published, column: str | None, rows: Collection[str], terms: Terms
+    run: Results, published: Published, column: str | None, rows: Collection[str], terms: Terms
 ) -> Comparison:
     models = [model.name for model in published.models]
     if (column := column or models[0]) not in models:
         raise UsageError(f"'{published.title}' cites no '{column}'. {suggest(column, models)}")
     verdicts, cases = [], []
-    for measured in (it for it in Measurement.all_of(run) if it.record.id in rows):
+    for measured in (row for id, row in run.rows.items() if id in rows):
         record = measured.record
         cell = published.cell(record.id, record.name, column)
         why_not = _why_not(measured, cell)
@@ -62,7 +62,7 @@ def compare_with_cited(
     return Comparison(baseline=column, candidate=str(run.path), benchmarks=verdicts)
 
 
-def _why_not(measured: Measurement, cell: CitedScore | None) -> str:
+def _why_not(measured: MeasuredRow, cell: CitedScore | None) -> str:
     record = measured.record
     if not (cell and cell.score):
         return "no score is cited for it"
@@ -80,7 +80,7 @@ def _why_not(measured: Measurement, cell: CitedScore | None) -> str:
 
 
 def _judge(
-    row: RowVerdict, measured: Measurement, metric: Metric, cited: float, terms: Terms, z: float
+    row: RowVerdict, measured: MeasuredRow, metric: Metric, cited: float, terms: Terms, z: float
 ) -> None:
     record, tally = measured.record, measured.tally
     margin = row.margin = DEFAULT_MARGIN if (given := terms.margin(row.id)) is None else given
@@ -123,7 +123,7 @@ def _verdict_on(gap: float, half: float, margin: float) -> Verdict:
 
 
 def _to_settle(
-    measured: Measurement, metric: Metric, noise: _Noise, gap: float, margin: float, z: float
+    measured: MeasuredRow, metric: Metric, noise: _Noise, gap: float, margin: float, z: float
 ) -> tuple[int | None, str]:
     """If the gap stays as it is. A gap in a sample of the tasks may well not."""
     room = (max(max(gap, margin - gap) - noise.grain, 0) / z) ** 2 - noise.theirs
@@ -141,7 +141,7 @@ def _to_settle(
     )
 
 
-def _noise(measured: Measurement, metric: Metric, scores: tuple[float, float]) -> _Noise:
+def _noise(measured: MeasuredRow, metric: Metric, scores: tuple[float, float]) -> _Noise:
     record = measured.record
     widest = max(max(score * (SCALE - score) for score in scores), SCALE)
     draws = {task: list(_draws(measured, metric, task)) for task in measured.tally.grades}
@@ -160,7 +160,7 @@ def _noise(measured: Measurement, metric: Metric, scores: tuple[float, float]) -
     return _Noise(of_one_pass, ours, of_one_pass / their_passes, grain)
 
 
-def _draws(measured: Measurement, metric: Metric, task: str) -> Iterator[float]:
+def _draws(measured: MeasuredRow, metric: Metric, task: str) -> Iterator[float]:
     """The task's value from each separate set of as many trials as the metric takes."""
     grades, size = [it.value for it in measured.tally.grades[task]], metric.fewest_repeats
     for start in range(0, len(grades) - size + 1, size):

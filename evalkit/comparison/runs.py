@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean
 
 from evalkit.catalog.published import CARD, read_published
+from evalkit.comparison.baseline import MeasuredRow, Results, read_results
 from evalkit.comparison.cited import compare_with_cited
 from evalkit.comparison.verdicts import Comparison, RowVerdict, Terms, Verdict, critical_value
 from evalkit.core.errors import UsageError
@@ -14,9 +15,9 @@ from evalkit.core.messages import MODEL_ROLE
 from evalkit.core.plugins import Metric
 from evalkit.core.text import count
 from evalkit.scoring.metrics import stored_metric
-from evalkit.scoring.summary import SCALE, Measurement, RowSummary, task_values
+from evalkit.scoring.summary import SCALE, RowSummary, task_values
 from evalkit.store import fingerprints
-from evalkit.store.folder import RunFolder, chosen_rows
+from evalkit.store.folder import chosen_ids
 from evalkit.store.manifest import RowRecord
 
 # What is being compared, and not how.
@@ -47,21 +48,25 @@ def compare_with(
     is_cited = baseline == "published"
     if (published or column) and not is_cited:
         raise UsageError("--published and --column go with `compare published RUN`.")
-    runs = [RunFolder(path) for path in ([candidate] if is_cited else [Path(baseline), candidate])]
-    chosen_rows(runs, list(filter(None, terms.margins)))
-    rows = chosen_rows(runs, included, excluded)
+    sides = [read_results(it) for it in ([candidate] if is_cited else [Path(baseline), candidate])]
+    known = [id for side in sides for id in side.rows]
+    chosen_ids(known, list(filter(None, terms.margins)))
+    rows = chosen_ids(known, included, excluded)
     if is_cited:
-        return compare_with_cited(runs[0], read_published(published or CARD), column, rows, terms)
-    return _compare_runs(runs[0], runs[1], rows, terms)
+        return compare_with_cited(sides[0], read_published(published or CARD), column, rows, terms)
+    return compare_results(sides[0], sides[1], rows, terms)
 
 
-def _compare_runs(
-    baseline: RunFolder, candidate: RunFolder, rows: Collection[str], terms: Terms
+def compare_results(
+    baseline: Results, candidate: Results, rows: Collection[str], terms: Terms
 ) -> Comparison:
+    """Judge those of these rows that either side has."""
     before, after = (
-        {it.record.id: it for it in Measurement.all_of(run) if it.record.id in rows}
-        for run in (baseline, candidate)
+        {id: row for id, row in side.rows.items() if id in rows} for side in (baseline, candidate)
     )
+    for id in before.keys() & after.keys():
+        if not (before[id].has_text and after[id].has_text):
+            before[id], after[id] = before[id].without_text(), after[id].without_text()
     shared = [id for id in before if id in after and _is_scored(before[id])]
     changes = {id: list(_changes(before[id].record, after[id].record)) for id in shared}
     found = [f"{id}: {change}" for id in shared for change in changes[id]]
@@ -95,7 +100,7 @@ def _compare_runs(
     )
 
 
-def _is_scored(measurement: Measurement) -> bool:
+def _is_scored(measurement: MeasuredRow) -> bool:
     return measurement.summary.score is not None
 
 
@@ -123,7 +128,7 @@ def _scoring(row: RowRecord) -> dict[str, object]:
 
 
 def _judge(
-    row: RowVerdict, before: Measurement, after: Measurement, terms: Terms, z: float
+    row: RowVerdict, before: MeasuredRow, after: MeasuredRow, terms: Terms, z: float
 ) -> None:
     metric = stored_metric(before.record.metrics[0])
     old, new = _values(before, metric), _values(after, metric)
@@ -161,14 +166,14 @@ def verdict_on(least_gain: float, most_gain: float, margin: float | None) -> tup
     return Verdict.NO_CHANGE, ""
 
 
-def _values(measurement: Measurement, metric: Metric) -> dict[str, Weighted]:
+def _values(measurement: MeasuredRow, metric: Metric) -> dict[str, Weighted]:
     grades = measurement.tally.grades
     # A reply with no claims was graded, though it weighs nothing.
     weightless = dict.fromkeys(grades if metric.pooled_by else (), (0.0, 0.0))
     return weightless | task_values(metric, measurement.record, grades)
 
 
-def _coverage(before: Measurement, after: Measurement, paired: list[str]) -> float:
+def _coverage(before: MeasuredRow, after: MeasuredRow, paired: list[str]) -> float:
     """Over the tasks that either run planned, except those that neither could run."""
     planned = before.record.tasks.keys() | after.record.tasks.keys()
     planned -= (before.record.unmet.keys() & after.record.unmet.keys()) - set(paired)
@@ -179,7 +184,7 @@ def _coverage(before: Measurement, after: Measurement, paired: list[str]) -> flo
     return round(sum(shares) / len(planned), 9)
 
 
-def symptoms(before: Measurement, after: Measurement) -> list[str]:
+def symptoms(before: MeasuredRow, after: MeasuredRow) -> list[str]:
     old, new = before.summary, after.summary
     found = []
     for name, words in _RATES.items():
@@ -203,7 +208,7 @@ def _tokens_per_trial(row: RowSummary) -> float:
     return (usage.get("completion_tokens") or 0) / row.graded if row.graded else 0
 
 
-def _imposed(row: Measurement) -> dict[str, object]:
+def _imposed(row: MeasuredRow) -> dict[str, object]:
     """What the endpoint or the host has imposed, which no fingerprint shows."""
     deviations = row.record.deviations
     return {it.setting: it.actual for it in deviations if it.kind in ("endpoint", "host")}

@@ -9,6 +9,7 @@ from typing import Self
 
 from msgspec import Struct
 
+from evalkit.catalog.options import RunOptions
 from evalkit.core.errors import UsageError
 from evalkit.scoring.incidents import described
 from evalkit.scoring.summary import FORMAT, Range, RowSummary
@@ -22,8 +23,10 @@ class Verdict(StrEnum):
     NO_CHANGE = "no clear change"
     WITHIN_MARGIN = "within margin"
     CONSISTENT = "consistent"
+    WITHIN_NOISE = "within noise"
     DIFFERENT = "different"
     INCONCLUSIVE = "too few trials"
+    NOT_COMPARABLE = "not comparable"
     NOT_COMPARED = "not compared"
 
 
@@ -33,13 +36,28 @@ class Terms:
     """In points, by row. That of the blank name is for every other."""
     min_coverage: float = 0.95
     allows_differences: bool = False
+    tasks_as_sample: bool = False
+    """Whether a row's tasks stand for others of their kind, so that repeats help little."""
 
     @classmethod
-    def of(cls, margins: Sequence[object], min_coverage: object, allows_differences: bool) -> Self:
+    def of(
+        cls,
+        margins: Sequence[object],
+        min_coverage: object,
+        allows_differences: bool,
+        tasks_as_sample: bool,
+    ) -> Self:
         """Validate the options. Each margin is a number, or ID=NUMBER."""
         pairs = (str(margin).rpartition("=") for margin in margins)
         by_row = {row: _percent("--margin", points) for row, _, points in pairs}
-        return cls(by_row, _percent("--min-coverage", min_coverage) / 100, allows_differences)
+        coverage = _percent("--min-coverage", 95 if min_coverage is None else min_coverage)
+        return cls(by_row, coverage / 100, allows_differences, tasks_as_sample)
+
+    @classmethod
+    def of_options(cls, options: RunOptions) -> Self:
+        return cls.of(
+            options.margin, options.min_coverage, options.allow_differences, options.tasks_as_sample
+        )
 
     def margin(self, row: str) -> float | None:
         return self.margins.get(row, self.margins.get(""))
@@ -108,4 +126,5 @@ class Comparison(Struct, kw_only=True):
         """If nothing could be compared, nothing has passed."""
         if all(row.verdict is Verdict.NOT_COMPARED for row in self.benchmarks):
             return self.benchmarks
-        return [row for row in self.benchmarks if row.verdict is Verdict.INCONCLUSIVE]
+        undecided = (Verdict.INCONCLUSIVE, Verdict.NOT_COMPARABLE)
+        return [row for row in self.benchmarks if row.verdict in undecided]

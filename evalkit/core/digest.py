@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 _LENGTH = 16
+_NAME = re.compile(r"(\w[\w.:/@+-]{0,79})?", re.ASCII)
 
 
 def digest_value(value: Any) -> str:
@@ -20,6 +22,16 @@ def _plain(value: Any) -> Any:
 
 
 _as_json = json.JSONEncoder(sort_keys=True, default=_plain).encode
+
+
+def without_text(value: Any) -> Any:
+    """A JSON value with a digest in place of each string that is more than a name."""
+    if isinstance(value, dict):
+        return {without_text(key): without_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(without_text, value))
+    is_text = isinstance(value, str) and not _NAME.fullmatch(value)
+    return f"text:{digest_value(value)}" if is_text else value
 
 
 def rank(seed: int, task_id: str) -> bytes:

@@ -59,6 +59,8 @@ class RowSummary(Struct, kw_only=True):
     errors: int
     not_run: int
     reused: int = 0
+    ended_early: bool = False
+    """Whether trials were left out because its verdict against a baseline was settled."""
     unmet: int
     """Of the trials not run, those whose needs this machine does not meet."""
     unpublished: bool
@@ -113,7 +115,7 @@ def summarize_row(run: RunFolder, row: RowRecord) -> RowSummary:
     tally = tally_row(run, row)
     metrics = [stored_metric(spec) for spec in row.metrics]
     scores = [score_metric(metric, row, tally) for metric in metrics]
-    errors = tally.errors.total()
+    errors, unmet = tally.errors.total(), tally.unmet.total()
     is_complete = 0 < tally.planned == tally.graded
     model = tally.usage.get(MODEL_ROLE, Usage())
     is_metered = model.seconds and not model.unmetered_calls
@@ -133,7 +135,8 @@ def summarize_row(run: RunFolder, row: RowRecord) -> RowSummary:
         graded=tally.graded,
         errors=errors,
         not_run=tally.planned - tally.graded - errors,
-        unmet=tally.unmet.total(),
+        ended_early=row.stopped_in_order is not None and tally.graded + unmet < tally.planned,
+        unmet=unmet,
         unpublished=row.unpublished,
         stand_in=row.stand_in or None,
         **outcomes,

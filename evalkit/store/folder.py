@@ -100,7 +100,13 @@ def chosen_rows(
     runs: Iterable[RunFolder], included: Sequence[str], excluded: Sequence[str] = ()
 ) -> list[str]:
     """The ids that `-b` and `-x` leave."""
-    known = list(dict.fromkeys(row.id for run in runs for row in run.manifest.rows))
+    return chosen_ids((row.id for run in runs for row in run.manifest.rows), included, excluded)
+
+
+def chosen_ids(
+    ids: Iterable[str], included: Sequence[str], excluded: Sequence[str] = ()
+) -> list[str]:
+    known = list(dict.fromkeys(ids))
     for name in (*included, *excluded):
         if name not in known:
             raise UsageError(f"The run has no benchmark '{name}'. {suggest(name, known)}")

@@ -99,6 +99,8 @@ class RowRecord(Struct, kw_only=True):
     """Apart from the fingerprint, so that one can be added for the tasks that were left out."""
     unmet: dict[str, str] = {}
     """The planned tasks that could not run, with the reason."""
+    stopped_in_order: int | None = None
+    """If `run --against` settled its verdict, the seed of the order in which its tasks ran."""
     tasks: dict[str, PlannedTask] = {}
 
     def add_deviations(self, found: Sequence[Deviation]) -> None:

@@ -1,0 +1,182 @@
+"""What a comparison needs of a run, from its folder or from a baseline file.
+
+The file holds ids, digests, grades and counts, and no text of a benchmark, so it can be committed.
+"""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from evalkit.core.digest import without_text
+from evalkit.core.errors import UsageError
+from evalkit.core.results import Grade
+from evalkit.scoring.metrics import stored_metric
+from evalkit.scoring.summary import RowSummary, summarize_row
+from evalkit.scoring.tally import Tally
+from evalkit.store.disk import write_atomically, writing
+from evalkit.store.folder import RunFolder
+from evalkit.store.manifest import PlannedTask, RowRecord
+
+_FORMAT = 1
+Grades = Mapping[str, list[Grade | None]]
+"""For each planned task, the grade of each repeat. `None` stands for one that has none."""
+
+
+@dataclass(frozen=True)
+class MeasuredRow:
+    record: RowRecord
+    summary: RowSummary
+    grades: Grades
+    has_text: bool = True
+    """Whether its settings are as the run had them, or have digests in place of their texts."""
+
+    @classmethod
+    def of(cls, run: RunFolder, record: RowRecord) -> Self:
+        grader = record.grade_digest
+        grades: dict[str, list[Grade | None]] = {task: [] for task in record.tasks}
+        for key, trial in run.planned(record):
+            grades[key.task].append(trial.grades.get(grader) if trial else None)
+        return cls(record, summarize_row(run, record), grades)
+
+    def without_text(self) -> "MeasuredRow":
+        record = _without_text(self.record) if self.has_text else self.record
+        return MeasuredRow(record, self.summary, self.grades, has_text=False)
+
+    @cached_property
+    def tally(self) -> Tally:
+        """Its grades as scoring takes them: only those that there are."""
+        tally = Tally(self.summary.planned, self.summary.graded)
+        for task, grades in self.grades.items():
+            if any(grades):
+                tally.grades[task] = list(filter(None, grades))
+        return tally
+
+
+@dataclass(frozen=True)
+class Results:
+    path: Path
+    label: str
+    model: str | None
+    rows: Mapping[str, MeasuredRow]
+    build: str = ""
+    """What was measured, in a line."""
+
+    @classmethod
+    def of(cls, run: RunFolder, records: Iterable[RowRecord]) -> Self:
+        rows = {record.id: MeasuredRow.of(run, record) for record in records}
+        return cls(run.path, run.manifest.label, run.manifest.model, rows)
+
+
+class _Task(Struct, array_like=True, omit_defaults=True):
+    digest: str
+    grades: list[float | Grade | None]
+    """A grade is a bare number, unless a metric weighs it."""
+    weight: float = 1
+
+
+class _Row(Struct):
+    record: RowRecord
+    summary: RowSummary
+    tasks: dict[str, _Task]
+
+
+class _Header(Struct):
+    evalkit_baseline: int
+    """The format's version."""
+
+
+class _File(_Header):
+    label: str
+    model: str | None
+    build: str
+    rows: list[_Row]
+
+
+def read_results(path: Path) -> Results:
+    """Read a run folder or a baseline file."""
+    if not os.path.lexists(path):
+        raise UsageError(f"{path} is not a run folder or a baseline file: it does not exist.")
+    if path.is_dir():
+        run = RunFolder(path)
+        return Results.of(run, run.manifest.rows)
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if (found := msgspec.json.decode(text, type=_Header).evalkit_baseline) > _FORMAT:
+            raise UsageError(
+                f"{path} has format {found}, and this evalkit reads up to {_FORMAT}. Upgrade it."
+            )
+        file = msgspec.json.decode(text, type=_File)
+        rows = {row.record.id: _from_file(row) for row in file.rows}
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except (msgspec.DecodeError, ValueError) as error:
+        raise UsageError(
+            f"{path} is not a baseline file in UTF-8, or is damaged ({error}). Restore it, or "
+            f"write it with `evalkit export RUN --format baseline -o {path}`."
+        ) from None
+    return Results(path, file.label, file.model, rows, file.build)
+
+
+def write_baseline(results: Results, path: Path) -> None:
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, baseline_as_text(results).encode())
+
+
+def baseline_as_text(results: Results) -> str:
+    """JSON with a line for each row, so that a commit shows which rows it changes."""
+    empty = msgspec.json.encode(_File(_FORMAT, results.label, results.model, results.build, []))
+    rows = b",\n".join(msgspec.json.encode(_for_file(row)) for row in results.rows.values())
+    return (empty.removesuffix(b"]}") + b"\n" + rows + b"\n]}\n").decode()
+
+
+def _without_text(record: RowRecord) -> RowRecord:
+    """The record with digests for the texts of its settings, and without this machine's paths."""
+    settings = ("attempt_fingerprint", "grade_fingerprint", "attempt_options", "grade_options")
+    return replace(
+        record,
+        **{name: without_text(getattr(record, name)) for name in (*settings, "task_judges")},
+        data="",
+        origin=replace(record.origin, file=None, data=None, harness=_name(record.origin.harness)),
+        reason=record.reason and "it could not run",
+        unmet=dict.fromkeys(record.unmet, "it could not run"),
+        went_on_under={},
+        regrades=[],
+    )
+
+
+def _name(harness: str) -> str:
+    return Path(harness).name
+
+
+def _for_file(row: MeasuredRow) -> _Row:
+    weights = {stored_metric(spec).pooled_by for spec in row.record.metrics}
+
+    def bare(grade: Grade) -> float | Grade:
+        extras = {name: it for name, it in grade.extras.items() if name in weights}
+        return Grade(grade.value, extras=extras) if extras else grade.value
+
+    tasks = {
+        id: _Task(task.digest, [it and bare(it) for it in row.grades[id]], task.weight)
+        for id, task in row.record.tasks.items()
+    }
+    record = replace(row.without_text().record, tasks={})
+    return _Row(record, replace(row.summary, reason=None, incident_fixes={}), tasks)
+
+
+def _from_file(row: _Row) -> MeasuredRow:
+    tasks = {
+        id: PlannedTask(it.digest, len(it.grades), "", it.weight) for id, it in row.tasks.items()
+    }
+    grades = {
+        id: [Grade(it) if isinstance(it, float) else it for it in task.grades]
+        for id, task in row.tasks.items()
+    }
+    return MeasuredRow(replace(row.record, tasks=tasks), row.summary, grades, has_text=False)
