@@ -114,7 +114,7 @@ def run(
     ray: str | None = None,
     retries: int | None = None,
     trial_retries: int | None = None,
-    budget_tokens: int | None = None,
+    budget_tokens: int | str | None = None,
     budget_cost: float | None = None,
     budget_hours: float | None = None,
     deadline: float | str | None = None,
