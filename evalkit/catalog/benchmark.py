@@ -15,6 +15,7 @@ from evalkit.catalog.source import DataSource
 from evalkit.core.definition import Definition, RelativePath
 from evalkit.core.digest import digest_folder
 from evalkit.core.environment import Environment, Network, Resources
+from evalkit.core.errors import UsageError
 from evalkit.core.plugins import Figure, Grader, Harness, Metric, Reader, Tool
 from evalkit.core.templates import Template
 from evalkit.endpoint.settings import Sampling
@@ -307,6 +308,7 @@ class RowFile:
                 raise document.error(("metric",), problem)
             if isinstance(metric, Figure):
                 raise document.error(("metric",), f"{metric.type} is no score. Put it in `beside`.")
+        self._check_repeats(metrics)
         grader = build(GRADERS, document, grading, ("grader",))
         beside = build_metrics(document, "beside", file.beside or [], file.repeats)
         beside += build_metrics(document, "grader", list(grader.metrics_beside()), file.repeats)
@@ -329,6 +331,15 @@ class RowFile:
             limit=self.limit,
             repeats=self.repeats or file.repeats,
         )
+
+    def _check_repeats(self, metrics: tuple[Metric, ...]) -> None:
+        """Refuse a suite that would pay for the row's trials and get no score from them."""
+        easiest = min(metrics, key=lambda metric: metric.fewest_repeats)
+        if self.repeats and self.repeats < easiest.fewest_repeats:
+            raise UsageError(
+                f"The suite gives {self.id} `repeats: {self.repeats}`, but its {easiest.name} "
+                f"needs {easiest.fewest_repeats} or more. Raise that in suite.yaml, or remove it."
+            )
 
 
 def _with_ancestors(path: Path, depth: int = 0) -> Document:

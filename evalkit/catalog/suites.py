@@ -75,8 +75,15 @@ def select_rows(
     found = [row for name in suites for row in find_suite(name)] if suites else bundled_rows()
     rows: dict[str, RowFile] = {}
     for row in found:
-        if (first := rows.setdefault(row.id, row)).path.resolve() != row.path.resolve():
+        first = rows.setdefault(row.id, row)
+        if first.path.resolve() != row.path.resolve():
             raise UsageError(f"{first.path} and {row.path} have the same id. Rename one of them.")
+        is_wanted = row.id in (included or rows) and row.id not in excluded
+        if is_wanted and (first.limit, first.repeats) != (row.limit, row.repeats):
+            raise UsageError(
+                f"Two of the suites hold '{row.id}', with different limits or repeats. "
+                "Make them agree, or run the suites one after the other."
+            )
     for name in (*included, *excluded):
         if name not in rows:
             raise UsageError(f"There is no benchmark '{name}' to choose. {suggest(name, rows)}")
@@ -95,10 +102,13 @@ def _read_folder(folder: Path) -> list[RowFile]:
         if path.suffix in _SUFFIXES and path.stem not in _NOT_ROWS and path.stem[0] not in "._"
     }
     document = _suite_document(folder)
-    entries = document.parse(SuiteFile).rows or [SuiteEntry(id=name) for name in files]
+    suite = document.parse(SuiteFile)
+    entries = suite.rows or [SuiteEntry(id=name) for name in files]
     if not entries:
-        raise UsageError(f"{folder} holds no benchmark file (NAME.yaml).")
-    known = {name: _row(path, document) for name, path in files.items()}
+        raise UsageError(
+            f"{folder} holds no benchmark file (NAME.yaml), and no suite.yaml that lists `rows`."
+        )
+    known = {name: _row(path, document, suite) for name, path in files.items()}
     is_bundled = folder.is_relative_to(bundled("suites"))
     if not is_bundled and any(entry.id not in known for entry in entries):
         known = {row.id: row for row in bundled_rows()} | known
@@ -113,13 +123,14 @@ def _read_folder(folder: Path) -> list[RowFile]:
 
 
 def _lone_row(path: Path) -> RowFile:
-    return _row(path, _suite_document(path.parent))
+    document = _suite_document(path.parent)
+    return _row(path, document, document.parse(SuiteFile))
 
 
-def _row(path: Path, suite: Document) -> RowFile:
+def _row(path: Path, document: Document, suite: SuiteFile) -> RowFile:
     name = path.parent.resolve().name
-    title = suite.parse(SuiteFile).title or (name if suite.values else "")
-    return RowFile(path, name, title, suite.section("defaults"))
+    title = suite.title or (name if document.values else "")
+    return RowFile(path, name, title, document.section("defaults"))
 
 
 def _suite_document(folder: Path) -> Document:

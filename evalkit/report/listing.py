@@ -17,17 +17,19 @@ def describe_row(file: RowFile) -> dict[str, Any]:
         "harness": benchmark.harness.name,
         "needs": needs_of(benchmark),
         "public": not benchmark.file.data.unpublished,
-        "repeats": benchmark.file.repeats,
+        "limit": benchmark.limit,
+        "repeats": benchmark.repeats,
         "metric": " / ".join(metric.name for metric in benchmark.metrics),
         "description": benchmark.file.description,
     }
 
 
 def rows_as_text(rows: Sequence[dict[str, Any]]) -> str:
-    keys = ("suite", "id", "name", "harness", "repeats", "needs")
+    limit = ["limit"] if any(row["limit"] for row in rows) else []
+    keys = ("suite", "id", "name", "harness", *limit, "repeats", "needs")
     lines = [[key.upper() for key in keys]]
     for row in rows:
-        shown = row | {"needs": ", ".join(row["needs"])}
+        shown = row | {"limit": row["limit"] or "all", "needs": ", ".join(row["needs"])}
         lines.append([one_line(str(shown[key])) for key in keys])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "".join("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
