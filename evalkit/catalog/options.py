@@ -1,9 +1,11 @@
 """What a user asks of a run. The command line and the Python functions both validate it here."""
 
+import logging
 import os
 import re
 import time
 from collections.abc import Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_origin
 
@@ -21,6 +23,7 @@ RUNS_FOLDER = Path("results/runs")
 DEFAULT_CONCURRENCY = 32
 _WITHOUT_VARIABLE = ("output", "estimate_from", "against", "min_coverage")
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
 _NUMBER = r"(\d+(?:\.\d+)?)"
 
 
@@ -39,6 +42,17 @@ def seconds_in(given: Any) -> float:
     if not (seconds and re.fullmatch(rf"{_NUMBER}|({_NUMBER}[smhd])+", text)):
         raise ValueError("write it as 90s, 45m or 5h30m")
     return seconds
+
+
+def _tokens(given: Any) -> int:
+    text = str(given).strip().lower().replace("_", "")
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text):
+        text = text.replace(",", "")
+    found = re.fullmatch(rf"{_NUMBER} ?([kmbg]?)", text)
+    tokens = Decimal(found[1]) * _MULTIPLES[found[2]] if found else 0
+    if tokens < 1 or tokens != int(tokens):
+        raise ValueError("write a whole number above 0, as 20000, 500k, 1.5M or 2B")
+    return int(tokens)
 
 
 def _shard(given: Any) -> tuple[int, int]:
@@ -99,7 +113,7 @@ class RunOptions(Sampling):
     ray: _Text | None = None
     retries: int | None = Field(default=None, ge=0)
     trial_retries: int = Field(default=2, ge=0)
-    budget_tokens: PositiveInt | None = None
+    budget_tokens: Annotated[int, BeforeValidator(_tokens)] | None = None
     budget_cost: float | None = Field(default=None, ge=0)
     budget_hours: float | None = Field(default=None, ge=0)
     deadline: _Duration | None = None
@@ -133,6 +147,9 @@ class RunOptions(Sampling):
                 continue
             if not items and kind is not bool and name not in _WITHOUT_VARIABLE:
                 items = each(os.environ.get(f"EVALKIT_{name.upper()}") or None)
+            if len(items) > 1 and name != "base_url":
+                message = "Warning: `%s` takes one value, but was given %d. The last one is used."
+                logging.getLogger("evalkit").warning(message, name, len(items))
             if items:  # As text, True passes for a switch but not for the number 1.
                 last = "True" if items[-1] is True else items[-1]
                 values[name] = " ".join(map(str, items)) if name == "base_url" else last

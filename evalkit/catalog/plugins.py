@@ -97,6 +97,11 @@ def harness_of(row: Document) -> tuple[str, Document]:
     return spec["name"], row.section("harness").without("name")
 
 
+def harness_names() -> list[str]:
+    """The bundled harnesses and those of plug-ins, which need no file of the user's."""
+    return [*_bundled_definitions(), *(name for name in HARNESSES if HARNESSES.versions([name]))]
+
+
 def _short(name: str) -> str:
     return Path(name).stem if name.lower().endswith((".yaml", ".yml")) else name
 

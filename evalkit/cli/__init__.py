@@ -5,16 +5,30 @@ import io
 import sys
 
 import click
+from click.shell_completion import shell_complete
 
 from evalkit.cli import comparing, measuring, reading
 from evalkit.cli.console import Exit, log_to_stderr, say
+from evalkit.cli.parsing import Program
 from evalkit.core.errors import EvalkitError, StopRun, blaming_plugins
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.version_option(package_name="evalkit", prog_name="evalkit")
 def cli() -> None:
     """Run a model card's benchmarks against your own endpoint, and print the card's table."""
+
+
+@cli.command("completion")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion_command(shell: str) -> int:
+    """Print the script that gives a shell Tab completion.
+
+    For bash, add this line to ~/.bashrc: eval "$(evalkit completion bash)"
+    """
+    return shell_complete(cli, {}, "evalkit", "_EVALKIT_COMPLETE", f"{shell}_source")
 
 
 for _group in (measuring.commands, reading.commands, comparing.commands):

@@ -8,38 +8,29 @@ import click
 
 from evalkit.cli import options
 from evalkit.cli.console import Exit, emit, emit_json, emit_table, say, terminal_width
-from evalkit.cli.options import flag, value, values
+from evalkit.cli.options import flag, section, value, values
+from evalkit.cli.parsing import SectionedCommand
 from evalkit.cli.signals import interruptible
 
 _FOLDER = "results/runs/arena"
 commands = click.Group()
 
 
-@commands.command("run")
-@options.selection
-@value("-k --repeats", "N", "Run N trials of each task.", "the row's own number")
-@options.endpoint
-@options.judge
-@value("-n --concurrency", "N", "Run N trials at once.", "32 at first, then as the endpoint allows")
-@value("--ray", "ADDRESS", "Run the trials on this Ray cluster.")
-@value("--retries", "N", "Retry a failed call N times.", "8, or 20 in an outage or after a turn")
-@value("--trial-retries", "N", "Retry a trial N times if its sandbox or set-up fails.", "2")
-@options.budgets
-@value("--deadline", "5h30m", "End within this time, and start only trials that can finish.")
-@value("--trial-timeout", "45m", "Cap each agent's time, as a deviation.")
-@options.sandbox
-@flag("--keep-sandbox", "Leave each sandbox behind, so that you can look into it.")
-@value("-o --output", "DIR", "Keep the run here. The same command on the same folder resumes it.")
-@value("--label", "TEXT", "Name the table's column.", "the model")
-@values("--redo", "ROW/TASK", "Run a graded task again.")
-@value("--against", "BASELINE", "Compare with this run or file, and end each row at its verdict.")
-@options.terms
-@options.allow_skips
-@flag("--dry-run", "Print the plan and what is missing, and call no model.")
-@value("--estimate-from", "RUN", "Estimate cost and time from this run.", "-o, or the latest run")
-@flag("-y --yes", "Do not ask before a large plan.")
-@options.as_json
-@options.published
+@commands.command("run", cls=SectionedCommand)
+@options.measurement
+@section(
+    "A verdict against a baseline",
+    value("--against", "BASELINE", "Compare with this run or file; end each row at its verdict."),
+    options.terms,
+)
+@section(
+    "Results",
+    value("-o --output", "DIR", "Keep the run here. The same command on this folder resumes it."),
+    options.label,
+    options.published,
+    options.as_json,
+    options.allow_skips,
+)
 @options.config
 @interruptible
 async def run_command(

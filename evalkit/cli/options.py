@@ -6,36 +6,41 @@ from typing import Any, TypeVar
 
 import click
 
+from evalkit.cli.completion import complete
+from evalkit.cli.parsing import Option
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Decorator = Callable[[Any], Any]
 
 PATH = click.Path(path_type=Path)
 
 
+def _option(names: str, **details: Any) -> _Decorator:
+    return click.option(*names.split(), cls=Option, **details)
+
+
 def value(names: str, metavar: str, help: str, default: str = "") -> _Decorator:
     """An option that takes one value. `default` is only shown."""
     shown = f"{help}  [default: {default}]" if default else help
-    return click.option(*names.split(), metavar=metavar, help=shown)
+    return _option(names, metavar=metavar, help=shown, shell_complete=complete)
 
 
 def values(names: str, metavar: str, help: str) -> _Decorator:
     """An option that may be repeated."""
-    return click.option(*names.split(), metavar=metavar, help=help, multiple=True)
+    return _option(names, metavar=metavar, help=help, multiple=True, shell_complete=complete)
 
 
 def flag(names: str, help: str) -> _Decorator:
-    return click.option(*names.split(), is_flag=True, help=help)
+    return _option(names, is_flag=True, help=help)
 
 
 def path(names: str, metavar: str, help: str, required: bool = False) -> _Decorator:
-    return click.option(*names.split(), type=PATH, metavar=metavar, help=help, required=required)
+    return _option(names, type=PATH, metavar=metavar, help=help, required=required)
 
 
 def form(*choices: str, default: str | None = None, help: str = "Choose the format.") -> _Decorator:
     kind = click.Choice(choices)
-    return click.option(
-        "--format", "form", type=kind, default=default, show_default=True, help=help
-    )
+    return _option("--format form", type=kind, default=default, show_default=True, help=help)
 
 
 def together(*options: _Decorator) -> Callable[[_Function], _Function]:
@@ -47,13 +52,25 @@ def together(*options: _Decorator) -> Callable[[_Function], _Function]:
     return apply
 
 
+def section(heading: str, *options: _Decorator) -> _Decorator:
+    """Options that a `SectionedCommand` lists under this heading."""
+
+    def apply(function: Any) -> Any:
+        earlier = len(getattr(function, "__click_params__", ()))
+        for option in together(*options)(function).__click_params__[earlier:]:
+            option.heading = heading
+        return function
+
+    return apply
+
+
 rows = together(
     values("-b --benchmark", "ID", "Take only this row."),
     values("-x --exclude", "ID", "Leave this row out."),
 )
 data = values("--data", "ID=PATH", "Use a local copy of a row's data.")
 allow_env = values("--allow-env", "NAME", "Let tasks read this variable of the host.")
-selection = together(
+_tasks = together(
     values("-s --suite", "NAME|PATH", "Take a bundled suite, `all`, a folder or a benchmark file."),
     rows,
     values("--task", "ID", "Take only this task."),
@@ -63,12 +80,15 @@ selection = together(
     value("--shard", "I/N", "Take only part I of N. `evalkit merge` joins the parts."),
     flag("--quick", "Take a cheap first look: a few tasks per row, once each."),
     flag("--text-only", "Run a model without vision on the text-only subsets."),
+)
+_protocol = together(
     value("-a --harness", "NAME|FILE", "Use this harness instead of the row's own."),
     value("--prompts", "official|own", "Use the makers' wording, or evalkit's own.", "official"),
     data,
     values("--results", "ID=FOLDER", "Read what a row's official runner wrote elsewhere."),
     allow_env,
 )
+selection = together(_tasks, _protocol)
 endpoint = together(
     value("-m --model", "NAME", "Name the served model.", "kimi-k3.1-pro"),
     values("--base-url", "URL", "Say where it is served. Calls are shared among several."),
@@ -94,7 +114,7 @@ sandbox = together(
     ),
 )
 budgets = together(
-    value("--budget-tokens", "N", "Stop once the run has used N tokens, judges included."),
+    value("--budget-tokens", "N", "Stop at N tokens, such as 5M or 500k, judges included."),
     value("--budget-cost", "X", "Stop at this cost, by the prices in evalkit.yaml."),
     value("--budget-hours", "X", "Stop once all commands on the run have taken X hours."),
 )
@@ -104,10 +124,45 @@ terms = together(
     flag("--allow-differences", "Compare even if the data or the protocols differ."),
     flag("--tasks-as-sample", "Ask about other tasks of the same kind, not only the row's own."),
 )
-allow_skips = flag("--allow-skips", "Exit with 0, not 4, if only unmet needs leave gaps.")
+allow_skips = flag("--allow-skips", "Exit with 0 if only unmet needs leave gaps.")
 config = value("--config", "FILE", "Read the settings from this file.", "evalkit.yaml")
 published = values(
     "--published", "NAME|FILE|none", "Show these cited scores.  [default: the model card's]"
 )
 reveal = flag("--reveal", "Include the text of rows whose makers ask to keep it private.")
 as_json = flag("--json as_json", "Print the result as JSON.")
+
+# The options that `run` and `nightly` share.
+measurement = together(
+    section("Rows and tasks", _tasks),
+    section(
+        "Protocol and data",
+        value("-k --repeats", "N", "Run N trials of each task.", "the suite's or the row's number"),
+        _protocol,
+    ),
+    section("The model", endpoint),
+    section("Judges", judge),
+    section(
+        "Sandboxes",
+        sandbox,
+        flag("--keep-sandbox", "Leave each sandbox behind, so that you can look into it."),
+    ),
+    section(
+        "Concurrency and retries",
+        value("-n --concurrency", "N", "Run N trials at once.", "32, then as the endpoint allows"),
+        value("--ray", "ADDRESS", "Run the trials on this Ray cluster."),
+        value("--retries", "N", "Retry a failed call N times.", "8; 20 in an outage or mid-task"),
+        value("--trial-retries", "N", "Retry a trial N times if its sandbox or set-up fails.", "2"),
+        values("--redo", "ROW/TASK", "Run a graded task again."),
+    ),
+    section(
+        "Cost and time",
+        budgets,
+        value("--deadline", "5h30m", "End within this time; start only trials that can finish."),
+        value("--trial-timeout", "45m", "Cap each agent's time, as a deviation."),
+        flag("--dry-run", "Print the plan and what is missing, and call no model."),
+        value("--estimate-from", "RUN", "Estimate cost and time from this run.", "-o, or the last"),
+        flag("-y --yes", "Do not ask before a large plan."),
+    ),
+)
+label = value("--label", "TEXT", "Name the table's column.", "the model")
