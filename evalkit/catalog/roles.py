@@ -42,7 +42,7 @@ class Roles:
         if self._options.ray and not os.environ.get(settings.api_key_env or ""):
             checked = settings.model_copy(update={"api_key_env": None})  # Workers hold the key.
         role = _role(MODEL_ROLE, settings.model or CARD_MODEL, checked, _KEY_VARIABLE, protocol)
-        return replace(role, settings=settings)
+        return replace(role, settings=settings, endpoint=self._endpoint_name())
 
     def judges(self, name: str, row: BenchmarkFile | None = None) -> tuple[Role, ...]:
         """The judge of that name, or its panel. Raises `UnmetNeed` if none is set up."""
@@ -91,6 +91,11 @@ class Roles:
         if len(others) == 1 and not self._options.base_url:
             return endpoints[others.pop()]
         return EndpointSettings()
+
+    def _endpoint_name(self) -> str | None:
+        """The name of the model's endpoint, unless it is `default`, which names no build."""
+        chosen, endpoints = self._configured(), self._config.endpoints.items()
+        return next((name for name, it in endpoints if it is chosen and name != "default"), None)
 
     def _for_its_own_url(self, default: EndpointSettings) -> EndpointSettings:
         """The default endpoint's key and headers do not follow `--base-url` to another server."""

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from evalkit.core.digest import without_text
 from evalkit.core.errors import UsageError
 from evalkit.core.results import Grade
+from evalkit.endpoint.builds import in_a_line
 from evalkit.scoring.metrics import stored_metric
 from evalkit.scoring.summary import RowSummary, summarize_row
 from evalkit.scoring.tally import Tally
@@ -71,7 +72,7 @@ class Results:
     @classmethod
     def of(cls, run: RunFolder, records: Iterable[RowRecord]) -> Self:
         rows = {record.id: MeasuredRow.of(run, record) for record in records}
-        return cls(run.path, run.manifest.label, run.manifest.model, rows)
+        return cls(run.path, run.manifest.label, run.manifest.model, rows, in_a_line(run.builds()))
 
 
 class _Task(Struct, array_like=True, omit_defaults=True):

@@ -18,7 +18,7 @@ from evalkit.core.results import Deviation
 from evalkit.core.text import count
 from evalkit.endpoint import json_mode, meanings
 from evalkit.endpoint.address import Address
-from evalkit.endpoint.cuts import Cuts, Reply
+from evalkit.endpoint.cuts import HOW_TO_LIFT_CUTS, Cuts, Reply
 from evalkit.endpoint.failures import Failure, Kind
 from evalkit.endpoint.images import ImageLimits
 from evalkit.endpoint.listing import Listing, read_listing
@@ -83,6 +83,9 @@ class Caller:
         self, request: Request, reply: ReplyBuilder, discarded: Usage | None, *, is_cancelled: bool
     ) -> None:
         """Hears that a request has ended in any way, and of the output that is thrown away."""
+
+    def on_answered(self, replica: Replica, reply: ReplyBuilder) -> None:
+        """Hears which server gave the reply that counts."""
 
     def on_failure(self, failure: Failure) -> None:
         """Hears of each request that fails, even if a later one succeeds."""
@@ -248,10 +251,13 @@ class Client:
             failure.discarded = self._discarded(request, reply)
             caller.on_end(request, reply, failure.discarded, is_cancelled=False)
             self._note_cut(reply, failure)
+            if failure.kind in (Kind.UNREACHABLE, Kind.DOWN, Kind.BROKEN_STREAM):
+                replica.forget_build()
             raise
         finally:
             replica.in_flight -= 1
         caller.on_end(request, reply, None, is_cancelled=False)
+        caller.on_answered(replica, reply)
         self._has_answered = True
         replica.last_accepted = max(replica.last_accepted, reply.started)
         self.writer.learn(sent, reply, completion)
@@ -307,7 +313,7 @@ class Client:
             if failure.kind is Kind.BLOCKED:
                 said += "; other requests are taken, so look for a firewall or a router's rule"
             elif failure.is_cut and self.cuts.limit:
-                said += f"; {self.cuts.limit}"
+                said += f"; {self.cuts.limit}. {HOW_TO_LIFT_CUTS}"
             raise errors.EndpointError(said) from failure
         if wait >= _NOTICEABLE_WAIT_SEC and time.monotonic() >= self._next_notice:
             self._next_notice = time.monotonic() + _NOTICES_EVERY_SEC

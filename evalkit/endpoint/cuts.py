@@ -10,11 +10,11 @@ from evalkit.endpoint.stream import CHARACTERS_A_TOKEN
 _REMEMBERED, _FEWEST = 100, 3
 _SHORTEST_SEC, _JITTER_SEC, _FEWEST_CHARACTERS = 0.4, 0.2, 200
 _CLOSE = 0.03
-_TIME_FIX = (
-    "raise --request-timeout-secs of vllm-router, sglang-router or SMG, which has "
-    "--grpc-request-timeout-secs too, or the time limit of any other proxy"
+HOW_TO_LIFT_CUTS = (
+    "For a time limit, raise --request-timeout-secs of vllm-router, sglang-router or SMG, which "
+    "has --grpc-request-timeout-secs too, or that of any other proxy. For a limit on a response's "
+    "size, raise it in the proxy, or lower --max-tokens."
 )
-_LENGTH_FIX = "raise the limit on a response's size in the proxy, or lower --max-tokens"
 
 
 class Reply(NamedTuple):
@@ -26,7 +26,7 @@ class Reply(NamedTuple):
 class Cuts:
     def __init__(self) -> None:
         self.limit: str | None = None
-        """In words, with what lifts it."""
+        """In words."""
         self._cuts: deque[Reply] = deque(maxlen=_REMEMBERED)
         self._longest_whole = Reply(0, 0, 0)
 
@@ -45,16 +45,13 @@ class Cuts:
         if timed and not _is_one_crash(timed):
             seconds = median(it.seconds for it in timed)
             shown = f"{seconds:,.0f}" if seconds >= 10 else f"{round(seconds * 2) / 2:g}"
-            limits.append((f"after {shown} s", _TIME_FIX))
+            limits.append(f"after {shown} s")
         # At a steady speed, a time limit gives lengths that are alike too, but not the same.
         if sized and (len({it.characters for it in sized}) == 1 if timed else True):
             size = round(median(it.characters for it in sized))
             tokens = size // CHARACTERS_A_TOKEN
-            limits.append((f"at {size:,} characters, or about {tokens:,} tokens", _LENGTH_FIX))
-        if not limits:
-            return None
-        where, fixes = zip(*limits, strict=True)
-        return f"replies are cut {' and '.join(where)} ({'; or '.join(fixes)})"
+            limits.append(f"at {size:,} characters, or about {tokens:,} tokens")
+        return f"replies are cut {' and '.join(limits)}" if limits else None
 
     def _alike(self, measure: Callable[[Reply], float], least: float, jitter: float) -> list[Reply]:
         """The most cuts that share a value, if few cuts and no whole reply have gone past it."""

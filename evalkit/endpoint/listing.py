@@ -17,10 +17,8 @@ _LISTED_AS = ("max_model_len", "context_length", "context_window", "max_context_
 
 async def read_listing(get: Get, model: str, api: Api) -> tuple[Listing, int | None]:
     """The server's models, and the smallest window that it states for this one."""
-    models = _objects((await get(CODECS[api].listing)).get("data"))
-    listing = {str(it.get("id")): it for it in models}
-    # Servers of one model answer to any name.
-    own = listing.get(model) or (next(iter(listing.values())) if len(listing) == 1 else {})
+    listing = listed_models(await get(CODECS[api].listing))
+    own = entry_of(model, listing)
     owner, meta = own.get("owned_by"), _objects([own.get("meta")])  # llama.cpp's is under `meta`.
     sizes = [_window(it) for it in (own, *meta)]
     if api == "anthropic":
@@ -33,6 +31,15 @@ async def read_listing(get: Get, model: str, api: Api) -> tuple[Listing, int | N
         served = (it for worker in workers for it in _objects(worker.get("models")))
         sizes += [_window(it) for it in served if it.get("id") == own.get("id")]
     return listing, min(filter(None, sizes), default=None)
+
+
+def listed_models(page: Mapping[str, Any]) -> Listing:
+    return {str(it.get("id")): it for it in _objects(page.get("data"))}
+
+
+def entry_of(model: str, listing: Listing) -> dict[str, Any]:
+    """What a listing says of a model. Servers of one model answer to any name."""
+    return listing.get(model) or (next(iter(listing.values())) if len(listing) == 1 else {})
 
 
 def _window(entry: Mapping[str, Any]) -> int | None:

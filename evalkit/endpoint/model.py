@@ -5,15 +5,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec.structs import replace
+
 from evalkit.core.digest import digest_value
 from evalkit.core.messages import Completion, Message, ToolSpec, Usage
 from evalkit.core.results import Deviation
 from evalkit.core.secrets import redact
-from evalkit.endpoint.address import resolve_addresses
+from evalkit.endpoint.address import resolve_addresses, without_keys
 from evalkit.endpoint.apis import CODECS
+from evalkit.endpoint.builds import Build
 from evalkit.endpoint.client import Caller, Client
-from evalkit.endpoint.providers import SERVERS_DEFAULT
-from evalkit.endpoint.replicas import Route
+from evalkit.endpoint.cuts import HOW_TO_LIFT_CUTS
+from evalkit.endpoint.providers import SERVERS_DEFAULT, UNKNOWN
+from evalkit.endpoint.replicas import Replica, Route
 from evalkit.endpoint.request import Limits, Request
 from evalkit.endpoint.settings import CARD_CONTEXT_WINDOW, EndpointSettings
 
@@ -23,6 +27,7 @@ HOW_TO_LIFT = {
     "whose cache must hold as much.",
     "max_tokens": "Raise the limit on output of the server or its proxy. vLLM takes it from "
     "max_new_tokens in --override-generation-config or the model's generation_config.json.",
+    "server's limit": HOW_TO_LIFT_CUTS,
 }
 """By the setting of a deviation that a server imposes."""
 
@@ -42,6 +47,14 @@ class Role:
     address: str
     limits: Limits
     """Those that are known before any call."""
+    endpoint: str | None = None
+    """Its name in evalkit.yaml, if it has one of its own."""
+
+    async def build_at(self, replica: Replica) -> Build:
+        """The build that one of its servers has. Hosted providers have no pages that say."""
+        is_hosted = self.settings.known_provider is not UNKNOWN
+        said = Build() if is_hosted else await replica.build(self.model)
+        return replace(said, endpoint=self.endpoint, address=without_keys(str(replica.address)))
 
     def fingerprint(self) -> dict[str, Any]:
         api = self.settings.chosen_api

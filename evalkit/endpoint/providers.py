@@ -70,7 +70,7 @@ PROVIDERS = {
         key_variable="ANTHROPIC_API_KEY",
         api="anthropic",
         rules=(
-            Rule(api="chat", ignored={"reasoning_effort": "ignored (it needs `api: anthropic`)"}),
+            Rule(api="chat", ignored={"reasoning_effort": "ignored on this API"}),
             Rule(
                 models=r"claude-[a-z]+-(4-[78]|5)\b",
                 fixed={"temperature": 1.0, "top_p": SERVERS_DEFAULT},

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from evalkit.core.messages import Signed
 from evalkit.endpoint.address import Address
 from evalkit.endpoint.apis import CODECS
+from evalkit.endpoint.builds import Build, read_build
 from evalkit.endpoint.failures import Failure, Kind
 from evalkit.endpoint.images import ImageLimits
 
@@ -30,6 +31,7 @@ class Replica:
     """When the latest request that it has taken was sent."""
     _last_refused: float = 0.0
     _asking: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _build: asyncio.Task[Build] | None = None
 
     @cached_property
     def transport(self) -> "Transport":
@@ -59,6 +61,15 @@ class Replica:
                 self.last_accepted = reply.started
         return Kind.BLOCKED if self.last_accepted >= when else refusal.kind
 
+    async def build(self, model: str) -> Build:
+        """What it says that it serves. It is asked once, and again after `forget_build`."""
+        self._build = self._build or asyncio.create_task(read_build(self.transport.get, model))
+        return await asyncio.shield(self._build)
+
+    def forget_build(self) -> None:
+        """A server that has been away may come back with other weights."""
+        self._build = None
+
     def avoid(self) -> None:
         """A server that fails at once is the least busy, and would draw every new conversation."""
         self.avoided_until = time.monotonic() + _AVOIDED_SEC
@@ -68,6 +79,8 @@ class Replica:
         return time.monotonic() < self.avoided_until
 
     async def close(self) -> None:
+        if self._build:
+            self._build.cancel()
         if "transport" in vars(self):
             await self.transport.close()
 

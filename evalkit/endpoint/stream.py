@@ -57,6 +57,8 @@ class ReplyBuilder(ABC):
         self._on_first_output = on_first_output
         self.reasoning_field: str | None = None
         self.finish_reason: str | None = None
+        self.fingerprint: object = None
+        """Its `system_fingerprint`, as the server sent it."""
         self.is_streamed = False
         self._unfinished_line = bytearray()
         self._size = 0

@@ -14,6 +14,7 @@ from evalkit.core.results import Deviation
 from evalkit.endpoint.client import Unreachable
 from evalkit.endpoint.failures import Failure
 from evalkit.endpoint.model import Clients, ModelAdapter, Role
+from evalkit.endpoint.replicas import Replica
 from evalkit.endpoint.request import Limits, Request
 from evalkit.endpoint.stream import ReplyBuilder
 from evalkit.execution import executor as events
@@ -41,6 +42,8 @@ class TrialModel(ModelAdapter):
         self._waited_in_vain = self._longest_silence = self._longest_stall = 0.0
         self._last_heard = -inf
         self._noted: set[Deviation] = set()
+        self._sources: list[tuple[Replica, object]] = []
+        """The server and the fingerprint of each reply whose build is yet to be noted."""
 
     async def send(self, request: Request) -> Completion:
         self._channel.check_budget()
@@ -63,7 +66,17 @@ class TrialModel(ModelAdapter):
                 self._channel.send(
                     events.NoteAdded(MODEL_ROLE, f"the next reply's incident: {kind}")
                 )
-        return self._conversation.add_reply(completion)
+        completion = self._conversation.add_reply(completion)
+        await self._note_builds()
+        return completion
+
+    async def _note_builds(self) -> None:
+        """A server is asked only once it has replied, since until then it may be starting."""
+        while self._sources:
+            replica, fingerprint = self._sources.pop()
+            with self.clock.paused():
+                build = await self.role.build_at(replica)
+            self._channel.send(events.BuildNoted(build.with_fingerprint(fingerprint)))
 
     def check_not_hung(self, seconds_used: float, *, is_out_of_time: bool) -> None:
         """Raise if the attempt has ended in a long silence, or has lost its time to a stall."""
@@ -107,6 +120,10 @@ class TrialModel(ModelAdapter):
         if discarded:
             self._channel.send(events.ReplyDiscarded(self.role.name, discarded))
             self._drawn.add(hash(tuple(request.messages)))
+
+    def on_answered(self, replica: Replica, reply: ReplyBuilder) -> None:
+        if self._is_tested:
+            self._sources.append((replica, reply.fingerprint))
 
     def on_failure(self, failure: Failure) -> None:
         self._channel.send(events.NoteAdded(self.role.name, failure.message))

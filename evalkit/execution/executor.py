@@ -15,6 +15,7 @@ from evalkit.core.environment import Environment
 from evalkit.core.messages import Message, Usage
 from evalkit.core.results import Attempt, Deviation, Grade, Incident
 from evalkit.core.task import Task
+from evalkit.endpoint.builds import Build
 from evalkit.endpoint.model import Clients
 from evalkit.planning.plan import PlannedRow
 from evalkit.sandbox.backend import SandboxHost
@@ -77,6 +78,12 @@ class DeviationsNoted(Struct, frozen=True):
     deviations: Sequence[Deviation]
 
 
+class BuildNoted(Struct, frozen=True):
+    """A reply of the model under test has come from this build."""
+
+    build: Build
+
+
 class WorkBegan(Struct, frozen=True):
     """The waiting is over, so the trial's own time starts."""
 
@@ -94,9 +101,8 @@ class Graded(Struct, frozen=True):
 
 
 Milestone = WorkBegan | OutputBegan | ModelReleased | Attempted | Graded
-Event = (
-    MessageAdded | ReplyDiscarded | NoteAdded | FileKept | IncidentNoted | DeviationsNoted
-) | Milestone
+_Noted = IncidentNoted | DeviationsNoted | BuildNoted
+Event = MessageAdded | ReplyDiscarded | NoteAdded | FileKept | _Noted | Milestone
 
 
 class Channel(Protocol):

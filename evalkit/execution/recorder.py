@@ -195,6 +195,8 @@ class Tries:
                 log.keep(name, content)
             case events.IncidentNoted(kind):
                 log.add_incident(kind)
+            case events.BuildNoted(build):
+                log.add_build(build)
             case events.DeviationsNoted(deviations):
                 self._recorder.note_deviations(self._job, deviations)
             case _:

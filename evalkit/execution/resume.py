@@ -1,17 +1,24 @@
 """Fits a plan to what its run folder already holds."""
 
-from collections.abc import Mapping, Sequence
+import asyncio
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from evalkit.core.errors import UsageError, suggest
+from evalkit.core.results import Deviation
 from evalkit.core.secrets import redact
+from evalkit.endpoint.builds import Build
+from evalkit.endpoint.model import Clients, Role
 from evalkit.planning.plan import Plan, PlannedRow
 from evalkit.store.fingerprints import attempt_changes, carry_on, differences, grade_changes
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import RowRecord
 from evalkit.store.trials import Trial, TrialKey
+from evalkit.store.writer import RunWriter
 
+_log = logging.getLogger("evalkit")
 # Each plan finds these anew. The others still hold for the trials that ran under them.
 _REPLANNED = ("declared", "judge")
 
@@ -38,10 +45,10 @@ def reconcile(run: RunFolder, plan: Plan, records: Sequence[RowRecord]) -> None:
             if not row.reason:
                 _refuse_changes(run, record, record, trials)  # The manifest may have been lost.
         elif row.reason:
-            stored[row.id] = replace(earlier, reason=row.reason)
+            stored[row.id] = replace(earlier, reason=row.reason, has_bad_data=row.has_bad_data)
         else:
             declared = set(record.deviations)
-            lasting = (it for it in earlier.deviations if it.kind not in _REPLANNED)
+            lasting = _lasting(earlier, row)
             record.add_deviations([it for it in lasting if it.without_kind() not in declared])
             _refuse_second_change(run, record, earlier, trials)
             own = {"attempts": record.attempt_fingerprint, "grades": record.grade_fingerprint}
@@ -52,6 +59,44 @@ def reconcile(run: RunFolder, plan: Plan, records: Sequence[RowRecord]) -> None:
             record.regrades = earlier.regrades
             stored[row.id] = _grown(earlier, record, row.digests)
     run.manifest.rows = list(stored.values())
+
+
+def _lasting(earlier: RowRecord, row: PlannedRow) -> Iterator[Deviation]:
+    """The stored deviations that still hold, each against what the row asks for now."""
+    protocol = row.model.protocol if row.model else {}
+    for it in earlier.deviations:
+        if it.kind == "endpoint" and it.setting in protocol:
+            if it.actual != protocol[it.setting]:
+                yield replace(it, expected=protocol[it.setting])
+        elif it.kind not in _REPLANNED:
+            yield it
+
+
+async def check_build(run: RunWriter, model: Role | None, clients: Clients) -> None:
+    """Say so if the endpoint is not the one that made the stored trials, though none be left."""
+    earlier = run.builds()
+    if not (model and earlier):
+        return
+    current = await _current_builds(model, clients)
+    for build in current:
+        run.note_build(build)
+    before, now = ({it.address for it in builds} for builds in (earlier, current))
+    if before.isdisjoint(now) and not run.has_changed_build:
+        _log.warning(
+            f"{run.path} holds trials from {', '.join(sorted(before))}, and goes on at "
+            f"{model.address}. If that is another build, choose another folder with -o."
+        )
+
+
+async def _current_builds(model: Role, clients: Clients) -> list[Build]:
+    try:
+        replicas = clients.of(model).replicas
+    except UsageError:  # Only a cluster's workers have the key.
+        return [Build(address, model.endpoint) for address in model.address.split(", ")]
+    builds = await asyncio.gather(*map(model.build_at, replicas))
+    for replica in replicas:
+        replica.forget_build()  # It may not be up yet.
+    return builds
 
 
 def _grown(earlier: RowRecord, record: RowRecord, digests: Mapping[str, str]) -> RowRecord:

@@ -19,7 +19,7 @@ from evalkit.core.errors import StopRun, UsageError
 from evalkit.execution.budget import Budget
 from evalkit.execution.executor import Executor, Job
 from evalkit.execution.recorder import Recorder
-from evalkit.execution.resume import reconcile, trials_to_redo
+from evalkit.execution.resume import check_build, reconcile, trials_to_redo
 from evalkit.execution.scheduler import Scheduler
 from evalkit.planning.plan import Plan, PlannedRow
 from evalkit.planning.record import record_of
@@ -78,6 +78,7 @@ class Run:
     async def execute(self) -> None:
         """Run the jobs. Raises `StopRun` if it cannot go on; finished work is always kept."""
         options, model, budget = self.plan.options, self.plan.model, self._recorder.budget
+        await check_build(self.folder, model, self.executor.clients)
         is_fixed = options.concurrency or options.ray
         paced = self.executor.clients.of(model) if model and not is_fixed else None
         scheduler = Scheduler(self.executor, self._recorder, options, paced)

@@ -55,6 +55,7 @@ def record_of(row: PlannedRow, plan: Plan) -> RowRecord:
         ),
         available_tasks=len(row.digests),
         reason=row.reason,
+        has_bad_data=row.has_bad_data,
         unpublished=row.is_unpublished,
         deviations=deviations_of(row),
         attempt_fingerprint=_as_stored(_attempt_fingerprint(row, plan.label)),

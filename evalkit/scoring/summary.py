@@ -15,6 +15,7 @@ from evalkit.core.messages import MODEL_ROLE, Usage
 from evalkit.core.plugins import Figure, Metric
 from evalkit.core.results import Deviation, Grade
 from evalkit.core.text import count
+from evalkit.endpoint.builds import are_mixed
 from evalkit.scoring.incidents import fixes_for
 from evalkit.scoring.metrics import NEEDS_MATCHES, stored_metric, value_of
 from evalkit.scoring.tally import Tally, tally_row
@@ -143,7 +144,7 @@ def summarize_row(run: RunFolder, row: RowRecord) -> RowSummary:
         incidents=dict(sorted(tally.incidents.items())),
         incident_fixes=fixes_for(sorted(tally.incidents)),
         incident_bounds=_incident_bounds(metrics[0], row, tally) if scores[0].bounds else None,
-        deviations=[*(it.without_kind() for it in row.deviations), *_departures(row, tally)],
+        deviations=[*(it.without_kind() for it in row.deviations), *departures(row, tally)],
         usage={role: _in_full(usage) for role, usage in tally.usage.items()},
         cost=sum(tally.usage.values(), Usage()).cost,
         tokens_per_second=model.completion_tokens / model.seconds if is_metered else None,
@@ -247,7 +248,8 @@ def _most_common_needs(unmet: Counter[str], shown: int = 3) -> list[str]:
     return said
 
 
-def _departures(row: RowRecord, tally: Tally) -> list[Deviation]:
+def departures(row: RowRecord, tally: Tally) -> list[Deviation]:
+    """The deviations that follow from a row's trials, and so are not stored in its record."""
     found = []
     if 0 < len(row.tasks) < row.available_tasks:
         found.append(Deviation("tasks", row.available_tasks, len(row.tasks)))
@@ -257,6 +259,12 @@ def _departures(row: RowRecord, tally: Tally) -> list[Deviation]:
         found.append(Deviation("repeats", row.official_repeats, actual))
     if tally.redone:
         found.append(Deviation("redo", None, ", ".join(tally.redone)))
+    if are_mixed(tally.builds):
+        by_name: Counter[str] = Counter()
+        for build, trials in tally.builds.items():
+            by_name[str(build)] += trials
+        shares = (f"{count(trials, 'trial')} from {name}" for name, trials in by_name.most_common())
+        found.append(Deviation("builds", None, "; ".join(shares)))
     return found
 
 

@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from math import inf
 
 from evalkit.core.messages import Usage, total_of
 from evalkit.core.results import Grade
+from evalkit.endpoint.builds import Build
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import RowRecord
 
@@ -27,18 +29,23 @@ class Tally:
     """By the need."""
     usage: dict[str, Usage] = field(default_factory=dict)
     redone: dict[str, None] = field(default_factory=dict)
+    builds: Counter[Build] = field(default_factory=Counter)
+    """Graded trials by the build that made them. A trial may count under two."""
+    first_time: float = inf
     last_time: float = 0.0
 
 
 def tally_row(run: RunFolder, row: RowRecord) -> Tally:
     tally, grader = Tally(), row.grade_digest
     usages, endings = defaultdict[str, list[Usage]](list), list[str]()
+    builds: list[Build] = []
     for key, trial in run.planned(row):
         tally.planned += 1
         if trial and (grade := trial.grades.get(grader)):
             tally.graded += 1
             tally.grades[key.task].append(grade)
             endings += {trial.stop or "", grade.flag or ""}
+            builds += trial.builds
             if trial.incidents:
                 tally.incidents.update(set(trial.incidents))
                 tally.doubtful.append((key.task, grade))
@@ -47,11 +54,12 @@ def tally_row(run: RunFolder, row: RowRecord) -> Tally:
         elif trial and trial.error:
             tally.errors[trial.error.source] += 1
         if trial:
+            tally.first_time = min(tally.first_time, trial.time)
             tally.last_time = max(tally.last_time, trial.time)
             for role, usage in trial.usage.items():
                 usages[role].append(usage)
             if trial.redone:
                 tally.redone[key.task] = None
-    tally.outcomes = Counter(endings)
+    tally.outcomes, tally.builds = Counter(endings), Counter(builds)
     tally.usage = {role: total_of(each) for role, each in usages.items()}
     return tally

@@ -10,6 +10,7 @@ import msgspec
 from evalkit.core.errors import UsageError, suggest
 from evalkit.core.results import Attempt
 from evalkit.core.text import count
+from evalkit.endpoint.builds import Build
 from evalkit.store import manifest as manifests
 from evalkit.store import transcripts, trials
 from evalkit.store.disk import Files, read_lines, read_lines_at, stamp_of
@@ -67,6 +68,11 @@ class RunFolder:
     def attempted_rows(self) -> set[str]:
         """The ids of the rows of which it holds an attempt."""
         return {key.row for key, trial in self.trials.items() if trial.attempt_offset is not None}
+
+    def builds(self) -> set[Build]:
+        """The builds that made its attempts."""
+        attempted = (it for it in self.trials.values() if it.attempt_offset is not None)
+        return {build for trial in attempted for build in trial.builds}
 
     def attempt(self, trial: Trial) -> Attempt | None:
         if trial.attempt_offset is None:

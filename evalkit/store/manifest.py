@@ -80,6 +80,8 @@ class RowRecord(Struct, kw_only=True):
     available_tasks: int = 0
     reason: str = ""
     """Why the row as a whole could not run."""
+    has_bad_data: bool = False
+    """Whether that reason is a fault in its data, and not an unmet need."""
     unpublished: bool = False
     deviations: list[Deviation] = []
     attempt_fingerprint: dict[str, Any] = {}

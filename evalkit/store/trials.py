@@ -1,11 +1,13 @@
 """`trials.jsonl`: what happened to each trial, as records that are only ever added."""
 
+from functools import cache
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
 from evalkit.core.messages import MODEL_ROLE, Usage
 from evalkit.core.results import Grade, Stop
+from evalkit.endpoint.builds import Build
 
 FILE_NAME = "trials.jsonl"
 WORK_FILE = "work-to-grade"
@@ -48,6 +50,8 @@ class Record(Struct, omit_defaults=True, kw_only=True, gc=False):
     usage: dict[str, Usage] = {}
     files: dict[str, str] = {}
     incidents: tuple[str, ...] = ()
+    builds: tuple[Build, ...] = ()
+    """Those that the model's replies came from."""
     transcript: list[int] = []
     """Offsets into the file of transcripts."""
 
@@ -82,6 +86,8 @@ class Trial(Struct, gc=False):
     time: float = 0.0
     redone: bool = False
     incidents: tuple[str, ...] = ()
+    builds: tuple[Build, ...] = ()
+    """Those of the latest try."""
     has_begun: bool = False
     """Whether the latest try has had any output of the model's, or has made an attempt."""
 
@@ -95,6 +101,8 @@ class Trial(Struct, gc=False):
         if record.grade and self.grades:
             self.incidents = tuple(it for it in self.incidents if it not in _OF_GRADING)
         self.incidents += record.incidents
+        if record.builds:
+            self.builds = _each_once(self.builds + record.builds)
         self.has_begun |= record.kind in ("began", "attempted") or MODEL_ROLE in record.usage
         self.transcript += record.transcript
         self.seconds += record.seconds
@@ -115,5 +123,11 @@ class Trial(Struct, gc=False):
         # What led to this try has chosen which draw counts.
         draws = [kind for kind in ("redrawn", "reattempted") if kind in self.incidents]
         self.incidents = (*draws, "reattempted") if self.has_begun else tuple(draws)
-        self.has_begun = False
+        self.has_begun, self.builds = False, ()
         self.grades, self.files, self.transcript, self.seconds = {}, {}, [], 0.0
+
+
+@cache
+def _each_once(builds: tuple[Build, ...]) -> tuple[Build, ...]:
+    """Without repeats. The cache lets all the trials of a large run share one copy."""
+    return tuple(dict.fromkeys(builds))

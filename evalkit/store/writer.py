@@ -1,6 +1,7 @@
 """Writes a run folder, one process at a time."""
 
 import json
+import logging
 import os
 import time
 from collections import Counter, defaultdict
@@ -16,6 +17,7 @@ from evalkit.core.messages import MODEL_ROLE, Message, Usage, total_of
 from evalkit.core.results import Attempt, Grade
 from evalkit.core.secrets import redact_bytes
 from evalkit.core.text import well_formed
+from evalkit.endpoint.builds import Build
 from evalkit.store import manifest as manifests
 from evalkit.store import transcripts, trials
 from evalkit.store.disk import LineLog, locked
@@ -24,6 +26,7 @@ from evalkit.store.manifest import Manifest, write_manifest
 from evalkit.store.transcripts import Entry
 from evalkit.store.trials import WORK_FILE, Failure, FullRecord, Kind, Trial, TrialKey
 
+_log = logging.getLogger("evalkit")
 _LOCK = ".lock"
 
 
@@ -65,6 +68,21 @@ class RunWriter(RunFolder):
                 earlier[key.row, role].append(usage)
         for (row, role), usages in earlier.items():
             self.meter(row, role, total_of(usages))
+        self._builds = self.builds()
+        self.has_changed_build = False
+
+    def note_build(self, build: Build) -> None:
+        """Warn, once, if the build that now answers is not the one that has answered so far."""
+        others = {f"{it} at {it.address}" for it in self._builds if it.differs_from(build)}
+        self._builds.add(build)
+        if others and not self.has_changed_build:
+            self.has_changed_build = True
+            _log.warning(
+                f"Warning: the build has changed in {self.path}.\n"
+                f"  Before: {' and '.join(sorted(others))}\n  Now: {build} at {build.address}\n"
+                "Finished trials are kept, and a score that mixes builds gets a footnote. To "
+                "measure one build alone, choose another folder with -o."
+            )
 
     def meter(self, row: str, role: str, usage: Usage) -> None:
         self.tokens[row] += usage.tokens
@@ -120,6 +138,10 @@ class TryLog:
 
     def add_incident(self, kind: str) -> None:
         self._incidents.add(kind)
+
+    def add_build(self, build: Build) -> None:
+        self._run.note_build(build)
+        self._builds[build] = None
 
     def messages(self) -> list[Message]:
         """The tested model's side of the transcript."""
@@ -178,6 +200,7 @@ class TryLog:
         self._usage: dict[str, Usage] = {}
         self._new_files: dict[str, str] = {}
         self._incidents: set[str] = set()
+        self._builds: dict[Build, None] = {}
         self._recorded_entries = len(self._transcript)
 
     def _write(self, kind: Kind, **outcome: Any) -> None:
@@ -190,6 +213,7 @@ class TryLog:
             usage=self._usage,
             files=self._new_files,
             incidents=tuple(sorted(self._incidents)),
+            builds=tuple(self._builds),
             transcript=self._transcript[self._recorded_entries :],
             **outcome,
         )

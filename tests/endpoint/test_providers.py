@@ -156,7 +156,7 @@ def test_a_value_that_is_refused_in_other_words_stops_the_model_but_not_a_judge(
         (
             {"provider": "anthropic", "model": "claude-opus-5-5", "api": "chat"},
             {
-                "reasoning_effort": "ignored (it needs `api: anthropic`)",
+                "reasoning_effort": "ignored on this API",
                 "top_p": DEFAULT,
                 "max_tokens": 128_000,
             },

@@ -128,6 +128,7 @@ class _Choice(Struct, gc=False):
 
 class _Chunk(Struct, gc=False):
     choices: list[_Choice] | None = None
+    system_fingerprint: Any = None
     usage: _Usage | None = None
     error: Any = None
     object: Any = None
@@ -176,6 +177,7 @@ class ChatReply(ReplyBuilder):
         chunk = decode(frame, _DECODER)
         if chunk.error or chunk.object == "error":
             raise ErrorFrame(frame)
+        self.fingerprint = chunk.system_fingerprint or self.fingerprint
         # Some servers report usage twice, or in every chunk: the last report is the total.
         self._usage = chunk.usage or self._usage
         if not chunk.choices:
