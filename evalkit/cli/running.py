@@ -27,7 +27,7 @@ from evalkit.report import comparison as comparisons
 from evalkit.report.details import details_of
 from evalkit.report.live import showing_progress
 from evalkit.report.plan import dry_run_as_text, plan_as_data, plan_in_brief
-from evalkit.report.table import build_table
+from evalkit.report.table import Table, build_table
 from evalkit.scoring.summary import Measurement, RunSummary
 
 _MANY_TRIALS, _MANY_AGENT_TRIALS = 2000, 100
@@ -135,14 +135,18 @@ class RunCommand:
         comparison = sign_off.comparison(run) if sign_off else None
         return Ending(summary, measurements, stopped, self._may_skip(run.plan), comparison)
 
-    def _show_table(self, ending: Ending) -> None:
+    def table(self, ending: Ending) -> Table:
+        """The scores, beside the cited ones if these have any of its rows or were asked for."""
         measurements = ending.measurements
         table = build_table(measurements, self._cited)
         if not self._published and all(len(row.cells) == 1 for row in table.rows):
-            table = build_table(measurements, [])
+            return build_table(measurements, [])
+        return table
+
+    def _show_table(self, ending: Ending) -> None:
         if details := details_of(ending.summary):
             say(f"\n{details}\n")
-        emit_table(table)
+        emit_table(self.table(ending))
 
 
 def exit_status(summary: RunSummary, allow_skips: bool) -> Exit:
