@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# What evalkit itself needs, without the tools of development.
+RUNNABLE := $(INSTALLED:.installed=.runnable)
 SERVING := .venv-serve/.installed
 
 .PHONY: install demo nightly test test-slow test-servers soak bench lint format lock
@@ -10,6 +12,11 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-deps --requirement requirements.lock --editable .
+	touch $@ $(RUNNABLE)
+
+$(RUNNABLE): pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable .
 	touch $@
 
 # The small model's server has an environment of its own, since evalkit does not need PyTorch.
@@ -21,10 +28,10 @@ $(SERVING):
 	touch $@
 
 demo:
-	@$(MAKE) --no-print-directory --jobs 2 $(INSTALLED) $(if $(EVALKIT_BASE_URL),,$(SERVING))
+	@$(MAKE) --no-print-directory --jobs 2 $(RUNNABLE) $(if $(EVALKIT_BASE_URL),,$(SERVING))
 	$(BIN)/python -m scripts.demo
 
-nightly: $(INSTALLED)
+nightly: $(RUNNABLE)
 	@$(BIN)/python -m scripts.nightly
 
 # Tests mostly wait for containers, so more workers than cores finish sooner.

@@ -7,7 +7,7 @@ import sys
 import click
 from click.shell_completion import shell_complete
 
-from evalkit.cli import comparing, measuring, reading
+from evalkit.cli import automating, comparing, measuring, reading
 from evalkit.cli.console import Exit, log_to_stderr, say
 from evalkit.cli.parsing import Program
 from evalkit.core.errors import EvalkitError, StopRun, blaming_plugins
@@ -31,7 +31,7 @@ def completion_command(shell: str) -> int:
     return shell_complete(cli, {}, "evalkit", "_EVALKIT_COMPLETE", f"{shell}_source")
 
 
-for _group in (measuring.commands, reading.commands, comparing.commands):
+for _group in (measuring.commands, reading.commands, comparing.commands, automating.commands):
     for _command in _group.commands.values():
         cli.add_command(_command)
 

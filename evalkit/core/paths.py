@@ -4,13 +4,14 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-_PACKAGE = Path(__file__).resolve().parents[1]
+PACKAGE = Path(__file__).resolve().parents[1]
+BUNDLED_FOLDERS = ("suites", "images", "harnesses", "results/published")
 
 
 def bundled(name: str) -> Path:
     """A folder such as `suites` or `results/published`: inside a wheel, or beside the source."""
-    shipped = _PACKAGE / "_bundled" / name
-    return shipped if shipped.is_dir() else _PACKAGE.parent / name
+    shipped = PACKAGE / "_bundled" / name
+    return shipped if shipped.is_dir() else PACKAGE.parent / name
 
 
 def cache_dir() -> Path:

@@ -1,0 +1,132 @@
+"""The folder of a nightly job: a run folder for each night, and which of them is to go on."""
+
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalkit.core.errors import UsageError
+from evalkit.store.disk import locked, write_atomically, writing
+from evalkit.store.folder import RunFolder
+from evalkit.store.manifest import read_manifest
+
+_NAME = re.compile(r"\d{8}-\d{6}(-\d+)?")
+_UNFINISHED = "unfinished"
+_FRUITLESS_COMMANDS = 2
+
+
+@dataclass(frozen=True)
+class Night:
+    """One night's run folder.
+
+    Until the night is finished, a file in it has a line for each command that took it up: how much
+    work it held by then. A folder without that file is never resumed, whoever wrote it.
+    """
+
+    path: Path
+
+    def work(self) -> int:
+        """How many attempts and grades it holds."""
+        trials = RunFolder(self.path).trials.values() if self.is_readable else ()
+        return sum((it.attempt_offset is not None) + len(it.grades) for it in trials)
+
+    @property
+    def is_readable(self) -> bool:
+        try:
+            read_manifest(self.path)
+        except UsageError:
+            return False
+        return True
+
+    @property
+    def is_unfinished(self) -> bool:
+        return bool(self._starts())
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether the last commands that took it up added nothing to it."""
+        return self._starts().count(str(self.work())) >= _FRUITLESS_COMMANDS
+
+    @contextmanager
+    def taken_up(self) -> Iterator[None]:
+        """Note a command's start before anything can kill it. A refused command does not count."""
+        earlier = self._starts()
+        self._write_starts([*earlier, str(self.work())])
+        try:
+            yield
+        except UsageError:
+            self._write_starts(earlier)
+            raise
+
+    def finish(self) -> None:
+        self._write_starts([])
+
+    def _starts(self) -> list[str]:
+        try:
+            return (self.path / _UNFINISHED).read_text(errors="replace").split()
+        except OSError:
+            return []
+
+    def _write_starts(self, starts: list[str]) -> None:
+        if starts:
+            write_atomically(self.path / _UNFINISHED, "".join(f"{it}\n" for it in starts).encode())
+        else:
+            with writing(self.path):
+                (self.path / _UNFINISHED).unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class Nights:
+    folder: Path
+    baseline: Path
+    """It may be one of the nights, which is then never resumed or removed."""
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            with writing(self.folder):
+                self.folder.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(locked(self.folder / ".lock"))
+            yield
+
+    def cut_off(self) -> Night | None:
+        """The night to resume. One that holds no work does not take an earlier one's place."""
+        latest = next((night for night in reversed(self._all()) if night.work()), None)
+        return latest if latest and latest.is_unfinished and not self._is_baseline(latest) else None
+
+    def begin(self) -> Night:
+        """A new folder, even if the last night began within this second."""
+        name = time.strftime("%Y%m%d-%H%M%S")
+        path, number = self.folder / name, 1
+        while path.exists():
+            number += 1
+            path = self.folder / f"{name}-{number}"
+        with writing(path):
+            path.mkdir()
+        return Night(path)
+
+    def history(self, most: int) -> list[Path]:
+        """The baseline if it is a run, and the latest nights."""
+        nights = [night.path for night in self._all() if night.is_readable][-most:]
+        return [self.baseline, *nights] if Night(self.baseline).is_readable else nights
+
+    def prune(self, keep: int | None) -> None:
+        """Remove the folders that stayed empty, and all but the last `keep` nights."""
+        for night in self._all():
+            with suppress(OSError):
+                night.path.rmdir()
+        if keep:
+            for night in set(self._all()[:-keep]) - {self.cut_off()}:
+                if not self._is_baseline(night):
+                    shutil.rmtree(night.path, ignore_errors=True)
+
+    def _all(self) -> list[Night]:
+        """Oldest first."""
+        paths = sorted(self.folder.glob("*"))
+        return [Night(path) for path in paths if _NAME.fullmatch(path.name) and path.is_dir()]
+
+    def _is_baseline(self, night: Night) -> bool:
+        return self.baseline.is_dir() and self.baseline.samefile(night.path)

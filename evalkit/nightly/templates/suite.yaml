@@ -1,0 +1,12 @@
+# Each row is a benchmark file in this folder, or a bundled row that `evalkit list` shows.
+# After you add a row, `evalkit nightly --pin missing` puts it in the baseline.
+title: Nightly
+rows:
+  - questions
+  # These small rows need no download, and show only gross faults.
+  - arithmetic
+  - choice
+  - facts
+  # Finer losses need more trials. `evalkit run --suite evals --dry-run` shows the plan.
+  # - {id: gpqa-diamond, repeats: 2}
+  # - {id: mmmu-pro, limit: 300, repeats: 1}
