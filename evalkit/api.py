@@ -18,8 +18,9 @@ from pydantic import TypeAdapter, ValidationError
 from evalkit.catalog.config import Config, read_config
 from evalkit.catalog.options import RunOptions, each
 from evalkit.catalog.published import CARD, read_all_published
+from evalkit.comparison.power import Reach, reaches_of
 from evalkit.comparison.runs import compare_with
-from evalkit.comparison.signoff import SignOff
+from evalkit.comparison.signoff import SignOff, refuse_idle_terms
 from evalkit.comparison.verdicts import Terms
 from evalkit.core.errors import StopRun, UsageError, blaming_plugins, suggest
 from evalkit.endpoint.providers import Api
@@ -34,7 +35,7 @@ from evalkit.report.comparison import as_data as comparison_as_data
 from evalkit.report.exports.trials import COLUMNS, trial_rows
 from evalkit.report.formats import FORMATS
 from evalkit.report.plan import plan_as_data
-from evalkit.report.table import table_of
+from evalkit.report.tabulation import table_of
 from evalkit.store.folder import RunFolder, read_runs
 from evalkit.store.manifest import is_run
 
@@ -137,7 +138,8 @@ def run(
     """
     options = RunOptions.of({name: it for name, it in locals().items() if name != "dry_run"})
     if dry_run:
-        return plan_as_data(_wait_for(preview(options)))
+        return plan_as_data(*_wait_for(preview(options)))
+    refuse_idle_terms(options)
     return _wait_for(drive(options, _summary_of))
 
 
@@ -228,13 +230,27 @@ def load(run: _Place | Sequence[_Place], *more: _Place, reveal: bool = False) ->
 
 @_public
 def table(
-    *runs: _Place, format: str = "markdown", published: _Place | Sequence[_Place] | None = CARD
+    *runs: _Place,
+    format: str = "markdown",
+    published: _Place | Sequence[_Place] | None = CARD,
+    column: _Names = (),
+    intervals: bool = False,
+    difference_from: str | None = None,
+    by_group: bool = False,
 ) -> str:
-    """Give the table that `evalkit table` prints."""
+    """Give the table that `evalkit table` prints. A run that is text may be `LABEL=RUN`."""
     if format not in FORMATS:
         raise UsageError(f"There is no format '{format}'. {suggest(format, FORMATS)}")
     cited = read_all_published(list(map(str, each(published))) or ["none"])
-    return FORMATS[format](table_of(list(map(Path, runs)), cited))
+    made = table_of(
+        runs,
+        cited,
+        columns=each(column),
+        intervals=intervals,
+        difference_from=difference_from,
+        by_group=by_group,
+    )
+    return FORMATS[format](made)
 
 
 async def drive(
@@ -252,6 +268,8 @@ async def drive(
         plan = await plan_run(
             options, config, executor.find_host, earlier, may_download=not confirm
         )
+        if sign_off and not plan.has_downloads:
+            sign_off.check(plan)
         if confirm:
             confirm(plan)
         if not plan.has_downloads:
@@ -260,13 +278,21 @@ async def drive(
     return await drive(options, follow)
 
 
-async def preview(options: RunOptions) -> Plan:
-    """Plan a dry run, which downloads no data and estimates from the latest run by default."""
+async def preview(options: RunOptions) -> tuple[Plan, dict[str, Reach]]:
+    """Plan a dry run, which downloads no data, and find the margins that its rows can clear.
+
+    By default it estimates from its own folder, from the baseline, or from the latest run.
+    """
     config, earlier = read_config(options.config), _earlier_run(options)
+    sign_off = SignOff.of(options)
     if not (options.estimate_from or earlier):
-        options = options.model_copy(update={"estimate_from": latest_run()})
+        source = options.against if options.against and is_run(options.against) else latest_run()
+        options = options.model_copy(update={"estimate_from": source})
     async with _open_executor(options, config) as executor:
-        return await plan_run(options, config, executor.find_host, earlier, may_download=False)
+        plan = await plan_run(options, config, executor.find_host, earlier, may_download=False)
+    if sign_off:
+        sign_off.check(plan)
+    return plan, reaches_of(plan)
 
 
 def _earlier_run(options: RunOptions) -> RunFolder | None:
@@ -291,7 +317,7 @@ def _open_executor(
 async def _summary_of(opened: Run, sign_off: SignOff | None) -> dict[str, Any]:
     stopped = None
     try:
-        await opened.execute()
+        await opened.execute(sign_off.referees(opened) if sign_off else {})
     except StopRun as error:
         stopped = str(error)
     summary = msgspec.json.decode(msgspec.json.encode(opened.summary()), type=dict)

@@ -16,7 +16,7 @@ from evalkit.catalog.published import read_all_published
 from evalkit.cli.comparing import status_of
 from evalkit.cli.console import Exit, emit, emit_json, emit_table, say, terminal_width
 from evalkit.cli.signals import has_work_to_keep
-from evalkit.comparison.signoff import SignOff
+from evalkit.comparison.signoff import SignOff, refuse_idle_terms
 from evalkit.comparison.verdicts import Comparison
 from evalkit.core.errors import StopRun
 from evalkit.core.text import count, one_line
@@ -32,6 +32,14 @@ from evalkit.scoring.summary import Measurement, RunSummary
 
 _MANY_TRIALS, _MANY_AGENT_TRIALS = 2000, 100
 _COLUMNS_OF_A_LOG = 160
+_OF_A_SIGN_OFF = (
+    "--against",
+    "--margin",
+    "--min-coverage",
+    "--allow-differences",
+    "--tasks-as-sample",
+)
+_WITH_VALUE = ("--redo", "--against", "--margin", "--min-coverage")
 
 
 @dataclass(frozen=True)
@@ -73,14 +81,15 @@ class RunCommand:
         self._shown: Plan | None = None
 
     async def dry_run(self) -> int:
-        plan = await preview(self._options)
+        plan, reaches = await preview(self._options)
         if self._as_json:
-            emit_json(plan_as_data(plan))
+            emit_json(plan_as_data(plan, reaches))
         else:
-            emit(dry_run_as_text(plan))
+            emit(dry_run_as_text(plan, reaches))
         return Exit.UNMET_NEEDS if plan.has_gaps and not self._may_skip(plan) else Exit.OK
 
     async def run(self) -> int:
+        refuse_idle_terms(self._options)
         ending = await self.measure()
         summary, comparison = ending.summary, ending.comparison
         if self._as_json:
@@ -124,7 +133,7 @@ class RunCommand:
         stopped = ""
         try:
             async with showing_progress(run.progress.rows, run.executor.transfers):
-                await run.execute()
+                await run.execute(sign_off.referees(run) if sign_off else {})
         except StopRun as error:
             stopped = f"Stopped: {error}"
         except asyncio.CancelledError:
@@ -170,8 +179,11 @@ def _ending(summary: RunSummary, options: RunOptions, stopped: str, is_on_card: 
     command = _resume_command(options, summary.run)
     if stopped or _is_resumable(summary):
         lines += [stopped or "Some trials have no grade.", f"To resume: {command}"]
+    elif any(row.ended_early for row in summary.benchmarks):
+        to_end = _resume_command(options, summary.run, without=_OF_A_SIGN_OFF)
+        lines.append(f"To run the rows that ended early to their end: {to_end}")
     elif options.quick and "--quick" in sys.argv:
-        longer = _resume_command(options, summary.run, without="--quick")
+        longer = _resume_command(options, summary.run, without=["--quick"])
         lines.append(f"Next, without --quick, and reusing these trials: {longer}")
     elif missing:
         lines.append(f"Once that is supplied, this adds them: {command}")
@@ -184,17 +196,18 @@ def _ending(summary: RunSummary, options: RunOptions, stopped: str, is_on_card: 
 
 def _is_resumable(summary: RunSummary) -> bool:
     """Whether running the same command again could fill a gap."""
-    return any(row.errors or row.not_run > row.unmet for row in summary.benchmarks)
+    rows = (row for row in summary.benchmarks if not row.ended_early)
+    return any(row.errors or row.not_run > row.unmet for row in rows)
 
 
-def _resume_command(options: RunOptions, folder: str, without: str | None = None) -> str:
-    """The command as it was given, with its folder and without keys or `--redo`."""
+def _resume_command(options: RunOptions, folder: str, without: Sequence[str] = ()) -> str:
+    """The command as it was given, with its folder, and without keys, `--redo` or these options."""
     words, given = ["evalkit"], iter(sys.argv[1:])
     for word in given:
-        if word == "--redo":
-            next(given)
-        elif not word.startswith("--redo=") and word != without:
+        if word.partition("=")[0] not in ("--redo", *without):
             words.append(without_keys(word))
+        elif word in _WITH_VALUE:
+            next(given)
     return shlex.join(words if options.output else [*words, "-o", folder])
 
 
@@ -206,6 +219,6 @@ def _missing(summary: RunSummary) -> Iterator[str]:
         break_on_hyphens=False,
     )
     for row in summary.benchmarks:
-        if row.status != "complete" and row.reason and not row.unpublished:
+        if row.status != "complete" and row.reason and not (row.unpublished or row.ended_early):
             line = f"  {row.id}: {one_line(row.reason, 2000)}"
             yield wrapper.fill(line)

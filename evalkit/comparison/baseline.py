@@ -16,10 +16,12 @@ from msgspec.structs import replace
 
 from evalkit.core.digest import without_text
 from evalkit.core.errors import UsageError
+from evalkit.core.plugins import Metric
 from evalkit.core.results import Grade
+from evalkit.core.text import read_text
 from evalkit.endpoint.builds import in_a_line
 from evalkit.scoring.metrics import stored_metric
-from evalkit.scoring.summary import RowSummary, summarize_row
+from evalkit.scoring.summary import RowSummary, filled_with, summarize_row
 from evalkit.scoring.tally import Tally
 from evalkit.store.disk import write_atomically, writing
 from evalkit.store.folder import RunFolder
@@ -46,9 +48,17 @@ class MeasuredRow:
             grades[key.task].append(trial.grades.get(grader) if trial else None)
         return cls(record, summarize_row(run, record), grades)
 
+    @property
+    def is_scored(self) -> bool:
+        return self.summary.score is not None
+
+    def filled(self, value: float, metric: Metric) -> dict[str, list[Grade]]:
+        return filled_with(value, metric, self.record, self.tally)
+
     def without_text(self) -> "MeasuredRow":
-        record = _without_text(self.record) if self.has_text else self.record
-        return MeasuredRow(record, self.summary, self.grades, has_text=False)
+        return MeasuredRow(
+            record_without_text(self.record), self.summary, self.grades, has_text=False
+        )
 
     @cached_property
     def tally(self) -> Tally:
@@ -107,19 +117,17 @@ def read_results(path: Path) -> Results:
     if path.is_dir():
         run = RunFolder(path)
         return Results.of(run, run.manifest.rows)
+    text = read_text(path)
     try:
-        text = path.read_text(encoding="utf-8-sig")
         if (found := msgspec.json.decode(text, type=_Header).evalkit_baseline) > _FORMAT:
             raise UsageError(
                 f"{path} has format {found}, and this evalkit reads up to {_FORMAT}. Upgrade it."
             )
         file = msgspec.json.decode(text, type=_File)
         rows = {row.record.id: _from_file(row) for row in file.rows}
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except (msgspec.DecodeError, ValueError) as error:
+    except msgspec.DecodeError as error:
         raise UsageError(
-            f"{path} is not a baseline file in UTF-8, or is damaged ({error}). Restore it, or "
+            f"{path} is not a baseline file, or is damaged ({error}). Restore it, or "
             f"write it with `evalkit export RUN --format baseline -o {path}`."
         ) from None
     return Results(path, file.label, file.model, rows, file.build)
@@ -138,7 +146,7 @@ def baseline_as_text(results: Results) -> str:
     return (empty.removesuffix(b"]}") + b"\n" + rows + b"\n]}\n").decode()
 
 
-def _without_text(record: RowRecord) -> RowRecord:
+def record_without_text(record: RowRecord) -> RowRecord:
     """The record with digests for the texts of its settings, and without this machine's paths."""
     settings = ("attempt_fingerprint", "grade_fingerprint", "attempt_options", "grade_options")
     return replace(

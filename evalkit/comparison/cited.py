@@ -1,23 +1,24 @@
 """Compares a run with cited scores, which were measured on the same tasks."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
-from math import ceil, fsum, sqrt
+from math import ceil, fsum, prod, sqrt
 from statistics import fmean
 
 from evalkit.catalog.published import CitedScore, Published
 from evalkit.comparison.baseline import MeasuredRow, Results
+from evalkit.comparison.intervals import draws_of, pooled_variance
 from evalkit.comparison.verdicts import Comparison, RowVerdict, Terms, Verdict, critical_value
 from evalkit.core.errors import UsageError, suggest
 from evalkit.core.plugins import Metric
 from evalkit.core.text import count
 from evalkit.scoring.metrics import NEEDS_MATCHES, is_rated, stored_metric
 from evalkit.scoring.summary import SCALE, score_if, task_values
+from evalkit.store.manifest import RowRecord
 
 DEFAULT_MARGIN = 3.0
 _ROUNDING = 0.05
-# Repeats can agree by chance, so their spread counts as if this many more had the widest.
-_WIDEST_REPEATS = 4
+_MOST_PASSES = 100
 
 
 @dataclass(frozen=True)
@@ -100,11 +101,22 @@ def _judge(
     noise = _noise(measured, metric, (row.candidate, cited))
     gap = row.difference = row.candidate - cited
     half = z * sqrt(noise.ours + noise.theirs) + noise.grain
-    row.ci95 = gap - half, gap + half
-    verdict = _verdict_on(gap, half, margin)
+    row.ci95 = max(gap - half, -cited), min(gap + half, SCALE - cited)
+    row.cited_noise = min(z * sqrt(noise.theirs) + noise.grain, max(cited, SCALE - cited))
+    # With less than the cited run's effort, a wide interval is our own doing. And a margin that
+    # was asked for has to be shown.
+    may_be_noise = given is None and _is_as_thorough(record)
+    verdict = _verdict_on(gap, half, margin, may_be_noise)
+    its_noise = f"the cited score's own noise is up to ±{row.cited_noise:.1f}"
     if verdict is Verdict.INCONCLUSIVE:
-        row.trials_needed, row.reason = _to_settle(measured, metric, noise, abs(gap), margin, z)
-    elif verdict is not _verdict_on(as_graded - cited, half, margin):
+        if given is None:
+            protocol = record.available_tasks, record.official_repeats
+            row.trials_needed, needed = prod(protocol), f"a verdict takes {_trials(*protocol)}"
+        else:
+            row.trials_needed, needed = _to_settle(measured, metric, noise, abs(gap), margin, z)
+        is_within = ", and the gap is within it" if abs(gap) <= row.cited_noise else ""
+        row.reason = f"{its_noise}{is_within}; {needed}"
+    elif verdict is not _verdict_on(as_graded - cited, half, margin, may_be_noise):
         # An outage is no evidence about the model.
         row.trials_needed = tally.planned
         row.reason = (
@@ -113,13 +125,24 @@ def _judge(
         )
     else:
         row.verdict = verdict
-        row.reason = f"a gap above {margin:g} is ruled out" if verdict is Verdict.CONSISTENT else ""
+        row.reason = {
+            Verdict.CONSISTENT: f"a gap above {margin:g} is ruled out",
+            Verdict.WITHIN_NOISE: f"{its_noise}, and that of the gap ±{min(half, SCALE):.1f}",
+        }.get(verdict, "")
 
 
-def _verdict_on(gap: float, half: float, margin: float) -> Verdict:
+def _is_as_thorough(record: RowRecord) -> bool:
+    """Whether the run planned every task, as often as the cited one ran it."""
+    fewest = min(task.repeats for task in record.tasks.values())
+    return len(record.tasks) >= record.available_tasks and fewest >= record.official_repeats
+
+
+def _verdict_on(gap: float, half: float, margin: float, may_be_noise: bool) -> Verdict:
     if abs(gap) + half <= margin:
         return Verdict.CONSISTENT
-    return Verdict.DIFFERENT if abs(gap) > half else Verdict.INCONCLUSIVE
+    if abs(gap) > half:
+        return Verdict.DIFFERENT
+    return Verdict.WITHIN_NOISE if may_be_noise else Verdict.INCONCLUSIVE
 
 
 def _to_settle(
@@ -127,51 +150,34 @@ def _to_settle(
 ) -> tuple[int | None, str]:
     """If the gap stays as it is. A gap in a sample of the tasks may well not."""
     room = (max(max(gap, margin - gap) - noise.grain, 0) / z) ** 2 - noise.theirs
-    if room <= 0:
-        floor = z * sqrt(noise.theirs) + noise.grain
-        return None, (
-            f"the cited score's own noise is up to ±{floor:.1f}, so on these figures no number of "
-            f"trials settles a margin of {margin:g}"
-        )
+    if room * _MOST_PASSES <= noise.of_one_pass:
+        return None, f"on these figures no likely number of trials settles a margin of {margin:g}"
     tasks = measured.record.available_tasks
     repeats = ceil(noise.of_one_pass / room) * metric.fewest_repeats
-    return tasks * repeats, (
-        f"about {tasks * repeats:,} trials (all {tasks:,} tasks, -k {repeats}) would settle a "
-        f"margin of {margin:g}"
-    )
+    return tasks * repeats, f"about {_trials(tasks, repeats)} would settle a margin of {margin:g}"
+
+
+def _trials(tasks: int, repeats: int) -> str:
+    return f"{tasks * repeats:,} trials (all {tasks:,} tasks, -k {repeats})"
 
 
 def _noise(measured: MeasuredRow, metric: Metric, scores: tuple[float, float]) -> _Noise:
     record = measured.record
     widest = max(max(score * (SCALE - score) for score in scores), SCALE)
-    draws = {task: list(_draws(measured, metric, task)) for task in measured.tally.grades}
+    draws = {
+        task: [SCALE * it for it in draws_of(metric, grades, metric.fewest_repeats)]
+        for task, grades in measured.tally.grades.items()
+    }
     draws = {task: values for task, values in draws.items() if values}
-    within = _spread(list(draws.values()), widest)
+    within = pooled_variance(list(draws.values()), widest)
     weights = [record.tasks[task].weight for task in draws]
     tasks = fsum(weights) ** 2 / fsum(weight**2 for weight in weights)
     share_run = len(draws) / max(record.available_tasks, len(draws))
     of_repeats = within * fmean(1 / len(values) for values in draws.values())
-    of_tasks = _spread([list(map(fmean, draws.values()))], widest)
+    of_tasks = pooled_variance([list(map(fmean, draws.values()))], widest)
     # Tasks that were left out add the noise of a sample; with all of them, only repeats differ.
     ours = (share_run * of_repeats + (1 - share_run) * max(of_tasks, of_repeats)) / tasks
     of_one_pass = within * share_run / tasks
     their_passes = max(record.official_repeats // metric.fewest_repeats, 1)
     grain = max(SCALE * share_run / tasks / their_passes / 2, _ROUNDING)
     return _Noise(of_one_pass, ours, of_one_pass / their_passes, grain)
-
-
-def _draws(measured: MeasuredRow, metric: Metric, task: str) -> Iterator[float]:
-    """The task's value from each separate set of as many trials as the metric takes."""
-    grades, size = [it.value for it in measured.tally.grades[task]], metric.fewest_repeats
-    for start in range(0, len(grades) - size + 1, size):
-        yield SCALE * metric.of_task(grades[start : start + size])
-
-
-def _spread(groups: list[list[float]], widest: float) -> float:
-    """The pooled variance within groups. With no two values in any, it is the widest."""
-    means = map(fmean, groups)
-    squares = fsum(
-        (it - mean) ** 2 for group, mean in zip(groups, means, strict=True) for it in group
-    )
-    freedom = sum(len(group) - 1 for group in groups)
-    return (squares + _WIDEST_REPEATS * widest) / (freedom + _WIDEST_REPEATS)

@@ -1,24 +1,152 @@
-"""`run --against`: judges a run as it goes."""
+"""`run --against`: holds a run against its baseline before, while and after it runs."""
 
+import logging
+from collections.abc import Collection
+from math import inf
+from pathlib import Path
 from typing import Self
 
 from evalkit.catalog.options import RunOptions
-from evalkit.comparison.baseline import Results, read_results
-from evalkit.comparison.runs import compare_results
+from evalkit.comparison.baseline import Results, read_results, record_without_text
+from evalkit.comparison.pairing import Pairing
+from evalkit.comparison.runs import Pair, compare_results, pairs_of, refuse_if_all_differ
+from evalkit.comparison.sequential import Evidence
 from evalkit.comparison.verdicts import Comparison, Terms
+from evalkit.core.errors import UsageError
+from evalkit.core.results import Grade
+from evalkit.core.text import one_line
+from evalkit.execution.executor import Job
+from evalkit.execution.gate import Referee
 from evalkit.execution.run import Run
+from evalkit.planning.plan import Plan, PlannedRow
+from evalkit.planning.record import record_of
+
+_log = logging.getLogger("evalkit")
+# Trials under way when the verdict comes are paid for in vain. This bounds their share.
+_MOST_IN_VAIN = 1 / 8
+
+
+def refuse_idle_terms(options: RunOptions) -> None:
+    """A margin that nothing is held to would pass for a check."""
+    for name in ("margin", "allow_differences", "tasks_as_sample"):
+        if getattr(options, name) and not options.against:
+            raise UsageError(f"--{name.replace('_', '-')} needs --against BASELINE, or --dry-run.")
 
 
 class SignOff:
-    def __init__(self, baseline: Results, terms: Terms) -> None:
-        self._baseline, self._terms = baseline, terms
+    def __init__(self, baseline: Results, terms: Terms, seed: int) -> None:
+        self._baseline, self._terms, self._seed = baseline, terms, seed
 
     @classmethod
     def of(cls, options: RunOptions) -> Self | None:
-        if not options.against:
+        """Read the baseline, if there is one."""
+        if not (against := options.against):
             return None
-        return cls(read_results(options.against), Terms.of_options(options))
+        if against == Path("published") and not against.exists():
+            raise UsageError(
+                "--against takes a run or a baseline file. For the card, finish the run, and then "
+                "use `evalkit compare published RUN`."
+            )
+        if options.shard:
+            raise UsageError(
+                "--against needs a row's trials in one run. Drop --shard, or use `evalkit compare` "
+                "on the merged shards."
+            )
+        if options.output and options.output.resolve() == against.resolve():
+            raise UsageError(f"{against} is the baseline. Name another folder with -o.")
+        return cls(read_results(against), Terms.of_options(options), options.seed)
+
+    def check(self, plan: Plan) -> None:
+        """Say before the first call which rows can get no verdict, and refuse if none can."""
+        self._terms.check_rows([*(row.id for row in plan.rows), *self._baseline.rows])
+        rows = [row for row in plan.rows if not row.reason]
+        pairings = {row.id: it for row in rows if (it := self._pairing(row, plan))}
+        obstacles = {id: it.obstacle for id, it in pairings.items() if it.obstacle}
+        for row in rows:
+            if not ((before := self._baseline.rows.get(row.id)) and before.is_scored):
+                obstacles[row.id] = "the baseline has no score for it"
+        if rows and len(obstacles) == len(rows):
+            refuse_if_all_differ(pairings)
+            said = "".join(f"\n  {id}: {one_line(it, 600)}." for id, it in obstacles.items())
+            raise UsageError(f"No row can be judged against {self._baseline.path}.{said}")
+        for id, obstacle in obstacles.items():
+            _log.warning(f"Warning: {id} will get no verdict: {one_line(obstacle, 600)}.")
+
+    def _pairing(self, row: PlannedRow, plan: Plan) -> Pairing | None:
+        before = self._baseline.rows.get(row.id)
+        if not (before and before.is_scored) or row.expected:  # Its tasks have not been read.
+            return None
+        record = record_of(row, plan)
+        after = record if before.has_text else record_without_text(record)
+        return Pairing.of(before.record, after, self._terms)
+
+    def referees(self, run: Run) -> dict[str, Referee]:
+        """One for each row that has trials left."""
+        candidate = Results.of(run.folder, run.records)
+        pairs = pairs_of(self._baseline, candidate, candidate.rows, self._terms)
+        return {
+            id: _Referee(pair, jobs, self._seed, len(pairs))
+            for id, pair in pairs.items()
+            if (jobs := [job for job in run.jobs if job.row.id == id])
+        }
 
     def comparison(self, run: Run) -> Comparison:
         candidate = Results.of(run.folder, run.records)
         return compare_results(self._baseline, candidate, candidate.rows, self._terms)
+
+
+class _Referee:
+    """Counts a row's draws in their order, each once those before it are in.
+
+    Short replies finish first, and are not like the others, so the order of arrival would mislead.
+    """
+
+    def __init__(self, pair: Pair, jobs: Collection[Job], seed: int, rows: int) -> None:
+        self.seed, self._order = seed, pair.order(seed)
+        self._grades = {id: list(grades) for id, grades in pair.after.grades.items()}
+        self._waiting = {(job.task.id, job.repeat) for job in jobs}
+        turns = enumerate(self._order.turns)
+        self._places = {(it.task, repeat): place for place, it in turns for repeat in it.repeats}
+        margin = pair.terms.margin(pair.after.record.id)
+        self._counted, self._arrived = Evidence(margin, rows), Evidence(margin, rows)
+        self._arrivals: set[int] = set()
+        # An earlier command may have settled it, in spite of errors.
+        if earlier := self._order.settled_by(self._grades, margin, rows):
+            self._counted = earlier
+        self._count()
+
+    @property
+    def finding(self) -> str:
+        return self._counted.verdict or ""
+
+    def place_of(self, job: Job) -> int:
+        return self._places.get((job.task.id, job.repeat), len(self._order.turns))
+
+    def most_under_way(self, concurrency: int) -> float:
+        if len(self._counted.gains) == len(self._order.turns):
+            return inf
+        if self._arrived.verdict:  # It is likely to stand once the slower trials are in.
+            return 1
+        return max(concurrency, len(self._arrivals) * _MOST_IN_VAIN)
+
+    def note(self, job: Job, grade: Grade | None) -> None:
+        self._grades[job.task.id][job.repeat] = grade
+        self._waiting.discard((job.task.id, job.repeat))
+        self._arrive(self.place_of(job))
+        self._count()
+
+    def _count(self) -> None:
+        while not self.finding and self._arrive(place := len(self._counted.gains)):
+            self._counted.add(self._order.gain(place, self._grades))
+
+    def _arrive(self, place: int) -> bool:
+        """Take note of the draw at this place if all its trials are over, and say if they are."""
+        if place == len(self._order.turns):
+            return False
+        turn = self._order.turns[place]
+        if any((turn.task, repeat) in self._waiting for repeat in turn.repeats):
+            return False
+        if place not in self._arrivals:
+            self._arrivals.add(place)
+            self._arrived.add(self._order.gain(place, self._grades))
+        return True

@@ -1,6 +1,6 @@
 """What a comparison finds, and the terms on which it judges."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -10,7 +10,7 @@ from typing import Self
 from msgspec import Struct
 
 from evalkit.catalog.options import RunOptions
-from evalkit.core.errors import UsageError
+from evalkit.core.errors import UsageError, suggest
 from evalkit.scoring.incidents import described
 from evalkit.scoring.summary import FORMAT, Range, RowSummary
 
@@ -59,6 +59,14 @@ class Terms:
             options.margin, options.min_coverage, options.allow_differences, options.tasks_as_sample
         )
 
+    def check_rows(self, known: Collection[str]) -> None:
+        """A margin for a misspelt row would leave the row without one."""
+        for row in filter(None, self.margins):
+            if row not in known:
+                raise UsageError(
+                    f"--margin names no row of the run: '{row}'. {suggest(row, known)}"
+                )
+
     def margin(self, row: str) -> float | None:
         return self.margins.get(row, self.margins.get(""))
 
@@ -70,9 +78,13 @@ def _percent(flag: str, given: object) -> float:
     raise UsageError(f"Invalid value for '{flag}': it should be from 0 to 100, not '{given}'.")
 
 
+def error_rate(rows: int) -> float:
+    """For each end of each interval, so that all hold together 95% of the time (Bonferroni)."""
+    return _FALSE_ALARMS / 2 / max(rows, 1)
+
+
 def critical_value(rows: int) -> float:
-    """For intervals that all hold together 95% of the time (Bonferroni)."""
-    return NormalDist().inv_cdf(1 - _FALSE_ALARMS / 2 / max(rows, 1))
+    return NormalDist().inv_cdf(1 - error_rate(rows))
 
 
 class RowVerdict(Struct, kw_only=True):
@@ -88,6 +100,10 @@ class RowVerdict(Struct, kw_only=True):
     margin: float | None = None
     coverage: float | None = None
     trials_needed: int | None = None
+    settled_after: int | None = None
+    """In a row that ended early, the trials that the verdict rests on."""
+    cited_noise: float | None = None
+    """By how many points a cited score may be off, through the luck of its own run."""
     worse: list[str] = []
     better: list[str] = []
     """The tasks that flipped, the largest change first."""
@@ -106,9 +122,16 @@ class RowVerdict(Struct, kw_only=True):
             self.warnings.append(f"so the {side}'s score lies between {low:.1f} and {high:.1f}")
 
     @property
+    def sign(self) -> int:
+        """What turns a difference into a gain."""
+        return -1 if self.lower_is_better else 1
+
+    @property
     def has_failed(self) -> bool:
-        is_worse = ((self.difference or 0) > 0) == self.lower_is_better
-        return is_worse and self.verdict in (Verdict.REGRESSION, Verdict.DIFFERENT)
+        is_worse = self.sign * (self.difference or 0) < 0
+        return self.verdict is Verdict.REGRESSION or (
+            is_worse and self.verdict is Verdict.DIFFERENT
+        )
 
 
 class Comparison(Struct, kw_only=True):

@@ -40,6 +40,10 @@ class Postponed(StopRun):
     """A budget or the deadline leaves a trial for a later command. Calls in flight may finish."""
 
 
+class CalledOff(Postponed):
+    """A trial that has not begun is no longer needed, as its row's verdict is settled."""
+
+
 class TrialError(EvalkitError):
     """The infrastructure failed one trial. That is missing data, never a score."""
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from evalkit.core.errors import UsageError
@@ -55,6 +56,12 @@ def one_line(text: str, limit: int = 300) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some_of(names: Sequence[str], shown: int = 10) -> str:
+    """The first of them, and how many more there are."""
+    more = f", and {len(names) - shown:,} more" if names[shown:] else ""
+    return ", ".join(map(one_line, names[:shown])) + more
 
 
 def quoted(text: str) -> str:

@@ -10,6 +10,7 @@ from typing import assert_never
 
 from evalkit.core.concurrency import Slot
 from evalkit.core.errors import (
+    CalledOff,
     EndpointHung,
     Postponed,
     SandboxError,
@@ -19,7 +20,7 @@ from evalkit.core.errors import (
     WorkerLost,
 )
 from evalkit.core.messages import MODEL_ROLE, Message
-from evalkit.core.results import Deviation
+from evalkit.core.results import Deviation, Grade
 from evalkit.core.text import one_line
 from evalkit.endpoint.model import HOW_TO_LIFT
 from evalkit.execution import executor as events
@@ -50,12 +51,17 @@ class Recorder:
         """By row, for this command alone: earlier errors are being run again."""
         self.refusal: Postponed | None = None
         """Set once any trial has been postponed."""
+        self.settled: set[str] = set()
+        """The rows of which no further trial is to begin."""
         self._announced: set[str] = set()
         self._longest: defaultdict[str, float] = defaultdict(float)
 
-    def is_graded(self, job: Job) -> bool:
+    def grade_of(self, job: Job) -> Grade | None:
         trial = self.run.trials.get(job.key)
-        return trial is not None and self.digests[job.row.id].grade in trial.grades
+        return trial.grades.get(self.digests[job.row.id].grade) if trial else None
+
+    def is_graded(self, job: Job) -> bool:
+        return self.grade_of(job) is not None
 
     def awaits_grade(self, job: Job) -> bool:
         """Whether an attempt is stored that is to be graded, and not made again."""
@@ -72,6 +78,8 @@ class Recorder:
 
     def check_time_for(self, job: Job) -> None:
         """Raise `Postponed` if it could not finish: by its time limit, or its row's longest yet."""
+        if job.row.id in self.settled:
+            raise CalledOff("Its verdict is settled.")
         self.budget.check(job.row.longest_time(job.task) or self._longest[job.row.id])
 
     def note_duration(self, job: Job) -> None:
@@ -88,12 +96,20 @@ class Recorder:
 
     def note_unmet(self, job: Job, need: UnmetNeed) -> None:
         """Leave a task out for a need that shows only inside its sandbox, such as glibc."""
-        for record in self._records_of(job):
+        for record in self._records_of(job.row.id):
             record.unmet[job.task.id] = str(need)
+
+    def note_settled(self, row: str, verdict: str, seed: int) -> None:
+        """End a row early. `seed` gave the order of its tasks, from which the verdict follows."""
+        self.settled.add(row)
+        for record in self._records_of(row):
+            record.stopped_in_order = seed
+        self.run.save_manifest()
+        _log.warning(f"{row}: the verdict is settled ({verdict}), so no more of its trials start.")
 
     def note_deviations(self, job: Job, found: Sequence[Deviation]) -> None:
         """Add them to the manifest at once, so that no kill leaves a grade without its footnote."""
-        changed = [it for it in self._records_of(job) if not {*found} <= {*it.deviations}]
+        changed = [it for it in self._records_of(job.row.id) if not {*found} <= {*it.deviations}]
         for record in changed:
             record.add_deviations(found)
         if changed:
@@ -105,9 +121,9 @@ class Recorder:
                 fix = HOW_TO_LIFT.get(it.setting, "")
                 _log.warning(f"Warning: the endpoint imposes a deviation: {it}. {fix}".rstrip())
 
-    def _records_of(self, job: Job) -> list[RowRecord]:
+    def _records_of(self, row: str) -> list[RowRecord]:
         """The row as this command selects it, and as the folder holds it."""
-        return [it for it in (*self._records, *self.run.manifest.rows) if it.id == job.row.id]
+        return [it for it in (*self._records, *self.run.manifest.rows) if it.id == row]
 
 
 class Tries:
@@ -152,6 +168,9 @@ class Tries:
             self.has_given_up = True
             log.abandoned()
             self._recorder.note_unmet(self._job, need)
+        except CalledOff:
+            self.has_given_up = True
+            log.abandoned()
         except Postponed as refusal:
             self._recorder.refusal, self.has_given_up = refusal, True
             log.abandoned()

@@ -55,7 +55,7 @@ async def _grade_row(
     recorder = Recorder(run, [record], budget, plan.options.trial_retries)
     try:
         waiting = list(filter(recorder.awaits_grade, jobs))
-        await Scheduler(executor, recorder, plan.options, paced=None).run(waiting)
+        await Scheduler(executor, recorder, plan.options, paced=None).run(waiting, {})
     finally:
         for task, need in record.unmet.items() - earlier.unmet.items():
             logging.getLogger("evalkit").warning(f"{record.id}/{task}: {need}")

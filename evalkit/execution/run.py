@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -18,6 +18,7 @@ from evalkit.catalog.options import RUNS_FOLDER
 from evalkit.core.errors import StopRun, UsageError
 from evalkit.execution.budget import Budget
 from evalkit.execution.executor import Executor, Job
+from evalkit.execution.gate import Referee
 from evalkit.execution.recorder import Recorder
 from evalkit.execution.resume import check_build, reconcile, trials_to_redo
 from evalkit.execution.scheduler import Scheduler
@@ -61,7 +62,7 @@ class Run:
         """The rows as this command selects them. The folder's may cover more."""
         budget = Budget(plan.options, folder, plan.prices)
         self._recorder = Recorder(folder, self.records, budget, plan.options.trial_retries)
-        self._jobs: list[Job] = []
+        self.jobs: list[Job] = []
         graded = Counter({row.id: len(row.finished) * row.repeats for row in plan.rows})
         for row in plan.rows:
             # Every task once, before any is repeated.
@@ -70,19 +71,22 @@ class Run:
                 if self._recorder.is_graded(job):
                     graded[row.id] += 1
                 else:
-                    self._jobs.append(job)
-        stored = filter(self._recorder.awaits_grade, self._jobs)
+                    self.jobs.append(job)
+        stored = filter(self._recorder.awaits_grade, self.jobs)
         self.reused = graded + Counter(job.row.id for job in stored)
         self.progress = Progress(folder, self.records, graded, self._recorder.errors)
 
-    async def execute(self) -> None:
-        """Run the jobs. Raises `StopRun` if it cannot go on; finished work is always kept."""
+    async def execute(self, referees: Mapping[str, Referee]) -> None:
+        """Run the jobs. Raises `StopRun` if it cannot go on; finished work is always kept.
+
+        A row that has a referee ends once its verdict is settled.
+        """
         options, model, budget = self.plan.options, self.plan.model, self._recorder.budget
         await check_build(self.folder, model, self.executor.clients)
         is_fixed = options.concurrency or options.ray
         paced = self.executor.clients.of(model) if model and not is_fixed else None
         scheduler = Scheduler(self.executor, self._recorder, options, paced)
-        work = asyncio.create_task(scheduler.run(self._jobs))
+        work = asyncio.create_task(scheduler.run(self.jobs, referees))
         self._saved = time.monotonic()
         try:
             while True:
@@ -160,6 +164,8 @@ class Progress:
     def _of(self, row: RowRecord) -> RowProgress:
         tally = tally_row(self._run, row)
         done, total = tally.graded + self._errors[row.id], tally.planned - tally.unmet.total()
+        if row.stopped_in_order is not None:
+            total = done
         newly_done = done - self._graded_before[row.id]
         elapsed = time.monotonic() - self._started
         return RowProgress(

@@ -2,16 +2,17 @@
 
 import asyncio
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, nullcontext
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain, zip_longest
+from itertools import count
 
 from evalkit.catalog.options import DEFAULT_CONCURRENCY, RunOptions
 from evalkit.core.concurrency import Limit, Slot
 from evalkit.endpoint.client import Client
 from evalkit.execution.executor import Executor, Job
+from evalkit.execution.gate import Gate, Referee
 from evalkit.execution.pace import Pace
 from evalkit.execution.recorder import Recorder, Tries
 
@@ -41,32 +42,41 @@ class Scheduler:
         self._group = asyncio.TaskGroup()
         self._to_grade: defaultdict[str, deque[Job]] = defaultdict(deque)
         self._graders: Counter[str] = Counter()
+        self._gates: dict[str, Gate] = {}
+        self._started, self._stagger = count(), asyncio.Lock()
 
-    async def run(self, jobs: Sequence[Job]) -> None:
-        """See every job to its end. Raises `StopRun` if the run cannot go on, or was postponed."""
-        plain: defaultdict[str, list[Job]] = defaultdict(list)
-        limited: defaultdict[str, list[Job]] = defaultdict(list)
-        sandboxed, prepared = [], []
+    async def run(self, jobs: Sequence[Job], referees: Mapping[str, Referee]) -> None:
+        """See every job to its end, or to the verdict of its row's referee.
+
+        Raises `StopRun` if the run cannot go on, or was postponed.
+        """
+        for row, referee in referees.items():
+            self._gates[row] = Gate(row, referee, self._recorder, self._concurrency)
+        # By the kind of job and its row. Rows with sandboxes share a lane, unless one may be held.
+        lanes: defaultdict[tuple[str, str], list[Job]] = defaultdict(list)
+        places: dict[str, asyncio.Semaphore] = {}
         try:
             async with self._group:
                 for job in jobs:
-                    if self._recorder.awaits_grade(job):
-                        self._queue_for_grading(job)
+                    gate, kind = self._gates.get(job.row.id), _kind_of(job)
+                    if not self._recorder.awaits_grade(job):
+                        self._timed += job.row.is_timed(job.task)
+                        lanes[kind, job.row.id if gate or not kind else ""].append(job)
                         continue
-                    self._timed += job.row.is_timed(job.task)
-                    if job.row.harness.most_at_once:
-                        limited[job.row.benchmark.harness.name].append(job)
-                    elif job.row.agent_environment(job.task):
-                        sandboxed.append(job)
-                    elif job.row.benchmark.reader.environments(job.task):
-                        # Not plain: it must hold no slot while it waits for a sandbox's room.
-                        prepared.append(job)
-                    else:
-                        plain[job.row.id].append(job)
+                    if gate:
+                        gate.enter()
+                    self._queue_for_grading(job)
                 self._adapt_if_untimed()
-                for lane in (sandboxed, prepared, *limited.values()):
-                    self._group.create_task(self._start_sandboxed(lane))
-                self._group.create_task(self._start_plain(list(plain.values())))
+                for (kind, row), lane in lanes.items():
+                    if row in referees:
+                        lane.sort(key=referees[row].place_of)
+                    if not kind:
+                        self._group.create_task(self._start_plain(lane))
+                        continue
+                    most = lane[0].row.harness.most_at_once or 2 * self._concurrency
+                    shared = places.setdefault(kind, asyncio.Semaphore(most))
+                    groups = [[job] for job in lane] if row else _by_images(lane)
+                    self._group.create_task(self._start_sandboxed(groups, shared))
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
         if self._recorder.refusal:
@@ -78,25 +88,48 @@ class Scheduler:
             calls = [] if self._paced.settings.concurrency else [self._paced.calls]
             self._paced.observer, self._paced = Pace([self._slots, *calls]), None
 
-    async def _start_plain(self, rows: list[list[Job]]) -> None:
-        """Start jobs without sandboxes. The rows take turns, so that each has a score early."""
-        for number, job in enumerate(filter(None, chain.from_iterable(zip_longest(*rows)))):
-            if number < self._concurrency:
+    async def _is_needed(self, job: Job) -> bool:
+        """Wait while the job's row is held back, and say whether the job is still to be run."""
+        gate = self._gates.get(job.row.id)
+        if not gate or await gate.admit():
+            return True
+        self._note_no_longer_timed(job)
+        return False
+
+    def _note_no_longer_timed(self, job: Job) -> None:
+        if self._timed and job.row.is_timed(job.task):
+            self._timed -= 1
+            self._adapt_if_untimed()
+
+    def _note_over(self, job: Job) -> None:
+        if gate := self._gates.get(job.row.id):
+            gate.leave(job)
+
+    async def _start_plain(self, jobs: list[Job]) -> None:
+        """Start a row's jobs without sandboxes. Rows take turns, so that each has a score early."""
+        for job in jobs:
+            if not await self._is_needed(job):
+                continue
+            if next(self._started) < self._concurrency:
                 # Trials that start together end together, and then wait for each other's turn.
-                await asyncio.sleep(_STAGGER_SEC)
+                async with self._stagger:
+                    await asyncio.sleep(_STAGGER_SEC)
             slot = Slot(self._slots)
             await slot.take()
             self._group.create_task(self._run_job(job, slot))
 
-    async def _start_sandboxed(self, jobs: list[Job]) -> None:
+    async def _start_sandboxed(
+        self, groups: Iterable[list[Job]], places: asyncio.Semaphore
+    ) -> None:
         """Start more jobs than can run, so that a few tasks' images are brought in ahead."""
-        most = jobs[0].row.harness.most_at_once if jobs else None
-        places = asyncio.Semaphore(most or 2 * self._concurrency)
         ahead = asyncio.Semaphore(self._tasks_ahead)
-        for sharers in _by_images(jobs):
+        for sharers in groups:
             await ahead.acquire()
             make_way = cache(ahead.release)  # Only the first of them to begin does so.
             for job in sharers:
+                if not await self._is_needed(job):
+                    make_way()
+                    continue
                 # Before the wait, or the repeat that ends it would give the images up.
                 lease = _Lease(AsyncExitStack(), places, make_way)
                 wanted = list(job.row.environments(job.task))
@@ -115,17 +148,17 @@ class Scheduler:
                         recorder.check_time_for(job)
                         await self._executor.attempt(job, tries)
                         recorder.note_duration(job)
-            if self._timed and job.row.is_timed(job.task):
-                self._timed -= 1
-                self._adapt_if_untimed()
+            self._note_no_longer_timed(job)
             is_to_grade = recorder.awaits_grade(job) and not tries.has_given_up
             if lease:
                 lease.make_way()
                 lease.place.release()
+            if not is_to_grade:
+                self._note_over(job)
+            elif lease:
                 # Not in the queue, where it could wait behind those who wait for its images' room.
-                if is_to_grade:
-                    await self._grade(job)
-            elif is_to_grade:
+                await self._grade(job)
+            else:
                 self._queue_for_grading(job)
 
     def _queue_for_grading(self, job: Job) -> None:
@@ -152,6 +185,17 @@ class Scheduler:
                 attempt = run.attempt(run.trials[job.key])
                 assert attempt is not None
                 await self._executor.grade(job, attempt, tries)
+        self._note_over(job)
+
+
+def _kind_of(job: Job) -> str:
+    """Jobs of one kind share a number of places. A plain one, which needs only a slot, has none."""
+    if job.row.harness.most_at_once:
+        return f"harness {job.row.benchmark.harness.name}"
+    if job.row.agent_environment(job.task):
+        return "sandboxed"
+    # Not plain: it must hold no slot while it waits for a sandbox's room.
+    return "prepared" if job.row.benchmark.reader.environments(job.task) else ""
 
 
 def _by_images(jobs: Sequence[Job]) -> Iterable[list[Job]]:

@@ -73,8 +73,8 @@ def estimate_of(plan: Plan, earlier: RunFolder | None) -> Estimate | None:
     measured = RunFolder(plan.options.estimate_from) if plan.options.estimate_from else earlier
     if measured is None:
         return None
-    samples = {row.id: _graded(measured, row.id) for row in plan.rows if row.trials}
-    rows = {id: _scaled(plan, plan.sizes[id], sample) for id, sample in samples.items() if sample}
+    left = {row.id: plan.sizes[row.id].trials_left for row in plan.rows if row.trials}
+    rows = {id: it for id, n in left.items() if (it := estimate_of_trials(plan, measured, id, n))}
     return Estimate(str(measured.path), plan.options.concurrency or DEFAULT_CONCURRENCY, rows)
 
 
@@ -90,8 +90,13 @@ def _graded(run: RunFolder, row: str) -> list[Trial]:
     return [trial for trial in graded if trial.tries == 1] or graded
 
 
-def _scaled(plan: Plan, size: Size, sample: list[Trial]) -> RowEstimate:
-    prices, trials, at_once = plan.prices, size.trials_left, size.at_once
+def estimate_of_trials(
+    plan: Plan, measured: RunFolder, row: str, trials: int
+) -> RowEstimate | None:
+    """What that many trials of a row take, if the measured run has graded any."""
+    if not (sample := _graded(measured, row)):
+        return None
+    prices, at_once = plan.prices, plan.sizes[row].at_once
     roles = {role for trial in sample for role in trial.usage}
     used = {role: sum((it.usage.get(role, Usage()) for it in sample), Usage()) for role in roles}
     # What the earlier run paid may have been for another model.

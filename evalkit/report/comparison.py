@@ -7,12 +7,11 @@ from xml.etree import ElementTree
 import msgspec
 
 from evalkit.comparison.verdicts import Comparison, RowVerdict, Verdict
-from evalkit.core.text import count, one_line
+from evalkit.core.text import count, one_line, some_of
 from evalkit.report.escaping import markdown
 from evalkit.report.table import DASH, format_score, labelled
 
 _HEADINGS = ["Benchmark", "Baseline", "Candidate", "Difference", "95% interval", "Verdict"]
-_TASKS_SHOWN = 10
 
 
 def as_text(comparison: Comparison) -> str:
@@ -84,17 +83,17 @@ def _remarks(row: RowVerdict) -> Iterator[str]:
         yield one_line(row.reason, 1000)
     for way, tasks in (("worse", row.worse), ("better", row.better)):
         if tasks:
-            more = f", and {len(tasks) - _TASKS_SHOWN:,} more" if tasks[_TASKS_SHOWN:] else ""
-            shown = ", ".join(map(one_line, tasks[:_TASKS_SHOWN]))
-            yield f"{count(len(tasks), 'task')} {way}: {shown}{more}"
+            yield f"{count(len(tasks), 'task')} {way}: {some_of(tasks)}"
     yield from (f"warning: {one_line(warning, 600)}" for warning in row.warnings)
     yield from (f"deviation: {one_line(deviation, 600)}" for deviation in row.deviations)
 
 
 def _conclusion(comparison: Comparison) -> str:
+    differing = [row for row in comparison.undecided if row.verdict is Verdict.NOT_COMPARABLE]
     kinds = {
         "Worse than the baseline": comparison.failed,
-        "Too little to tell": comparison.undecided,
+        "Too little to tell": [row for row in comparison.undecided if row not in differing],
+        "Not comparable without --allow-differences": differing,
     }
     names = {kind: ", ".join(one_line(row.name) for row in rows) for kind, rows in kinds.items()}
     said = [f"{kind}: {listed}." for kind, listed in names.items() if listed]

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 from datetime import timedelta
+from math import ceil
 from textwrap import shorten
 from typing import Any
 
 import msgspec
 
+from evalkit.comparison.power import Price, Reach
 from evalkit.core.results import Deviation
 from evalkit.core.text import count, one_line
 from evalkit.data.pins import digest_of_tasks
@@ -18,18 +20,20 @@ from evalkit.scoring.summary import FORMAT
 _FEWEST_COLUMNS = 30
 
 
-def plan_as_data(plan: Plan) -> dict[str, Any]:
+def plan_as_data(plan: Plan, reaches: Mapping[str, Reach]) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "model": plan.model and plan.model.model,
         "label": plan.label,
         "sandbox": plan.sandbox,
-        "benchmarks": [_row_as_data(row, plan.sizes[row.id]) for row in plan.rows],
+        "benchmarks": [
+            _row_as_data(row, plan.sizes[row.id], reaches.get(row.id)) for row in plan.rows
+        ],
         "estimate": msgspec.to_builtins(plan.estimate),
     }
 
 
-def _row_as_data(row: PlannedRow, size: Size) -> dict[str, Any]:
+def _row_as_data(row: PlannedRow, size: Size, reach: Reach | None) -> dict[str, Any]:
     return {
         "id": row.id,
         "name": row.benchmark.file.name,
@@ -47,6 +51,7 @@ def _row_as_data(row: PlannedRow, size: Size) -> dict[str, Any]:
         "hardware": _hardware(row),
         "deviations": msgspec.to_builtins([it.without_kind() for it in _deviations(row)]),
         "missing": _missing(row),
+        "margin": msgspec.to_builtins(reach),
     }
 
 
@@ -174,8 +179,34 @@ def _missing(row: PlannedRow) -> list[str]:
     return [f"{count(tasks, 'task')}: {need}" for need, tasks in needs]
 
 
-def dry_run_as_text(plan: Plan) -> str:
-    return "\n".join([plan_as_text(plan), *_sizes_as_lines(plan), _estimate_as_text(plan), ""])
+def dry_run_as_text(plan: Plan, reaches: Mapping[str, Reach]) -> str:
+    lines = [plan_as_text(plan), *_sizes_as_lines(plan), *_margins_as_lines(reaches)]
+    return "\n".join([*lines, _estimate_as_text(plan), ""])
+
+
+def _margins_as_lines(reaches: Mapping[str, Reach]) -> list[str]:
+    if not reaches:
+        return []
+    width = max(map(len, reaches))
+    lines = ["The margin that two such runs of one model clear nine times in ten:"]
+    for id, reach in reaches.items():
+        source = f", by the repeats in {reach.noise_from}" if reach.noise_from else " at worst"
+        lines.append(f"  {id:{width}}  {ceil(reach.reachable * 10) / 10:.1f} points{source}")
+        if reach.wanted is not None:
+            lines.append(f"  {'':{width}}  a margin of {reach.wanted:g} {_price(reach.price)}")
+    if not all(reach.noise_from for reach in reaches.values()):
+        lines.append(
+            "Repeats usually agree more. To allow for that, estimate from a run with -k 2."
+        )
+    return lines
+
+
+def _price(price: Price | None) -> str:
+    if not price:
+        return "is out of reach"
+    trials = count(price.tasks * price.repeats, "trial")
+    figures = _figures([price.estimate]) if price.estimate else trials
+    return f"takes {count(price.tasks, 'task')} at -k {price.repeats} in each run: {figures}"
 
 
 def _estimate_as_text(plan: Plan) -> str:

@@ -183,15 +183,21 @@ def task_values(
 
 
 def score_if(value: float, metric: Metric, row: RowRecord, tally: Tally) -> float:
-    """The score if every ungraded trial got this value. In a pool, each is of average size."""
+    """The score if every ungraded trial got this value."""
+    scored = task_values(metric, row, filled_with(value, metric, row, tally)).values()
+    return SCALE * (fmean(*zip(*scored, strict=True)) if scored else value)
+
+
+def filled_with(
+    value: float, metric: Metric, row: RowRecord, tally: Tally
+) -> dict[str, list[Grade]]:
+    """The grades, with this value for each that is missing. In a pool, it is of average size."""
     key = metric.pooled_by or ""
     filler = Grade(value, extras={key: _mean_extra(tally, key) or 1})
-    filled = {
+    return {
         task: (given := tally.grades.get(task, [])) + [filler] * (plan.repeats - len(given))
         for task, plan in row.tasks.items()
     }
-    scored = task_values(metric, row, filled).values()
-    return SCALE * (fmean(*zip(*scored, strict=True)) if scored else value)
 
 
 def _incident_bounds(metric: Metric, row: RowRecord, tally: Tally) -> Range | None:

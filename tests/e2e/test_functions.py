@@ -114,7 +114,7 @@ def test_a_plan_is_frozen_and_survives_pickling_without_the_key(cli, monkeypatch
     row = cli.sums(grader="judge")
     cli.write("sums.jsonl", [{"id": "long", "question": "1 + 1" + " " * 50_000, "answer": "2"}])
     given = {"suite": row, "base_url": "http://127.0.0.1:9/v1", "judge_model": "referee"}
-    plan = asyncio.run(preview(RunOptions.of(given)))
+    plan, _ = asyncio.run(preview(RunOptions.of(given)))
     for part, field in ((plan, "rows"), (plan.rows[0], "reason"), (plan.model, "model")):
         with pytest.raises(dataclasses.FrozenInstanceError):
             setattr(part, field, None)
