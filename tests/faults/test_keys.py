@@ -88,6 +88,6 @@ def test_a_key_in_the_options_of_the_nightly_job(cli, serve):
         capture_output=True,
         text=True,
     )
-    assert job.returncode == 0 and "$ evalkit run" in job.stderr
+    assert job.returncode == 0 and "$ evalkit nightly" in job.stderr
     stored = cli.stored_bytes("results").decode(errors="replace")
     assert MARK not in job.stdout + job.stderr + stored
