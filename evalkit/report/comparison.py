@@ -1,6 +1,6 @@
 """A comparison for the terminal, as markdown, as JSON and as JUnit XML."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from xml.etree import ElementTree
 
@@ -47,16 +47,25 @@ def as_json(comparison: Comparison) -> str:
 
 
 def as_junit(comparison: Comparison) -> str:
-    suite = ElementTree.Element("testsuite", name="evalkit")
+    return junit_document(junit_cases(comparison))
+
+
+def junit_cases(comparison: Comparison) -> Iterator[ElementTree.Element]:
     for row in comparison.benchmarks:
         name, *figures, verdict = _cells(row)
-        case = ElementTree.SubElement(suite, "testcase", classname=one_line(row.id), name=name)
+        case = ElementTree.Element("testcase", classname=one_line(row.id), name=name)
         message = "{}: {} to {}, a difference of {} ({})".format(verdict, *figures)
         if row.has_failed or row in comparison.undecided:
             ElementTree.SubElement(case, "failure" if row.has_failed else "error", message=message)
         elif row.verdict is Verdict.NOT_COMPARED:
             ElementTree.SubElement(case, "skipped", message=one_line(row.reason))
         ElementTree.SubElement(case, "system-out").text = "\n".join([message, *_remarks(row)])
+        yield case
+
+
+def junit_document(cases: Iterable[ElementTree.Element]) -> str:
+    suite = ElementTree.Element("testsuite", name="evalkit")
+    suite.extend(list(cases))
     totals = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
     suite.attrib |= {name: str(len(list(suite.iter(tag)))) for name, tag in totals.items()}
     ElementTree.indent(suite)
