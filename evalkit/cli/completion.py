@@ -13,13 +13,17 @@ from evalkit.core.errors import EvalkitError
 _Names = Callable[[click.Context], Iterable[str]]
 
 
-def complete(context: click.Context, option: click.Parameter, typed: str) -> list[CompletionItem]:
-    """The known names that start with what has been typed, or else the shell's file names."""
-    names: Iterable[str] = ()
-    with suppress(EvalkitError, OSError):  # The command itself will say what is wrong.
-        names = _SOURCES.get(option.name or "", lambda _: ())(context)
-    matches = [CompletionItem(name) for name in sorted(set(names)) if name.startswith(typed)]
-    return matches or [CompletionItem(typed, type="file")]
+class CompletedText(click.types.StringParamType):
+    """Text that is completed with the names that its option takes, or else with file names."""
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        names: Iterable[str] = ()
+        with suppress(EvalkitError, OSError):  # The command itself will say what is wrong.
+            names = _SOURCES.get(param.name or "", lambda _: ())(ctx)
+        found = [CompletionItem(name) for name in sorted(set(names)) if name.startswith(incomplete)]
+        return found or [CompletionItem(incomplete, type="file")]
 
 
 def _suites(_: click.Context) -> list[str]:

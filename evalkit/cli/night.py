@@ -149,7 +149,12 @@ class NightCommand:
         outcome, measurements = self._outcome, ending.measurements
         outcome.problem, outcome.summary = ending.stopped, ending.summary
         results = Results.of(RunFolder(night.path), [it.record for it in measurements])
-        judgement = gate.judge(results, not ending.stopped, ending.may_skip)
+        try:
+            judgement = gate.judge(results, not ending.stopped, ending.may_skip)
+        except UsageError:
+            if not ending.stopped:  # No further trial would make it comparable.
+                night.finish()
+            raise
         outcome.judgement = judgement
         lacks_verdict = _rows_with_errors(ending) & judgement.open_rows and not judgement.has_failed
         if not (ending.stopped or lacks_verdict):

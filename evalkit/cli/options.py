@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 import click
 
-from evalkit.cli.completion import complete
 from evalkit.cli.parsing import Option
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -22,12 +21,12 @@ def _option(names: str, **details: Any) -> _Decorator:
 def value(names: str, metavar: str, help: str, default: str = "") -> _Decorator:
     """An option that takes one value. `default` is only shown."""
     shown = f"{help}  [default: {default}]" if default else help
-    return _option(names, metavar=metavar, help=shown, shell_complete=complete)
+    return _option(names, metavar=metavar, help=shown)
 
 
 def values(names: str, metavar: str, help: str) -> _Decorator:
     """An option that may be repeated."""
-    return _option(names, metavar=metavar, help=help, multiple=True, shell_complete=complete)
+    return _option(names, metavar=metavar, help=help, multiple=True)
 
 
 def flag(names: str, help: str) -> _Decorator:

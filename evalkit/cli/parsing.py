@@ -1,10 +1,11 @@
-"""What evalkit adds to click: help in sections, and a warning for a value that is dropped."""
+"""What evalkit adds to click: help in sections, completion, and a warning for a dropped value."""
 
 from collections import Counter, defaultdict
 from contextlib import suppress
 
 import click
 
+from evalkit.cli.completion import CompletedText
 from evalkit.cli.console import say
 
 
@@ -29,6 +30,12 @@ class SectionedCommand(click.Command):
 
 class Program(click.Group):
     """The top of the command line, through which every command's arguments pass."""
+
+    def add_command(self, cmd: click.Command, name: str | None = None) -> None:
+        for parameter in cmd.params:
+            if parameter.type is click.STRING:
+                parameter.type = CompletedText()
+        super().add_command(cmd, name)
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

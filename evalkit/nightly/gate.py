@@ -76,7 +76,7 @@ class Gate:
         self._keeps_unselected = bool(options.benchmark)
         selected = select_rows(options.suite, options.benchmark, options.exclude)
         known = [*(row.id for row in selected), *self._rows]
-        chosen_ids(known, list(filter(None, self._terms.margins)))
+        self._terms.check_rows(known)
         self._judged = chosen_ids(known, included, excluded)
 
     @property

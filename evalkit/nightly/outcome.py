@@ -88,29 +88,23 @@ def _gap_table(judgement: Judgement) -> Iterator[str]:
 
 def as_junit(outcome: Outcome) -> str:
     """The comparison's cases, with one more for each pin, each gap and the night's obstacle."""
-    judgement, suite = outcome.judgement, ElementTree.Element("testsuite", name="evalkit")
-    if judgement.comparison:
-        suite.extend(ElementTree.fromstring(comparisons.as_junit(judgement.comparison).encode()))
-
-    def add(id: str, name: str, tag: str = "", reason: str = "") -> None:
-        case = ElementTree.SubElement(
-            suite, "testcase", classname=one_line(id), name=one_line(name)
-        )
-        if tag:
-            ElementTree.SubElement(case, tag, message=one_line(reason, _LONGEST_REASON))
-
-    for id, name in judgement.pinned.items():
-        add(id, f"{name} (pinned)")
+    judgement = outcome.judgement
+    cases = list(comparisons.junit_cases(judgement.comparison)) if judgement.comparison else []
+    cases += [_case(id, f"{name} (pinned)") for id, name in judgement.pinned.items()]
     for gap in judgement.gaps:
-        add(
-            gap.id, f"{gap.name} ({gap.kind})", "skipped" if gap.is_allowed else "error", gap.reason
-        )
+        tag = "skipped" if gap.is_allowed else "error"
+        cases.append(_case(gap.id, f"{gap.name} ({gap.kind})", tag, gap.reason))
     if outcome.obstacle:
-        add("evalkit", "The night is complete", "error", outcome.obstacle)
-    totals = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
-    suite.attrib |= {name: str(len(list(suite.iter(tag)))) for name, tag in totals.items()}
-    ElementTree.indent(suite)
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(suite, "unicode")}\n'
+        cases.append(_case("evalkit", "The night is complete", "error", outcome.obstacle))
+    return comparisons.junit_document(cases)
+
+
+def _case(id: str, name: str, tag: str = "", reason: str = "") -> ElementTree.Element:
+    """It has passed unless it has a `tag`."""
+    case = ElementTree.Element("testcase", classname=one_line(id), name=one_line(name))
+    if tag:
+        ElementTree.SubElement(case, tag, message=one_line(reason, _LONGEST_REASON))
+    return case
 
 
 def as_data(outcome: Outcome) -> dict[str, Any]:

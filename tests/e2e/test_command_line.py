@@ -69,6 +69,7 @@ def test_bash_completes_names_and_files(cli, tab):
         "evalkit run --config other.yaml --endpoint |bf16-build",
         "evalkit run --config broken.yaml --endpoint fp|",
         "evalkit run --config oth|er.yaml",
+        "evalkit compare oth|er.yaml",
         "evalkit run --budget-t|okens",
     ):
         assert tab(line.partition("|")[0]) == line.replace("|", "")

@@ -198,6 +198,24 @@ def test_a_night_with_an_error_and_a_verdict_is_finished(job):
     assert job.calls == 20
 
 
+def test_a_night_that_cannot_be_compared_is_finished(job):
+    job()
+    job("--temperature", 0, status=2)
+    assert "--allow-differences" in job.summary
+    job("--temperature", 0, "--allow-differences")
+    assert job.calls == 20
+
+
+def test_a_row_that_ran_only_in_part_is_pinned_and_shows_as_a_gap(job, cli):
+    for task, settings in (("small", ""), ("large", "[environment]\ngpus = 64\n")):
+        shutil.copytree(ROOT / "tests/releases/a119324/tasks/easy", cli.folder / "tasks" / task)
+        cli.write(f"tasks/{task}/task.toml", settings)
+    data = {"path": "../tasks", "format": "harbor"}
+    cli.write("suite/shell.yaml", {"name": "Shell", "data": data, "grader": "verifier"})
+    job("-b", "shell", "-a", "nop", "--sandbox", "bubblewrap", status=3)
+    assert job.cases == {"Shell (pinned)": "passed", "Shell (partly skipped)": "error"}
+
+
 def test_a_spent_budget_is_that_of_one_night(job):
     for _ in range(2):
         job("--budget-tokens", 45, "-n", 1, status=3)
