@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from evalkit.core.digest import without_text
@@ -87,9 +87,9 @@ class Results:
 
 class _Task(Struct, array_like=True, omit_defaults=True):
     digest: str
-    grades: list[float | Grade | None]
+    grades: Annotated[list[float | Grade | None], Meta(min_length=1)]
     """A grade is a bare number, unless a metric weighs it."""
-    weight: float = 1
+    weight: Annotated[float, Meta(ge=0)] = 1
 
 
 class _Row(Struct):
@@ -125,7 +125,7 @@ def read_results(path: Path) -> Results:
             )
         file = msgspec.json.decode(text, type=_File)
         rows = {row.record.id: _from_file(row) for row in file.rows}
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, ValueError) as error:
         raise UsageError(
             f"{path} is not a baseline file, or is damaged ({error}). Restore it, or "
             f"write it with `evalkit export RUN --format baseline -o {path}`."

@@ -163,6 +163,8 @@ class Pair:
         row.ci95 = low, high
         if coverage < (wanted := self.terms.min_coverage):
             row.reason = f"{coverage:.1%} of its trials are paired, under {wanted:.0%}"
+            if self.after.summary.ended_early:
+                row.reason += ". It ended early on other terms: give its --margin, or resume it"
             return
         least, most = sorted((row.sign * low, row.sign * high))
         row.verdict, row.reason = verdict_on(least, most, row.margin)

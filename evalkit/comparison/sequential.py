@@ -53,8 +53,8 @@ class _Bet:
             self._logs = [held + log(1 + fraction * outcome) for held, fraction in pairs]
 
     def is_won(self, rows: int) -> bool:
-        top = max(self._logs)
-        return top + log(fmean([exp(it - top) for it in self._logs])) >= -log(error_rate(rows))
+        top, needed = max(self._logs), -log(error_rate(rows))
+        return top >= needed and top + log(fmean([exp(it - top) for it in self._logs])) >= needed
 
 
 class Evidence:

@@ -53,18 +53,75 @@ def test_an_outage_or_a_missing_row_is_no_pass_and_no_regression(cli, serve):
     cli("compare", "old", "new", "-x", "more", "--min-coverage", 90)
 
 
-@pytest.mark.parametrize(
-    ("options", "edit", "named"),
-    [(("--temperature", 0), "", "temperature: was 1.0, is now 0.0"), ((), "2 + 1 ", "such as t2")],
-)
-def test_other_protocols_and_data_are_refused_or_named(cli, serve, options, edit, named):
+def edit(cli, old, new, stem="sums"):
+    data = cli.folder / f"{stem}.jsonl"
+    data.write_text(data.read_text().replace(old, new))
+
+
+def test_another_protocol_is_refused_or_named_and_blocks_no_other_row(cli, serve):
+    cli.sums(40), cli.sums(5, "more")
+    night(cli, serve(right), "old", suite=".")
+    cli.sums(5, "more", prompt="Add: {{ question }}")
+    night(cli, serve(wrong_on(range(10, 30))), "new", suite=".")
+    rows = cli("compare", "old", "new", "--json", status=1).rows
+    assert (rows["sums"]["verdict"], rows["more"]["verdict"]) == ("regression", "not comparable")
+    assert rows["more"]["difference"] is None
+    named = 'prompt: was "{{ question }}", is now "Add: {{ question }}"'
+    assert rows["more"]["deviations"] == [named]
+    assert "Not comparable without" in cli("compare", "new", "old", status=3).out
+    assert named in cli("compare", "old", "new", "-b", "more", status=2).err
+    assert named in cli("compare", "old", "new", "-b", "more", "--allow-differences").out
+
+
+def test_edited_added_and_removed_tasks_are_left_out_and_named(cli, serve):
     cli.sums()
-    night(cli, server := serve(right), "old")
-    data = cli.folder / "sums.jsonl"
-    data.write_text(data.read_text().replace("2 + 1", edit or "2 + 1"))
-    night(cli, server, "new", *options)
-    assert named in cli("compare", "old", "new", status=2).err
-    assert named in cli("compare", "old", "new", "--allow-differences").out
+    night(cli, serve(right), "old")
+    edit(cli, "2 + 1", "2 + 1 "), edit(cli, '"t5"', '"u5"')
+    night(cli, serve(wrong_on({2, 5})), "new")
+    row = cli("compare", "old", "new", "--json").row
+    assert (row["difference"], row["coverage"]) == (0, 1)
+    assert row["deviations"] == [
+        "data: 1 task edited, and left out: t2",
+        "data: 1 task added, and left out: u5",
+        "data: 1 task removed, and left out: t5",
+    ]
+    assert cli("compare", "old", "new", "--allow-differences", "--json").row["worse"] == ["t2"]
+    edit(cli, " + 1", " +  1")
+    night(cli, serve(right), "other")
+    assert "9 tasks edited" in cli("compare", "old", "other", status=2).err
+
+
+def test_repeats_narrow_the_interval_as_far_as_the_tasks_are_the_benchmark(cli, serve):
+    """With no flips, the score test's end is z² / (trials + z²)."""
+
+    def widths(*options):
+        night(cli, server, "run", *options)
+        readings = ((), ("--tasks-as-sample",))
+        rows = [cli("compare", "run", "run", "--json", *it).row for it in readings]
+        return [pytest.approx(row["ci95"][1], abs=0.01) for row in rows]
+
+    cli.sums(66)
+    server, end = serve(wrong_on(range(20))), lambda trials: 384.15 / (trials + 3.8415)
+    assert widths("--limit", 33, "-k", 2) == [end(33 / 0.75), end(33)]
+    assert widths("-k", 2) == [end(132), end(66)]
+    assert widths("-k", 5) == [end(330), end(66)]
+    assert cli("compare", "run", "run", "--margin", 3, "--json").row["verdict"] == "within margin"
+    cli("compare", "run", "run", "--margin", 3, "--tasks-as-sample", status=3)
+
+
+@pytest.mark.parametrize("lower_is_better", [False, True])
+def test_ungraded_trials_count_against_a_margin(cli, serve, lower_is_better):
+    cli.sums(1000, lower_is_better=lower_is_better)
+    model = wrong_on(range(1000) if lower_is_better else ())
+    night(cli, serve(model), "whole")
+    failing = serve(lambda asked: Refusal(400) if number_in(asked) % 20 == 7 else model(asked))
+    night(cli, failing, "holed", status=3)
+    row = cli("compare", "whole", "holed", "--margin", 1, "--json", status=3).row
+    assert (row["difference"], row["coverage"]) == (0, 0.95)
+    assert "is not ruled out, counting 50 ungraded trials against the candidate" in row["reason"]
+    cli("compare", "whole", "holed", "--margin", 7)
+    # The candidate did as well as it could on the tasks for which the baseline has no grade.
+    cli("compare", "holed", "whole", "--margin", 1)
 
 
 def against(cli, score, *options, status):
@@ -118,4 +175,21 @@ def test_a_cited_rating_is_not_compared_with_a_share_of_tasks(cli, serve):
 def test_one_task_of_thirty_is_no_difference_from_a_cited_score(cli, serve):
     cli.sums(30)
     night(cli, serve(right), "run", "-k", 2)
-    assert against(cli, "96.7", status=3)["verdict"] == "too few trials"
+    row = against(cli, "96.7", status=0)
+    assert (row["verdict"], row["ci95"][1]) == ("within noise", pytest.approx(3.3))
+
+
+def test_a_score_within_the_cited_ones_own_noise_says_so(cli, serve):
+    cli.sums(76)
+    night(cli, server := serve(wrong_on(range(26))), "run", "--quick")
+    row = against(cli, "65.7", status=3)
+    assert -65.7 <= row["ci95"][0] < row["ci95"][1] <= 100 - 65.7
+    assert row["trials_needed"] == 76
+    night(cli, server, "run")
+    row = against(cli, "65.7", status=0)
+    noise = 1.96 * (65.7 * 34.3 / 76) ** 0.5 + 100 / 76 / 2
+    assert (row["verdict"], row["cited_noise"]) == ("within noise", pytest.approx(noise, abs=0.01))
+    assert "own noise is up to ±11.3" in row["reason"]
+    asked = against(cli, "65.7", "--margin", 3, status=3)
+    assert (asked["verdict"], asked["trials_needed"]) == ("too few trials", None)
+    assert "±11.3, and the gap is within it" in asked["reason"]
