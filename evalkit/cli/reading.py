@@ -2,13 +2,13 @@
 
 import sys
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 import click
 
 from evalkit.cli import options
 from evalkit.cli.console import Exit, emit, emit_json, emit_table, printable, say
-from evalkit.cli.options import path, values
+from evalkit.cli.options import flag, path, value, values
 
 if TYPE_CHECKING:
     from evalkit.store.folder import RunFolder
@@ -54,23 +54,33 @@ def show_command(run: Path, task: str, repeat: int | None, reveal: bool) -> None
 
 
 @commands.command("table")
-@click.argument("runs", nargs=-1, type=options.PATH, metavar="[RUN]...")
+@click.argument("runs", nargs=-1, type=click.Path(readable=False), metavar="[[LABEL=]RUN]...")
 @options.form(
-    "markdown", "html", "csv", "json", help="By default it fits the terminal, or else is markdown."
+    *("markdown", "html", "svg", "csv", "json"),
+    help="By default it fits the terminal, or else is markdown.",
 )
 @options.published
+@values("--column", "MODEL", "Show only this cited column. Repeat it for several.")
+@flag("--intervals", "Give each measured score its 95% interval.")
+@value("--difference-from", "COLUMN", "Add each measured column's difference from this one.")
+@flag("--by-group", "Add a line for each group of a row's tasks.")
 @path("--update", "FILE", "Write it here, between <!-- evalkit:start --> and <!-- evalkit:end -->.")
 def table_command(
-    runs: tuple[Path, ...], form: str | None, published: tuple[str, ...], update: Path | None
+    runs: tuple[str, ...],
+    form: str | None,
+    published: tuple[str, ...],
+    column: tuple[str, ...],
+    update: Path | None,
+    **additions: Any,
 ) -> None:
     """Print the card's table, with a column for each label."""
     from evalkit.catalog.published import read_all_published
     from evalkit.report.formats import FORMATS, update_between_markers
-    from evalkit.report.table import table_of
+    from evalkit.report.tabulation import table_of
 
-    table = table_of(runs, read_all_published(published))
+    table = table_of(runs, read_all_published(published), columns=column, **additions)
     if update:
-        update_between_markers(update, FORMATS[form or "markdown"](table))
+        update_between_markers(update, table, form or "markdown")
     elif form:
         emit(FORMATS[form](table))
     else:
@@ -174,7 +184,7 @@ def _write_trajectories(run: "RunFolder", output: Path, reveal: bool) -> None:
 def merge_command(runs: tuple[Path, ...], output: Path, allow_skips: bool, as_json: bool) -> int:
     """Join shards, or runs of different rows, into one run."""
     from evalkit.cli.running import exit_status
-    from evalkit.report.table import table_of
+    from evalkit.report.tabulation import table_of
     from evalkit.scoring.summary import summarize
     from evalkit.store.folder import RunFolder, read_runs
     from evalkit.store.merging import merge, missing_shards

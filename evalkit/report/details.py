@@ -1,6 +1,7 @@
 """What a run or a regrade came to, row by row, in words."""
 
 from evalkit.core.text import count, one_line
+from evalkit.report.advice import fixes_of_incidents
 from evalkit.report.table import format_score
 from evalkit.scoring.agreement import Agreement
 from evalkit.scoring.summary import OUTCOMES, RowSummary, RunSummary
@@ -9,7 +10,12 @@ from evalkit.scoring.summary import OUTCOMES, RowSummary, RunSummary
 def details_of(summary: RunSummary) -> str:
     rows = [row for row in summary.benchmarks if row.status != "not_run"]
     width = max((len(one_line(row.name)) for row in rows), default=0)
-    return "\n".join(f"{one_line(row.name):{width}}  {'; '.join(_facts(row))}" for row in rows)
+    lines = [f"{one_line(row.name):{width}}  {'; '.join(_facts(row))}" for row in rows]
+    advice = [fix for row in rows for fix in fixes_of_incidents(row)]
+    advice += [
+        f"{row.id}: {row.reason}." for row in rows if row.status == "complete" and row.reason
+    ]
+    return "\n".join([*lines, *dict.fromkeys(advice)])
 
 
 def _facts(row: RowSummary) -> list[str]:

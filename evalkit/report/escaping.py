@@ -4,7 +4,10 @@ import re
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 # An underscore inside a word and an ampersand that starts no entity are plain already.
-_MARKUP = re.compile(r"[\\`*|<>\[\]~$]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)")
+_MARKUP = re.compile(
+    r"[\\`*|<>\[\]~$]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)"
+    r"|:(?=//)|(?<=www)\."  # GitHub makes links of bare addresses.
+)
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]|\r(?!\n)")
 _FORMULA = re.compile(r"\s*[=+@]|\s*-(?!\d+(\.\d+)?$)|[\t\r]")
 

@@ -1,17 +1,21 @@
-"""A table as markdown, HTML, CSV or JSON, and in its place in a user's file."""
+"""A table as markdown, HTML, SVG, CSV or JSON, and in its place in a user's file."""
 
 import json
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from evalkit.core.errors import UsageError
 from evalkit.report import escaping
-from evalkit.report.table import DASH, Cell, Table
+from evalkit.report.chart import chart_of
+from evalkit.report.footnotes import Footnotes, legend
+from evalkit.report.notes import as_prose
+from evalkit.report.table import Cell, Row, Table
 from evalkit.scoring.summary import FORMAT
 from evalkit.store.disk import replacing
 
@@ -22,7 +26,7 @@ START, END = "<!-- evalkit:start -->", "<!-- evalkit:end -->"
 def templates() -> Environment:
     environment = Environment(
         loader=PackageLoader("evalkit.report"),
-        autoescape=select_autoescape(["html"]),
+        autoescape=select_autoescape(["html", "svg"]),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -32,85 +36,103 @@ def templates() -> Environment:
     return environment
 
 
-def as_markdown(table: Table) -> str:
-    footnotes = table.footnotes
+def as_markdown(table: Table, prefix: str = "") -> str:
+    """With GitHub's footnotes. A `prefix` keeps their labels apart from a document's own."""
+    footnotes = Footnotes(table)
 
-    def shown(cell: Cell) -> str:
-        return escaping.markdown(cell.text) + (f" [{footnotes[cell.note]}]" if cell.note else "")
+    def cells(row: Row) -> Iterator[str]:
+        yield escaping.markdown(row.label)
+        for index, cell in enumerate(table.cells(row)):
+            links = (f" [^{prefix}{number}]" for number in footnotes.numbers(row, index))
+            yield escaping.markdown(cell.shown) + "".join(links)
 
     lines = [["Benchmark", *(escaping.markdown(column.heading) for column in table.columns)]]
     for title, rows in table.sections.items():
         if title:
             lines.append([f"**{escaping.markdown(title)}**", *[""] * len(table.columns)])
-        lines += [[escaping.markdown(row.label), *map(shown, table.cells(row))] for row in rows]
+        lines += [list(cells(row)) for row in rows]
     template = templates().get_template("table.md")
-    return template.render(lines=lines, footnotes=footnotes, legend=legend(table))
+    return template.render(lines=lines, notes=footnotes.notes, prefix=prefix, legend=legend(table))
 
 
 def as_html(table: Table) -> str:
-    return templates().get_template("table.html").render(table=table, legend=legend(table))
+    template = templates().get_template("table.html")
+    return template.render(table=table, footnotes=Footnotes(table), legend=legend(table))
+
+
+def as_svg(table: Table) -> str:
+    return templates().get_template("table.svg").render(chart=chart_of(table))
 
 
 def as_csv(table: Table) -> str:
-    """Notes have a column of their own, so that scores stay numbers."""
+    """Notes and asides have columns of their own, so that scores stay numbers.
+
+    Programs find a measured column by its label, so its heading is not marked.
+    """
     import pandas as pd
 
-    def notes(cells: list[Cell]) -> str:
-        pairs = zip(table.columns, cells, strict=True)
-        return " ".join(f"{column.name}: {cell.note}" for column, cell in pairs if cell.note)
+    def notes(row: Row) -> str:
+        pairs = zip(table.columns, table.cells(row), strict=True)
+        return " ".join(
+            f"{it.name}: {as_prose(cell.remarks)}" for it, cell in pairs if cell.remarks
+        )
 
-    lines = [["Section", "Benchmark", *(column.heading for column in table.columns), "Notes"]]
-    for title, rows in table.sections.items():
-        for row in rows:
-            cells = table.cells(row)
-            lines.append([title, row.label, *(cell.text for cell in cells), notes(cells)])
-    frame = pd.DataFrame(lines).map(escaping.spreadsheet)
+    rows = [row for rows in table.sections.values() for row in rows]
+    columns = [["Section", *(row.section for row in rows)]]
+    columns.append(["Benchmark", *(row.label for row in rows)])
+    for index, column in enumerate(table.columns):
+        cells = [row.cells.get(index, Cell()) for row in rows]
+        heading = column.heading if column.kind == "cited" else column.name
+        columns.append([heading, *(cell.text.removeprefix("+") for cell in cells)])
+        if any(cell.aside for cell in cells):
+            kind = "95% interval" if column.kind == "measured" else "direction"
+            columns.append([f"{column.name} ({kind})", *(cell.aside for cell in cells)])
+    columns.append(["Notes", *map(notes, rows)])
+    frame = pd.DataFrame(columns).transpose().map(escaping.spreadsheet)
     return frame.to_csv(index=False, header=False, lineterminator="\n")
 
 
 def as_json(table: Table) -> str:
-    columns = [vars(column) for column in table.columns]
     rows = [
         {
             "id": row.id,
             "name": row.label,
+            "group": row.group,
             "section": row.section,
             "lower_is_better": row.lower_is_better,
-            "cells": [vars(cell) for cell in table.cells(row)],
+            "cells": list(map(cell_as_data, table.cells(row))),
         }
         for rows in table.sections.values()
         for row in rows
     ]
-    document = {"format": FORMAT, "columns": columns, "rows": rows}
+    document = {"format": FORMAT, "columns": list(map(vars, table.columns)), "rows": rows}
     return json.dumps(document, indent=2, ensure_ascii=False) + "\n"
 
 
-def legend(table: Table) -> list[str]:
-    """Only what this table calls for."""
-    texts = [cell.text for row in table.rows for cell in table.cells(row)]
-    measured = [column.name for column in table.columns if column.kind == "measured"]
-    lines = {
-        f"Measured with evalkit: {', '.join(measured)}.": bool(measured),
-        "The other columns are cited.": 0 < len(measured) < len(table.columns),
-        "Every score here is cited, not measured.": not measured,
-        "Higher is better unless a row says otherwise.": True,
-        f"{DASH} stands for no score, which is not zero.": any(DASH in text for text in texts),
-        "* marks a score on the text-only subset.": any("*" in text for text in texts),
-        "Elo is a rating, not a percentage.": any(row.is_rating for row in table.rows),
+def cell_as_data(cell: Cell) -> dict[str, Any]:
+    return {
+        "text": cell.text,
+        "scores": cell.scores,
+        "ci95": cell.ci95,
+        "status": cell.status,
+        "note": as_prose(cell.remarks),
+        "source": cell.source,
+        "aside": cell.aside,
     }
-    return [line for line, applies in lines.items() if applies]
 
 
 FORMATS: dict[str, Callable[[Table], str]] = {
     "markdown": as_markdown,
     "html": as_html,
+    "svg": as_svg,
     "csv": as_csv,
     "json": as_json,
 }
 
 
-def update_between_markers(path: Path, content: str) -> None:
+def update_between_markers(path: Path, table: Table, form: str) -> None:
     """The rest keeps its bytes, and the new part takes the file's line ends."""
+    content = as_markdown(table, "evalkit-") if form == "markdown" else FORMATS[form](table)
     try:
         raw = path.read_bytes()
         encoding = json.detect_encoding(raw)

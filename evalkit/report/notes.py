@@ -1,59 +1,154 @@
-"""What a reader must know about a measured score, in words."""
+"""What the reader of a table must know about a measured score, in sentences.
 
-from evalkit.scoring.incidents import described
-from evalkit.scoring.summary import RowSummary
+Tables get published, so these hold no advice for the operator. `advice.py` has that.
+"""
 
-_LIMITS_REACHED = {
-    "no_answer": "with no answer",
-    "truncated": "cut at the token cap",
-    "overflow": "over the context window",
-    "filtered": "stopped by a content filter",
-    "gave_up": "ended by the agent program with an error",
-    "timed_out": "out of time",
-    "wrecked": "given the worst grade, as the agent's work broke the sandbox or the tests",
-    "disqualified": "disqualified by a judge for breaking the rules",
-    "fallback": "given the makers' fallback score, as nothing could be measured",
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from evalkit.core.results import Deviation
+from evalkit.core.text import count, one_line, some_of
+from evalkit.scoring.incidents import what_happened
+from evalkit.scoring.metrics import stored_metric
+from evalkit.scoring.summary import Measurement, RowSummary, departures
+from evalkit.scoring.tally import Tally
+from evalkit.store.manifest import RowRecord
+
+Remark = str | Deviation
+"""Sentences that belong together, or a deviation, which shares one sentence with the others."""
+
+_NEEDS_SHOWN, _TASKS_NAMED, _LONGEST_VALUE = 2, 5, 300
+_END_OF_CAUSE = re.compile(r"[.;:](?:\s|$)")
+_OUTCOMES = {
+    "no_answer": "gave no answer",
+    "truncated": "had a reply cut at the token cap",
+    "overflow": "went over the context window",
+    "filtered": "met a content filter",
+    "gave_up": "ended with an error of the agent program",
+    "timed_out": "ran out of time",
+    "step_limit": "ran out of steps",
+    "wrecked": "got the worst grade because the agent's work broke the sandbox or the tests",
+    "disqualified": "broke the rules, as a judge found",
+    "fallback": "got the makers' fallback score because nothing could be measured",
+}
+_DEPARTURES = {
+    "tasks": "Only {actual:,} of the {expected:,} tasks were selected.",
+    "repeats": "The number of trials per task was {actual} instead of {expected}.",
+    "redo": "The operator had these tasks attempted again: {actual}.",
+    "builds": "The score mixes builds: {actual}.",
 }
 
 
-def remarks_on(row: RowSummary) -> list[str]:
-    remarks = []
+def remarks_on(measured: Measurement) -> list[Remark]:
+    row, record, tally = measured.summary, measured.record, measured.tally
+    remarks: list[Remark] = []
     if row.stand_in and row.score is not None:
-        remarks.append(f"Not the card's number, and not comparable with it: from {row.stand_in}.")
-    if row.status == "not_run":
-        remarks.append(_sentence(f"Not run: {row.reason}"))
-    elif row.status == "partial":
         remarks.append(
-            _sentence(f"Partial, {row.graded:,} of {row.planned:,} trials graded: {row.reason}")
+            f"The score is from {row.stand_in}, so it is not the card's number and is not "
+            "comparable with it."
         )
-        if row.bounds and not row.incident_bounds:
-            low, high = row.bounds
-            remarks.append(f"The full score lies between {low:.1f} and {high:.1f}.")
-    elif row.reason:
-        remarks.append(_sentence(row.reason))
-    if row.status != "not_run" and row.deviations:
-        remarks.append(f"Deviations: {'; '.join(map(str, row.deviations))}.")
-    limits = [
-        f"{n:,} {words}" for name, words in _LIMITS_REACHED.items() if (n := getattr(row, name))
-    ]
-    if limits:
-        remarks.append(f"Of {row.graded:,} graded: {', '.join(limits)}.")
-    remarks += _on_incidents(row)
+    remarks += on_gaps(measured)
+    if row.status == "not_run":
+        return remarks
+    remarks += _on_missing_metrics(record)
+    remarks += [_on_departure(it, tally) for it in departures(record, tally)]
+    remarks += [*_on_outcomes(row), *_on_incidents(row)]
     if row.figures:
-        figures = (f"{name} {value:.1f}" for name, value in row.figures.items())
-        remarks.append(f"Beside it: {', '.join(figures)}.")
-    return remarks
+        figures = [f"{name} {value:.1f}" for name, value in row.figures.items()]
+        remarks.append(f"The run also measured {listed(figures)}.")
+    return remarks + [it.without_kind() for it in record.deviations]
 
 
-def _on_incidents(row: RowSummary) -> list[str]:
-    remarks = [f"{it}." for it in described(row.incidents)]
+def as_prose(remarks: Sequence[Remark]) -> str:
+    sentences = [it for it in remarks if isinstance(it, str)]
+    if deviations := [_in_brief(it) for it in remarks if isinstance(it, Deviation)]:
+        sentences.append(f"The run departs from the protocol in {listed(deviations)}.")
+    return " ".join(sentences)
+
+
+def listed(items: Sequence[str]) -> str:
+    *first, last = items
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def on_gaps(measured: Measurement) -> list[str]:
+    """A remark on the trials that have no grade, if there are any."""
+    row, record = measured.summary, measured.record
+    if row.status == "complete":
+        return []
+    if record.has_bad_data and not row.graded:
+        return ["There is no score, because the row's data or definition is faulty."]
+    if not row.planned:
+        return [f"The row was not run: {_cause(record.reason) or 'it has no tasks'}."]
+    share, fates = f"{row.graded:,} of {count(row.planned, 'trial')}", list(_fates(measured))
+    if row.ended_early:
+        said = (
+            f"The row ended early once its verdict was settled, on {share}, and a score picked by "
+            "such a stop leans towards the verdict."
+        )
+    elif row.graded:
+        said = f"The score is partial, with {share} graded."
+    else:
+        said = "There is no score."
+    if fates:
+        said += f" Of the {count(row.planned - row.graded, 'ungraded trial')}, {listed(fates)}."
+    if row.graded and row.bounds and not row.incident_bounds:
+        said += " The full score lies between {:.1f} and {:.1f}.".format(*row.bounds)
+    return [said]
+
+
+def _fates(measured: Measurement) -> Iterator[str]:
+    """What became of the ungraded trials."""
+    row, record, tally = measured.summary, measured.record, measured.tally
+    for source, trials in tally.errors.most_common():
+        yield f"{trials:,} ended in an error of the {source}"
+    causes: Counter[str] = Counter()
+    for need, trials in tally.unmet.items():
+        causes["the data is faulty" if record.has_bad_data else _cause(need)] += trials
+    for cause, trials in causes.most_common(_NEEDS_SHOWN):
+        yield f"{trials:,} could not run ({cause})"
+    if others := sum(trials for _, trials in causes.most_common()[_NEEDS_SHOWN:]):
+        yield f"{others:,} could not run for other reasons"
+    if row.not_run > row.unmet and not row.ended_early:
+        yield f"{row.not_run - row.unmet:,} did not run"
+
+
+def _cause(need: str) -> str:
+    """The first clause of an unmet need. Details and the fix always come after it."""
+    return one_line(_END_OF_CAUSE.split(need, maxsplit=1)[0], _LONGEST_VALUE)
+
+
+def _on_missing_metrics(record: RowRecord) -> Iterator[str]:
+    repeats = min(task.repeats for task in record.tasks.values())
+    for metric in map(stored_metric, record.metrics):
+        if metric.is_rating:
+            yield "A rating comes from matches in an arena, so one run alone has none."
+        elif metric.fewest_repeats > repeats:
+            yield f"There is no {metric.name}, which needs {metric.fewest_repeats} trials per task."
+
+
+def _on_departure(it: Deviation, tally: Tally) -> str:
+    actual = some_of(list(tally.redone), _TASKS_NAMED) if it.setting == "redo" else it.actual
+    return _DEPARTURES[it.setting].format(actual=actual, expected=it.expected)
+
+
+def _on_outcomes(row: RowSummary) -> Iterator[str]:
+    counts = [f"{n:,} {words}" for name, words in _OUTCOMES.items() if (n := getattr(row, name))]
+    if counts:
+        yield f"Of {count(row.graded, 'graded trial')}, {listed(counts)}."
+
+
+def _on_incidents(row: RowSummary) -> Iterator[str]:
+    sentences = [f"{what_happened(kind, trials)}." for kind, trials in row.incidents.items()]
     if row.incident_bounds:
-        low, high = row.incident_bounds
         which = "these trials" if row.status == "complete" else "these and the ungraded trials"
-        span = f"between {low:.1f} and {high:.1f}"
-        remarks.append(f"With {which} taken as worst and as best, the score lies {span}.")
-    return remarks
+        span = "between {:.1f} and {:.1f}".format(*row.incident_bounds)
+        sentences.append(f"With {which} taken as worst and as best, the score lies {span}.")
+    if sentences:
+        yield " ".join(sentences)
 
 
-def _sentence(text: str) -> str:
-    return text if text.endswith((".", "?")) else f"{text}."
+def _in_brief(deviation: Deviation) -> str:
+    values = str(deviation).removeprefix(f"{deviation.setting}: ")
+    return f"{deviation.setting} ({one_line(values, _LONGEST_VALUE)})"

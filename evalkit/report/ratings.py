@@ -15,13 +15,16 @@ def ratings_table(standings: Sequence[Standing], labels: Sequence[str]) -> Table
 
 
 def _cell(standing: Standing, label: str) -> Cell:
-    basis = f"{standing.matches:,} matches judged by {', '.join(standing.judges) or 'nobody'}"
+    judges = ", ".join(standing.judges) or "nobody"
+    basis = f"The ratings are from {standing.matches:,} matches judged by {judges}"
     if standing.missing:
         basis += f"; {standing.missing:,} more lack a trial or a verdict"
-    basis += "".join(f"; {it}" for it in standing.deviations)
+    remarks = [f"{basis}.", *(f"The judging departs in {it}." for it in standing.deviations)]
     if (rating := standing.ratings.get(label)) is None:
-        why = f"No finite rating: it or {standing.anchor} won or lost every match that links them"
-        return Cell(note=f"{why}. From {basis}.")
-    place = "95%: {:.0f} to {:.0f}".format(*rating.ci95) if rating.ci95 else "the anchor"
-    note = f"A local Elo ({place}), not the card's number or on its scale. From {basis}."
-    return Cell(f"{rating.elo:.0f}", [rating.elo], rating.ci95, note=note)
+        why = f"it or {standing.anchor} won or lost every match that links them"
+        return Cell(remarks=[f"It has no finite rating, because {why}.", *remarks])
+    place = "It is the anchor."
+    if rating.ci95:
+        place = "Its 95% interval is {:.0f} to {:.0f}.".format(*rating.ci95)
+    remarks.insert(0, "This is a local Elo, and not the card's number or on its scale.")
+    return Cell(f"{rating.elo:.0f}", [rating.elo], rating.ci95, [place, *remarks])

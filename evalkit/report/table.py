@@ -1,17 +1,17 @@
-"""The card's table: a column for each label that was measured, then one for each cited model."""
+"""The card's table: a column for each deployment that was measured, then one per cited model."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from datetime import UTC, datetime
 from typing import Literal
 
 from evalkit.catalog.published import CitedRow, Published
-from evalkit.core.errors import UsageError
-from evalkit.report.notes import remarks_on
+from evalkit.endpoint.builds import are_mixed, in_a_line
+from evalkit.report.columns import builds_of, by_column, joins_deployments
+from evalkit.report.notes import Remark, remarks_on
 from evalkit.scoring.metrics import is_rated
 from evalkit.scoring.summary import Measurement, Range
-from evalkit.store.folder import read_runs
 from evalkit.store.manifest import RowRecord
 
 DASH = "—"
@@ -21,12 +21,22 @@ _LOWER_IS_BETTER = "lower is better"
 @dataclass(frozen=True)
 class Column:
     name: str
-    kind: Literal["measured", "cited"]
+    kind: Literal["measured", "difference", "cited"]
     effort: str = ""
+    dates: tuple[str, ...] = ()
+    """The day on which it was measured, or the first and the last."""
+    versions: tuple[str, ...] = ()
+    """Of evalkit."""
+    build: str = ""
+    joins_deployments: bool = False
+
+    @property
+    def qualifier(self) -> str:
+        return "measured" if self.kind == "measured" else self.effort
 
     @property
     def heading(self) -> str:
-        return f"{self.name} ({self.effort})" if self.effort and self.kind == "cited" else self.name
+        return f"{self.name} ({self.qualifier})" if self.qualifier else self.name
 
 
 @dataclass(frozen=True)
@@ -34,12 +44,22 @@ class Cell:
     text: str = DASH
     scores: Sequence[float | None] = ()
     ci95: Range | None = None
-    status: str | None = None
-    note: str = ""
+    remarks: Sequence[Remark] = ()
     source: str = ""
+    aside: str = ""
+    """What follows the score in parentheses, such as its interval."""
+    measurement: Measurement | None = None
+
+    @property
+    def shown(self) -> str:
+        return f"{self.text} ({self.aside})" if self.aside else self.text
+
+    @property
+    def status(self) -> str | None:
+        return self.measurement.summary.status if self.measurement else None
 
 
-@dataclass
+@dataclass(eq=False)
 class Row:
     id: str | None
     name: str
@@ -48,18 +68,16 @@ class Row:
     cells: dict[int, Cell] = field(default_factory=dict)
     """By the column's position."""
     is_rating: bool = False
+    group: str | None = None
+    """Set if it covers only one group of its benchmark's tasks."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}: {self.group}" if self.group else self.name
 
     @property
     def label(self) -> str:
-        return labelled(self.name, self.lower_is_better)
-
-
-def labelled(name: str, lower_is_better: bool) -> str:
-    if not lower_is_better or _LOWER_IS_BETTER in name.lower():
-        return name
-    if name.endswith(")"):
-        return f"{name[:-1]}, {_LOWER_IS_BETTER})"
-    return f"{name} ({_LOWER_IS_BETTER})"
+        return labelled(self.title, self.lower_is_better)
 
 
 @dataclass(frozen=True)
@@ -75,74 +93,97 @@ class Table:
             sections.setdefault(row.section, []).append(row)
         return {title: rows for title, rows in sections.items() if rows}
 
-    @property
-    def footnotes(self) -> dict[str, int]:
-        cells = (
-            cell for rows in self.sections.values() for row in rows for cell in self.cells(row)
-        )
-        notes = dict.fromkeys(cell.note for cell in cells if cell.note)
-        return {note: number for number, note in enumerate(notes, 1)}
-
     def cells(self, row: Row) -> list[Cell]:
         return [row.cells.get(index, Cell()) for index in range(len(self.columns))]
 
 
+def labelled(name: str, lower_is_better: bool) -> str:
+    if not lower_is_better or _LOWER_IS_BETTER in name.lower():
+        return name
+    if name.endswith(")"):
+        return f"{name[:-1]}, {_LOWER_IS_BETTER})"
+    return f"{name} ({_LOWER_IS_BETTER})"
+
+
+def format_score(score: float | None) -> str:
+    return DASH if score is None else f"{score:.1f}"
+
+
 def build_table(measurements: Sequence[Measurement], cited: Sequence[Published]) -> Table:
     """With measurements, it has only the rows that they cover."""
-    by_label: defaultdict[str, list[Measurement]] = defaultdict(list)
-    for measurement in measurements:
-        by_label[measurement.run.manifest.label].append(measurement)
-    columns = [Column(label, "measured", _effort(each)) for label, each in by_label.items()]
+    measured = by_column(measurements)
+    columns: list[Column] = []
     rows: list[Row] = []
-    for published in cited:
-        _add_cited(published, columns, rows)
-    for index, each in enumerate(by_label.values()):
-        _add_measured(each, index, rows)
+    cited_columns = _add_cited(cited, len(measured), rows)
+    for index, (name, each) in enumerate(measured.items()):
+        shown = _add_measured(each, index, rows)
+        columns.append(_measured_column(name, shown, joins_deployments(each)))
     if measurements:
-        rows = [row for row in rows if any(index < len(by_label) for index in row.cells)]
-    return Table(columns, rows)
+        rows = [row for row in rows if any(index < len(measured) for index in row.cells)]
+    return Table(columns + cited_columns, rows)
 
 
-def _add_cited(published: Published, columns: list[Column], rows: list[Row]) -> None:
-    positions = {model.name: len(columns) + index for index, model in enumerate(published.models)}
-    columns += [Column(model.name, "cited", model.effort) for model in published.models]
-    for section in published.sections:
-        for cited in section.rows:
-            row = _find_or_add(rows, cited, section.title)
-            row.is_rating |= cited.unit == "elo"
-            for model, given in cited.scores.items():
-                row.cells[positions[model]] = Cell(
-                    given.score or DASH, given.numbers, source=given.source
-                )
+def measured_cell(measured: Measurement, remarks: Sequence[Remark]) -> Cell:
+    scores = [metric.score for metric in measured.summary.metrics]
+    star = "*" if measured.record.text_only else ""
+    is_absent = all(score is None for score in scores)
+    text = DASH if is_absent else " / ".join(map(format_score, scores)) + star
+    return Cell(text, scores, measured.summary.ci95, remarks, measurement=measured)
 
 
-def _add_measured(measurements: Sequence[Measurement], index: int, rows: list[Row]) -> None:
+def _add_cited(cited: Sequence[Published], first: int, rows: list[Row]) -> list[Column]:
+    """Fill in the cells from the column `first` on, and give those columns."""
+    columns: list[Column] = []
+    for published in cited:
+        positions = {it.name: n for n, it in enumerate(published.models, first + len(columns))}
+        columns += [Column(model.name, "cited", model.effort) for model in published.models]
+        for section in published.sections:
+            for given in section.rows:
+                row = _find_or_add(rows, given, section.title)
+                row.is_rating |= given.unit == "elo"
+                for model, it in given.scores.items():
+                    if model in positions:
+                        cell = Cell(it.score or DASH, it.numbers, source=it.source)
+                        row.cells[positions[model]] = cell
+    return columns
+
+
+def _add_measured(
+    measurements: Sequence[Measurement], index: int, rows: list[Row]
+) -> list[Measurement]:
+    """Fill in a column's cells, and give the measurements that they show."""
     by_row: defaultdict[str, list[Measurement]] = defaultdict(list)
     for measurement in measurements:
         by_row[measurement.record.id].append(measurement)
+    has_several_builds, shown = are_mixed(builds_of(measurements)), []
     for candidates in by_row.values():
-        chosen = max(candidates, key=_preference) if candidates[1:] else candidates[0]
-        summary, remarks = chosen.summary, remarks_on(chosen.summary)
+        chosen = max(candidates, key=lambda it: (_fullness(it), it.tally.last_time))
+        remarks = remarks_on(chosen)
         if candidates[1:]:
-            kind = "complete run" if summary.status == "complete" else "run with the most grades"
-            name = chosen.run.path.resolve().name
-            remarks.append(
-                f"From {name}, the newest {kind} of the {len(candidates)} with this label."
-            )
-        scores = [metric.score for metric in summary.metrics]
-        is_absent = all(score is None for score in scores)
-        star = "*" if chosen.record.text_only else ""
-        text = DASH if is_absent else " / ".join(map(format_score, scores)) + star
+            remarks.append(_on_choice(chosen, candidates))
+        if has_several_builds and chosen.tally.builds and not are_mixed(chosen.tally.builds):
+            build = in_a_line(chosen.tally.builds) or "an unnamed endpoint"
+            remarks.append(f"The column has several builds, and the score is from {build}.")
         row = _find_or_add(rows, chosen.record, chosen.record.section)
         row.is_rating |= is_rated(chosen.record)
-        row.cells[index] = Cell(text, scores, summary.ci95, summary.status, " ".join(remarks))
+        row.cells[index] = measured_cell(chosen, remarks)
+        shown.append(chosen)
+    return shown
 
 
-def _preference(measurement: Measurement) -> tuple[bool, int, float]:
-    summary = measurement.summary
-    is_complete = summary.status == "complete"
-    when = measurement.tally.last_time
-    return is_complete, 0 if is_complete else summary.graded, when
+def _fullness(measured: Measurement) -> tuple[float, bool, float]:
+    """More tasks come first, then a finished run, then more repeats.
+
+    They count as shares of the data, so that a run on an older, longer copy is no fuller.
+    """
+    row, available = measured.summary, measured.record.available_tasks or 1
+    return len(measured.tally.grades) / available, row.status == "complete", row.graded / available
+
+
+def _on_choice(chosen: Measurement, candidates: Sequence[Measurement]) -> str:
+    as_full = sum(_fullness(it) == _fullness(chosen) for it in candidates)
+    rank = "fullest" if as_full == 1 else "newest" if as_full == len(candidates) else "newest full"
+    return f"The score is from {chosen.run.name}, the {rank} run of {len(candidates)}."
 
 
 def _find_or_add(rows: list[Row], given: CitedRow | RowRecord, section: str) -> Row:
@@ -156,18 +197,23 @@ def _find_or_add(rows: list[Row], given: CitedRow | RowRecord, section: str) -> 
     return rows[-1]
 
 
+def _measured_column(name: str, shown: Sequence[Measurement], is_joined: bool) -> Column:
+    tallies = [it.tally for it in shown if it.tally.last_time]
+    times = [time for it in tallies for time in (it.first_time, it.last_time)]
+    days = sorted({datetime.fromtimestamp(time, UTC).date().isoformat() for time in times})
+    return Column(
+        name,
+        "measured",
+        _effort(shown),
+        dates=(*days[:1], *days[1:][-1:]),
+        versions=tuple(dict.fromkeys(each for it in shown for each in it.run.manifest.versions)),
+        build=in_a_line(builds_of(shown)),
+        joins_deployments=is_joined,
+    )
+
+
 def _effort(measurements: Sequence[Measurement]) -> str:
     efforts = {each.record.attempt_fingerprint.get("reasoning_effort") for each in measurements}
     deviations = (it for m in measurements for it in m.record.deviations if it.kind == "endpoint")
     efforts |= {found.actual for found in deviations if found.setting == "reasoning_effort"}
     return str(efforts.pop() or "") if len(efforts) == 1 else ""
-
-
-def format_score(score: float | None) -> str:
-    return DASH if score is None else f"{score:.1f}"
-
-
-def table_of(paths: Sequence[Path], cited: Sequence[Published]) -> Table:
-    if not (paths or cited):
-        raise UsageError("There is nothing to show. Name a run, or drop `--published none`.")
-    return build_table([it for run in read_runs(paths) for it in Measurement.all_of(run)], cited)

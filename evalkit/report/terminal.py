@@ -9,7 +9,7 @@ from rich.table import Table as Drawing
 from rich.text import Text
 
 from evalkit.core.text import one_line
-from evalkit.report.formats import legend
+from evalkit.report.footnotes import Footnotes, legend
 from evalkit.report.table import Table
 
 _NARROWEST_LABELS, _GAP, _LONGEST = 16, 2, 10_000
@@ -18,12 +18,9 @@ _NARROWEST_LABELS, _GAP, _LONGEST = 16, 2, 10_000
 def draw(table: Table, width: int) -> str:
     """Names wrap, and scores never do. Columns that do not fit follow in a further table."""
     console = Console(file=(output := io.StringIO()), width=width, color_system=None)
-    footnotes = table.footnotes
+    footnotes = Footnotes(table)
     cells = {
-        id(row): [
-            _plain(cell.text) + (f" [{footnotes[cell.note]}]" if cell.note else "")
-            for cell in table.cells(row)
-        ]
+        row: [_plain(it.shown) + footnotes.marks(row, n) for n, it in enumerate(table.cells(row))]
         for row in table.rows
     }
     widths = [
@@ -45,13 +42,14 @@ def draw(table: Table, width: int) -> str:
             if title:
                 drawing.add_row(Text(_plain(title).upper()))
             for row in rows:
-                texts = [_plain(row.label), *(cells[id(row)][index] for index in indexes)]
+                texts = [_plain(row.label), *(cells[row][index] for index in indexes)]
                 drawing.add_row(*map(Text, texts))
         console.print(drawing, end="\n")
         console.line()
     notes = [textwrap.fill(_plain(" ".join(legend(table))), width)]
-    for note, number in footnotes.items():
-        notes.append(textwrap.fill(f"[{number}] {_plain(note)}", width, subsequent_indent="    "))
+    for it in footnotes.notes:
+        note = _plain(f"[{it.number}] {it.subject}: {it.text}")
+        notes.append(textwrap.fill(note, width, subsequent_indent="    "))
     lines = [line.rstrip() for line in output.getvalue().splitlines()]
     return "\n".join([*lines, *notes, ""])
 

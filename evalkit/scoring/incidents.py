@@ -45,10 +45,11 @@ def fixes_for(kinds: Iterable[str]) -> dict[str, str]:
     return {kind: _KINDS.get(kind, _UNKNOWN)[1] for kind in kinds}
 
 
+def what_happened(kind: str, trials: int) -> str:
+    return f"{count(trials, 'trial')} {_KINDS.get(kind, _UNKNOWN)[0]}"
+
+
 def described(incidents: Mapping[str, int]) -> list[str]:
-    """A phrase for each kind, from its number of trials."""
-    phrases = []
-    for kind, trials in incidents.items():
-        what, fix = _KINDS.get(kind, _UNKNOWN)
-        phrases.append(f"{count(trials, 'trial')} {what} ({kind}: {fix})")
-    return phrases
+    """A phrase for each kind, from its number of trials, with the fix."""
+    fixes = fixes_for(incidents)
+    return [f"{what_happened(kind, n)} ({kind}: {fixes[kind]})" for kind, n in incidents.items()]

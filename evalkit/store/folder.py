@@ -32,6 +32,8 @@ class RunFolder:
         self.path = path
         self.manifest = manifest or read_manifest(path)
         self.files = Files(path)
+        self.given_label: str | None = None
+        """A label for this reading alone, in place of the stored one."""
         self._damaged, self._stamp = 0, stamp_of(path / trials.FILE_NAME)
         if seen and seen._stamp == self._stamp:
             self.trials: dict[TrialKey, Trial] = seen.trials
@@ -44,6 +46,19 @@ class RunFolder:
                 f"{path / trials.FILE_NAME} has {count(self._damaged, 'damaged record')}. "
                 "What they held counts as not run."
             )
+
+    @property
+    def name(self) -> str:
+        return self.path.resolve().name
+
+    @property
+    def label(self) -> str:
+        return self.given_label or self.manifest.label
+
+    @property
+    def has_own_label(self) -> bool:
+        """Whether the user chose its label, which otherwise is the model's name."""
+        return bool(self.given_label) or self.manifest.label != self.manifest.model
 
     def records(self) -> Iterator[FullRecord]:
         return (it for _, it in self._read(_decode_full) if it.key in self.trials)

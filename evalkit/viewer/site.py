@@ -12,7 +12,8 @@ from typing import Any
 import msgspec
 
 from evalkit.catalog.published import Published
-from evalkit.report.formats import as_html
+from evalkit.report.advice import advice_on
+from evalkit.report.formats import as_html, cell_as_data
 from evalkit.report.table import build_table, labelled
 from evalkit.report.trials import ShownTrial, shown_trials
 from evalkit.scoring.summary import Measurement
@@ -73,6 +74,7 @@ class Site:
         stand_ins = {it.record.id for it in everything if it.record.stand_in}
         return {
             "table": as_html(table),
+            "advice": advice_on(table),
             "trialsPerFile": _TRIALS_A_FILE,
             "runs": list(map(_run, self._runs, self._measured)),
             "rows": [
@@ -80,7 +82,7 @@ class Site:
                     "id": row.id,
                     "name": labelled(row.name, row.lower_is_better),
                     "marks": [
-                        {"name": column.name, "kind": column.kind, "cell": cell}
+                        {"name": column.name, "kind": column.kind, "cell": cell_as_data(cell)}
                         for column, cell in zip(table.columns, table.cells(row), strict=True)
                         if cell.scores and cell.scores[0] is not None
                         if column.kind == "measured" or row.id not in stand_ins
@@ -125,8 +127,7 @@ def _run(run: RunFolder, measured: Sequence[Measurement]) -> dict[str, Any]:
         for it in measured
     }
     manifest = run.manifest
-    name = run.path.resolve().name
-    return {"name": name, "label": manifest.label, "time": manifest.created, "scores": scores}
+    return {"name": run.name, "label": manifest.label, "time": manifest.created, "scores": scores}
 
 
 def _listed(shown: ShownTrial) -> list[Any]:

@@ -99,7 +99,7 @@ def test_the_arena_rates_gdpval_runs_blind_and_in_both_orders(cli, agents, serve
         making = f"(cat input/brief.txt; echo ' {word}') | pandoc -o output/memo.docx"
         options = ("--data", "gdpval=hub", "-a", "tool-loop", "--label", label, "-o", label)
         table = cli("run", "-b", "gdpval", "--base-url", serve(following(making)).url, *options)
-        assert table.table["GDPval-AA v2.1 (Elo-score)"][0] == "— [1]" and "arena" in table.out
+        assert table.table["GDPval-AA v2.1 (Elo-score)"][0] == "— [^1]" and "arena" in table.out
 
     def prefers(asked):
         assert len(images_in(asked.messages[0])) == 2 and "strong" not in asked.prompt
@@ -112,7 +112,7 @@ def test_the_arena_rates_gdpval_runs_blind_and_in_both_orders(cli, agents, serve
     arena = ("arena", "strong", "weak")
     for _ in range(2):
         result = cli(*arena, "--anchor", "weak=1600")
-        assert result.table["GDPval-AA v2.1 (Elo-score)"] == ["1791 [1]", "1600 [2]"]  # 3 to 1
+        assert result.table["GDPval-AA v2.1 (Elo-score)"] == ["1791 [^1] [^2]", "1600 [^2] [^3]"]
         assert "top_p of the judge gemini-3.7: ignored instead of 0.5" in result.out
     assert len(judge.requests) == 4 and "not the card's number" in result.out
     assert "own" in cli("arena", "strong", "strong", status=2).err
@@ -209,8 +209,8 @@ def test_the_hallucination_rate_pools_claims_and_silence_earns_nothing(cli, serv
         cli.write("evalkit.yaml", {"web": web})
         result = run(cli, row, data, serve(lambda asked: replies[asked.prompt]), serve(judge))
     [(name, cells)] = list(result.table.items())[2:]
-    assert (cells[0], "lower is better" in name) == ("25.0 [1]", True)
-    assert "Not the card's number" in result.out and "claims a reply 1.3" in result.out
+    assert (cells[0], "lower is better" in name) == ("25.0 [^1]", True)
+    assert "not the card's number" in result.out and "claims a reply 1.3" in result.out
 
 
 @pytest.mark.parametrize("row", ["business-operation", "xdev-bench-hard", "apex-agents"])

@@ -153,7 +153,7 @@ def test_officeqa_mounts_page_images_and_zeroes_a_look_up(agents, run, serve):
     judge = serve(lambda asked: json.dumps({"broke_rule": "answer-key" in asked.prompt}))
     result = run(["officeqa-pro", "officeqa-pro-v2"], server, judge=judge, sandbox=SANDBOX)
     assert [result.table[f"OfficeQA Pro{v}"][0][:4] for v in ("", " v2")] == ["50.0", "50.0"]
-    assert "1 disqualified" in result.out and "documents: 2 instead of 697" in result.out
+    assert "1 broke the rules" in result.out and "documents (2 instead of 697)" in result.out
     listing = next(r for asked in server.requests for r in asked.results if "/corpus/" in r)
     assert "/corpus/easy/page-0001.jpg\n/corpus/hard/page-0001.jpg" in listing
     assert "Read-only" in listing and not any("easy.txt" in a.prompt for a in server.requests)
@@ -161,7 +161,7 @@ def test_officeqa_mounts_page_images_and_zeroes_a_look_up(agents, run, serve):
 
 def test_a_row_that_searches_says_how_to_name_a_service(run, serve):
     result = run(["browsecomp"], serve(answer), "--dry-run", status=4)
-    assert "web: {search: searxng, url: URL}" in result.out
+    assert "web: {search: searxng, url: URL}" in result.err
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def test_made_up_questions_are_not_compared_with_the_card(cli, serve):
     ]
     copy = ("--data", f"gpqa-diamond={cli.write('made-up.jsonl', rows)}", "--prompts", "own")
     result = cli("run", "-b", "gpqa-diamond", *copy, "-a", "oracle", "-k", 1, "-o", "run")
-    assert "Not the card's number" in result.out
+    assert "not the card's number" in result.out
     compared = cli("compare", "published", "run", status=None)
     assert "differs from the pinned data" in compared.out + compared.err
     assert "consistent" not in compared.out

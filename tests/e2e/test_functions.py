@@ -32,7 +32,7 @@ def test_the_manuals_example_runs(cli, serve):
     script = script.replace("doctor(", "doctor(sandbox='bubblewrap', ")
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert "trials per run" in done.stdout and "| Benchmark | max | low |" in done.stdout
+    assert "trials per run" in done.stdout and "| max (measured) | low (measured) |" in done.stdout
 
 
 def test_dir_lists_the_public_names_and_importing_loads_no_command_line():

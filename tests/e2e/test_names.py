@@ -55,7 +55,7 @@ def test_a_declared_deviation_is_not_taken_for_a_judges_or_an_endpoints(cli, ser
     declared = [{"setting": name, "actual": "ours"} for name in ("judge", "temperature")]
     cli.run(cli.sums(2, deviations=declared), server := serve(right))
     cli("regrade", "run")
-    assert "judge: ours; temperature: ours" in cli("table", "run").out
+    assert "judge (ours) and temperature (ours)" in cli("table", "run").out
     assert cli.run(cli.sums(2), server).row["deviations"] == []
 
 

@@ -145,7 +145,7 @@ def test_redo_keeps_the_old_trial_and_is_footnoted(cli, serve):
     assert cli.run("sums.yaml", server, "--redo", "sums/t1").row["score"] == 50
     assert len(server.requests) == 1
     assert (cli.folder / "run/trials.jsonl").read_text().count('"reply":"Answer: 777"') == 2
-    assert "redo: t1" in cli("table", "run").out
+    assert "attempted again: t1" in cli("table", "run").out
 
 
 @pytest.mark.parametrize(

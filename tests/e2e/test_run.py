@@ -10,7 +10,7 @@ from tests.support.server import Refusal, Reply, text_of
 def test_prints_the_table_with_the_cards_sampling(cli, serve):
     server = serve(lambda asked: right(asked) if number_in(asked) < 7 else "Answer: 0")
     result = cli("run", "--suite", cli.sums(), "--base-url", server.url)
-    assert result.table == {"Benchmark": ["kimi-k3.1-pro"], "Sums": ["70.0"]}
+    assert result.table == {"Benchmark": ["kimi-k3.1-pro (measured)"], "Sums": ["70.0"]}
     assert "To resume: evalkit run" in result.err
     assert "95%: 39.7 to 89.2" in result.err
     assert len(server.requests) == 10
@@ -59,7 +59,7 @@ def test_outcomes_are_graded_and_counted_by_kind(cli, serve):
     counts = [row[kind] for kind in ("no_answer", "truncated", "overflow", "filtered", "timed_out")]
     assert counts == [6, 2, 1, 1, 1]
     assert len(server.requests) == 7
-    assert "2 cut at the token cap" in cli("table", "run").out
+    assert "2 had a reply cut at the token cap" in cli("table", "run").out
 
 
 def test_no_answer_is_the_worst_grade_where_lower_is_better(cli, serve):
@@ -137,7 +137,7 @@ def test_a_value_that_the_provider_fixes_is_a_deviation_that_lasts(cli, serve):
     fixed = [{"setting": "top_p", "expected": 1.0, "actual": 0.95}]
     assert cli.run(suite, server).row["deviations"] == fixed
     assert cli.run(suite, server).row["deviations"] == fixed
-    assert "top_p: 0.95 instead of 1.0" in cli("table", "run").out
+    assert "top_p (0.95 instead of 1.0)" in cli("table", "run").out
 
 
 def test_usage_and_cost(cli, serve):
@@ -185,7 +185,7 @@ def test_an_unpublished_row_is_a_dash_that_leaves_the_status_alone(cli, serve):
     cli.sums(2, "suite/open"), cli.sums(2, "suite/secret", data={"unpublished": "true"})
     server = serve(right)
     result = cli("run", "--suite", "suite", "--base-url", server.url)
-    assert result.table["Secret"] == ["— [1]"]
+    assert result.table["Secret"] == ["— [^1]"]
     assert "unpublished" in result.out
     own = cli.run("suite", server, "--data", "secret=suite/secret.jsonl").rows["secret"]
     assert (own["score"], own["stand_in"]) == (100, "the user's own tasks")

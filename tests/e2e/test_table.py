@@ -32,7 +32,7 @@ def test_three_runs_under_two_labels_give_two_columns(cli, serve):
     cli.run("two.yaml", serve(lambda _: "Answer: 99"), "-o", "b", "--label", "bf16")
     cli.run("one.yaml", half, "-o", "c", "--label", "fp4")
     table = cli("table", "a", "b", "c").table
-    assert table["Benchmark"][:3] == ["bf16", "fp4", "Kimi K3.1 Pro (max)"]
+    assert table["Benchmark"][:3] == ["bf16 (measured)", "fp4 (measured)", "Kimi K3.1 Pro (max)"]
     assert table["One"][:3] == ["100.0", "50.0", "—"]
     assert table["GPQA (lower is better)"][:2] == ["0.0", "—"]
     assert len(table) == 3
@@ -46,26 +46,19 @@ def test_a_row_of_the_card_stands_beside_its_cited_scores(cli, serve):
 
 def test_the_newest_complete_run_of_a_label_is_used(cli, serve):
     suite = cli.sums(2)
-    cli.run(suite, serve(lambda _: "Answer: 0"), "-o", "old")
-    cli.run(suite, serve(lambda _: "Answer: 1"), "-o", "new")
-    cli.run(
-        suite,
-        serve(lambda a: right(a) if a.number else Refusal(500)),
-        "-o",
-        "partial",
-        "--retries",
-        0,
-        status=3,
-    )
+    cli.run(suite, serve(lambda _: "Answer: 0"), "-o", "old", "--label", "ours")
+    cli.run(suite, serve(lambda _: "Answer: 1"), "-o", "new", "--label", "ours")
+    failing = serve(lambda a: right(a) if a.number else Refusal(500))
+    cli.run(suite, failing, "-o", "partial", "--label", "ours", "--retries", 0, status=3)
     result = cli("table", "new", "partial", "old", "--published", "none")
-    assert result.table["Sums"] == ["50.0 [1]"]
-    assert "From new, the newest complete run" in result.out
+    assert result.table["Sums"] == ["50.0 [^1]"]
+    assert "from new, the newest full run of 3" in result.out
 
 
 def test_names_stay_text(cli, serve):
     cli.run(cli.sums(1, name="=1|<b>_x_"), serve(right), "--label", "@a|<script>")
     markdown = cli("table", "run", "--published", "none").out
-    assert r"| Benchmark | @a\|\<script\> |" in markdown
+    assert r"| Benchmark | @a\|\<script\> (measured) |" in markdown
     assert r"| =1\|\<b\>\_x\_ | 100.0 |" in markdown
     assert "<script>" not in cli("table", "run", "--format", "html").out
     header, line = csv.reader(io.StringIO(cli("table", "run", "--format", "csv").out))

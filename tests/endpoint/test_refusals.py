@@ -295,13 +295,13 @@ def test_a_loopback_endpoint_is_never_called_through_a_proxy(serve, monkeypatch,
 @pytest.mark.parametrize(
     ("cuts", "whole", "named"),
     [
-        ([(0, 1800.1, 9000), (0, 1800.0, 9100), (0, 1800.2, 9050)], (900, 5000), "after 1,800 s ("),
+        ([(0, 1800.1, 9000), (0, 1800.0, 9100), (0, 1800.2, 9050)], (900, 5000), "after 1,800 s"),
         (
             [(0, 47, 9000), (20, 47.1, 4000), (5, 3, 70), (90, 46.9, 100)],
             (40, 9999),
-            "after 47 s (",
+            "after 47 s",
         ),
-        ([(0, 30, 40_000), (9, 70, 40_100), (7, 52, 39_900)], (99, 500), "at 40,000 characters"),
+        ([(0, 30, 40_000), (9, 70, 40_100), (7, 52, 39_900)], (99, 500), "10,000 tokens"),
         ([(0, 47.4, 9000), (0, 47.4, 4000), (0, 47.4, 100)], (5, 50), None),
         ([(0, 0.5, 9000), (0, 0.55, 4000), (0, 0.6, 100)], (0, 0), None),
         ([(0, 47, 9000), (20, 47, 4000), (90, 47, 100)], (300, 50), None),
@@ -314,4 +314,4 @@ def test_only_cuts_that_share_a_duration_or_a_length_are_a_limit(cuts, whole, na
     seen.note_whole(*whole)
     for cut in cuts:
         seen.note_cut(Cut(*cut))
-    assert named in seen.limit if named else seen.limit is None
+    assert seen.limit.endswith(named) if named else seen.limit is None

@@ -40,7 +40,9 @@ def test_a_redrawn_reply_shows_everywhere_with_its_tokens(cli, serve):
 
     fix = row["incident_fixes"]["redrawn"]
     cli("export", "run", "--format", "atif", "-o", "atif")
-    shown = [cli(*it).out for it in (["table", "run"], ["compare", "before", "run"])]
+    table = cli("table", "run")
+    assert "drawn again" in table.out and fix not in table.out
+    shown = [table.out + table.err, cli("compare", "before", "run").out]
     shown += [cli("export", "run", "--format", it).out for it in ("jsonl", "csv")]
     shown.append((cli.folder / "atif/sums/t0/0/trajectory.json").read_text())
     assert all("redrawn" in text and fix in text for text in shown)
@@ -118,7 +120,7 @@ def test_an_attempt_that_is_interrupted_is_made_anew_and_says_so(cli, serve, fir
 
 def test_missing_answers_are_footnoted(cli, serve):
     cli.run(cli.sums(2), serve(lambda _: "I cannot say."))
-    assert "Of 2 graded: 2 with no answer." in cli("table", "run").out
+    assert "Of 2 graded trials, 2 gave no answer." in cli("table", "run").out
 
 
 def test_a_judges_incidents_are_not_the_trials_but_its_tokens_count(cli, serve):

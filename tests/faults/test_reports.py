@@ -22,8 +22,8 @@ def test_cut_replies_show_beside_the_score_and_fail_the_gate(cli, serve):
     cli.run(cli.sums(60), serve(right), "-o", "before")
     server = serve(lambda a: right(a) if number_in(a) % 3 else Reply("So", finish="length"))
     result = cli("run", "--suite", "sums.yaml", "--base-url", server.url, "-o", "run")
-    assert result.table["Sums"] == ["66.7 [1]"]
-    assert "20 cut at the token cap" in result.out
+    assert result.table["Sums"] == ["66.7 [^1]"]
+    assert "20 had a reply cut at the token cap" in result.out
     gate = cli("compare", "before", "run", status=1).out
     assert "truncated replies rose from 0.0% to 33.3%" in gate
 

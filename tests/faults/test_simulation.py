@@ -89,12 +89,12 @@ def write_suite(cli, deployment):
 
 
 def printed_cells(cli):
-    """Each row's score and footnote, as a reader of the table gets them."""
+    """Each row's score and footnotes, as a reader of the table gets them."""
     table = cli("table", "run", "--published", "none")
-    notes = dict(re.findall(r"^- \[(\d+)\] (.*)", table.out, re.M))
+    notes = dict(re.findall(r"^(\[\^\d+\]): (.*)", table.out, re.M))
     for row, [cell] in list(table.table.items())[1:]:
-        score, _, mark = cell.partition(" ")
-        yield row, None if score == "—" else float(score), notes.get(mark.strip("[]"), "")
+        score, *marks = cell.split()
+        yield row, None if score == "—" else float(score), " ".join(map(notes.get, marks))
 
 
 @pytest.mark.parametrize(

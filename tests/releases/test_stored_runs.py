@@ -49,7 +49,7 @@ def test_a_stored_run_opens_whole(cli, name):
         assert all(map(run.files.find, trial.files.values()))
     trials = cli("export", run.path).lines
     assert sum(trial["status"] == "graded" for trial in trials) == GRADED[name]
-    assert "kimi-k3.1-pro" in cli("table", run.path).table["Benchmark"]
+    assert "kimi-k3.1-pro (measured)" in cli("table", run.path).table["Benchmark"]
 
 
 @pytest.mark.parametrize("name", FINISHED)

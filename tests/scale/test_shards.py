@@ -11,7 +11,7 @@ def test_merged_shards_equal_one_run_and_a_missing_one_is_reported(cli, serve):
         part = night(cli, server, f"s{shard}", "-k", 2, "--shard", f"{shard}/3", **options)
         assert part.rows["sums"]["graded"] in (12, 14)
     assert len(server.requests) == 42
-    assert "Partial" in cli("table", "s1").out
+    assert "is partial" in cli("table", "s1").out
     assert "Missing shards: 2/3." in cli("merge", "s1", "s3", "-o", "most", status=3).err
     merged = cli("merge", "most", "s2", "s3", "-o", "all", "--json").rows
     for key in ("score", "ci95", "graded", "deviations"):

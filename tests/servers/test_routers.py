@@ -30,7 +30,7 @@ def test_a_time_limit_is_counted_and_named(cli, front_ends, engine, router, cuts
     url = front_ends.router(router, engine(script), *LIMIT)
     result = run(cli, cli.sums(8), url)
     assert (result.row["score"], result.row["incidents"]) == (50, {"redrawn": 4})
-    for text in (result.err, cli("table", "run").out):
+    for text in (result.err, cli("table", "run").err):
         assert re.search("cut after 2 s.*--request-timeout-secs", text), text
 
 

@@ -93,7 +93,7 @@ def test_its_time_limit_is_named(cli, front_ends, engine):
 
     url = front_ends.tokenspeed(engine(script), WINDOW, "--grpc-request-timeout-secs", 2)
     assert run(cli, cli.sums(4), url, "-n", 2).row["incidents"] == {"redrawn": 4}
-    assert re.search("cut after 2 s.*--grpc-request-timeout-secs", cli("table", "run").out)
+    assert re.search("cut after 2 s.*--grpc-request-timeout-secs", cli("table", "run").err)
 
 
 def test_the_doctor_measures_planted_rates_through_the_real_parser(cli, front_ends, engine):

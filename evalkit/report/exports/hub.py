@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from evalkit.core.errors import UsageError
-from evalkit.report.notes import remarks_on
+from evalkit.report.notes import as_prose, remarks_on
 from evalkit.scoring.summary import Measurement
 from evalkit.store.folder import RunFolder
 
@@ -41,5 +41,5 @@ def _entry(measured: Measurement, dataset: str) -> dict[str, Any]:
         | ({"revision": revision} if revision else {}),
         "value": round(measured.summary.score or 0, 2),
         "date": datetime.fromtimestamp(measured.tally.last_time, UTC).date().isoformat(),
-        "notes": " ".join(["Measured with evalkit.", *remarks_on(measured.summary)]),
+        "notes": as_prose(["Measured with evalkit.", *remarks_on(measured)]),
     }

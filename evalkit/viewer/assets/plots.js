@@ -14,6 +14,13 @@ function legend(names, kind) {
 pages.scores = () => {
   const table = html("section", { class: "card" });
   table.innerHTML = overview.table; // evalkit's own template, which escapes every name
+  for (const link of table.querySelectorAll("sup a")) {
+    link.onclick = (event) => {
+      event.preventDefault(); // The address's fragment chooses the page.
+      table.querySelector(link.hash).scrollIntoView();
+    };
+  }
+  table.append(...overview.advice.map((line) => html("p", {}, line)));
   const rows = overview.rows.filter((row) => row.marks.some(isPercentage));
   const named = (kind) => [...new Set(rows.flatMap((row) =>
     row.marks.filter((mark) => mark.kind === kind).map((mark) => mark.name)))];

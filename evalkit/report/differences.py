@@ -1,0 +1,74 @@
+"""Adds to a table how far each measured column is from a chosen one."""
+
+from dataclasses import replace
+from decimal import Decimal
+
+from evalkit.core.errors import UsageError, suggest
+from evalkit.report.table import DASH, Cell, Column, Row, Table
+
+_OTHER_TASKS = "The two scores do not cover the same tasks and trials."
+_INCOMPARABLE = "The two scores are not comparable."
+
+
+def with_differences(table: Table, reference: str) -> Table:
+    """The table with a column of differences for each measured one, before the cited columns."""
+    names = [column.name for column in table.columns]
+    if reference not in names:
+        raise UsageError(
+            f"The table has no column '{reference}' to take differences from. "
+            f"{suggest(reference, names)}"
+        )
+    base, measured = names.index(reference), sum(it.kind == "measured" for it in table.columns)
+    others = [index for index in range(measured) if index != base]
+    if not others:
+        raise UsageError(f"No measured column can be set against '{reference}'. Name another run.")
+    added = [Column(f"{names[index]} vs {reference}", "difference") for index in others]
+    rows = []
+    for row in table.rows:
+        cells = table.cells(row)
+        cells[measured:measured] = [_difference(cells[index], cells[base], row) for index in others]
+        rows.append(replace(row, cells=dict(enumerate(cells))))
+    return Table([*table.columns[:measured], *added, *table.columns[measured:]], rows)
+
+
+def _difference(cell: Cell, base: Cell, row: Row) -> Cell:
+    if DASH in (cell.text, base.text):
+        return Cell()
+    if row.is_rating or not _are_comparable(cell, base):
+        return Cell(remarks=[_INCOMPARABLE])
+    changes = [_change(*pair) for pair in zip(cell.scores, base.scores, strict=True)]
+    texts = (DASH if it is None else f"{it:+.1f}" if it else "0.0" for it in changes)
+    words = ["better" if (it < 0) == row.lower_is_better else "worse" for it in changes if it]
+    return Cell(
+        " / ".join(texts),
+        changes,
+        aside=" / ".join(dict.fromkeys(words)),
+        remarks=[] if _cover_the_same(cell, base) else [_OTHER_TASKS],
+    )
+
+
+def _change(score: float | None, base: float | None) -> float | None:
+    """Between the scores as they are shown, so that a reader's own subtraction agrees."""
+    if score is None or base is None:
+        return None
+    return float(Decimal(f"{score:.1f}") - Decimal(f"{base:.1f}"))
+
+
+def _are_comparable(cell: Cell, base: Cell) -> bool:
+    assert cell.measurement
+    if len(cell.scores) != len(base.scores) or ("*" in cell.text) != ("*" in base.text):
+        return False
+    ours = cell.measurement.record
+    if not base.measurement:
+        return not ours.stand_in
+    theirs = base.measurement.record
+    return (ours.stand_in, ours.metrics) == (theirs.stand_in, theirs.metrics)
+
+
+def _cover_the_same(cell: Cell, base: Cell) -> bool:
+    """A cited score is taken to cover the whole benchmark."""
+    records = [it.measurement.record for it in (cell, base) if it.measurement]
+    tasks = [{id: task.digest for id, task in record.tasks.items()} for record in records]
+    if "partial" in (cell.status, base.status):
+        return False
+    return tasks[0] == tasks[1] if base.measurement else len(tasks[0]) >= records[0].available_tasks
