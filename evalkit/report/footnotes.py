@@ -75,15 +75,12 @@ def legend(table: Table) -> list[str]:
     """Only the sentences that this table calls for."""
     cells = [cell for row in table.rows for cell in table.cells(row)]
     kinds = {column.kind for column in table.columns}
-    others = "The columns that are not marked as measured, or as a difference, are cited."
     lines = {
-        others if "difference" in kinds else "The other columns are cited.": (
-            kinds >= {"measured", "cited"}
-        ),
+        '"vs" marks a difference in points, which may be due to chance.': "difference" in kinds,
+        "The other columns are cited.": kinds >= {"measured", "cited"},
         "Every score here is cited, not measured.": "measured" not in kinds,
         "Higher is better unless a row says otherwise.": True,
         "A range in parentheses is a 95% interval.": any(c.aside and c.ci95 for c in cells),
-        "A difference is in points, and may be due to chance.": "difference" in kinds,
         f"{DASH} stands for no score, which is not zero.": any(DASH in it.text for it in cells),
         "* marks a score on the text-only subset.": any("*" in it.text for it in cells),
         "Elo is a rating, not a percentage.": any(row.is_rating for row in table.rows),

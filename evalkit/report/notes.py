@@ -92,7 +92,8 @@ def on_gaps(measured: Measurement) -> list[str]:
     else:
         said = "There is no score."
     if fates:
-        said += f" Of the {count(row.planned - row.graded, 'ungraded trial')}, {listed(fates)}."
+        ungraded = "the others" if row.graded else count(row.planned, "trial")
+        said += f" Of {ungraded}, {listed(fates)}."
     if row.graded and row.bounds and not row.incident_bounds:
         said += " The full score lies between {:.1f} and {:.1f}.".format(*row.bounds)
     return [said]

@@ -139,5 +139,5 @@ def _with_interval(cell: Cell) -> Cell:
     if not cell.measurement or cell.text == DASH:
         return cell
     ranges = (metric.ci95 for metric in cell.measurement.summary.metrics)
-    texts = ("{:.1f} to {:.1f}".format(*it) if it else DASH for it in ranges)
+    texts = ("{:.1f}–{:.1f}".format(*it) if it else DASH for it in ranges)
     return replace(cell, aside=" / ".join(texts))
