@@ -77,7 +77,7 @@ def test_an_install_by_name_is_recognised(command, is_by_name):
 
 
 def test_nothing_says_to_install_evalkit_by_name():
-    folders = (".github", "suites", "harnesses")
+    folders = (".github", "evalkit", "suites", "harnesses")
     files = [*PAGES, *(file for folder in folders for file in (ROOT / folder).rglob("*.y*ml"))]
     assert [file for file in files if installs_by_name(file.read_text())] == []
 
