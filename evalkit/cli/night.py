@@ -32,7 +32,7 @@ from evalkit.viewer.site import Site
 
 _NIGHTS_SHOWN = 14
 _STATUSES = {"pass": Exit.OK, "regression": Exit.FAULT_FOUND, "undecided": Exit.INCOMPLETE}
-_KILLED = "It is still going, or it was killed. If so, the next command resumes it."
+_KILLED = "It is still going, or it was killed and the next command will resume it."
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,8 @@ class NightFlags:
 
 
 class NightCommand:
+    """One call of `evalkit nightly`. `given` holds its options, as click has parsed them."""
+
     def __init__(self, nights: Path, report: Path, given: Mapping[str, Any]) -> None:
         self._of_run = {**given, "output": nights}
         self._flags = NightFlags(*(self._of_run.pop(it.name) for it in fields(NightFlags)))
@@ -171,8 +173,13 @@ class NightCommand:
                 name: own[name] or self._of_run.get(name)
                 for name in own.keys() & RunOptions.model_fields.keys()
             }
-            terms = (own[name] for name in ("time_limit", "thorough", "skip", "expect"))
-            examination = Examination(RunOptions.of(shared), *terms)
+            examination = Examination(
+                RunOptions.of(shared),
+                own["time_limit"],
+                own["thorough"],
+                own["skip"],
+                own["expect"],
+            )
             say(f"Checking, for up to {examination.time_limit_sec:.0f} s.")
             return findings_as_text(await examination.carry_out(), width=0)
         except (EvalkitError, click.ClickException, ValueError) as error:
@@ -184,23 +191,26 @@ class NightCommand:
         self._outcome.notes.append(note)
 
     def _publish(self) -> None:
-        outcome = self._outcome
+        summary = as_markdown(self._outcome)
+        if self._flags.as_json:
+            emit_json(as_data(self._outcome))
+        else:
+            emit(printable(summary))
+        write_reports(self._outcome, self._report)
+        if page := os.environ.get("GITHUB_STEP_SUMMARY"):
+            with writing(Path(page)), Path(page).open("a", encoding="utf-8") as file:
+                file.write(summary)
+        self._write_viewer()
+        say(f"\nThe reports are in {self._report}.")
+
+    def _write_viewer(self) -> None:
+        """It takes the longest, so it comes last, and its failure changes no verdict."""
         try:
             if runs := read_runs(self._nights.history(_NIGHTS_SHOWN)):
                 site = Site(runs, read_all_published(self._flags.published), reveal=False)
                 write_site(site, self._report / "viewer")
         except EvalkitError as error:
-            self._note(f"The viewer could not be written: {error}")
-        summary = as_markdown(outcome)
-        if self._flags.as_json:
-            emit_json(as_data(outcome))
-        else:
-            emit(printable(summary))
-        write_reports(outcome, self._report)
-        if page := os.environ.get("GITHUB_STEP_SUMMARY"):
-            with writing(Path(page)), Path(page).open("a", encoding="utf-8") as file:
-                file.write(summary)
-        say(f"\nThe summary, JUnit and the viewer are in {self._report}.")
+            say(f"Warning: the viewer could not be written. {error}")
 
 
 def _rows_with_errors(ending: Ending) -> set[str]:

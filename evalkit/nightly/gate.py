@@ -52,6 +52,8 @@ class Judgement:
 
 
 class Gate:
+    """A baseline, and the terms on which nights are held to it or written to it."""
+
     def __init__(
         self,
         path: Path,

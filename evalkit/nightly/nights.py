@@ -80,6 +80,8 @@ class Night:
 
 @dataclass(frozen=True)
 class Nights:
+    """The folder that holds a job's nights."""
+
     folder: Path
     baseline: Path
     """It may be one of the nights, which is then never resumed or removed."""
