@@ -12,8 +12,8 @@ from tests.support.server import bash
 from tests.support.tasks import write_task
 
 ROWS = ("terminal-bench", "terminal-bench-science", "swe-marathon")
-COLUMNS = 102
-MEASURED_SCORE = r"50\.0(?= \[\d\])"
+COLUMNS = 90
+MEASURED_SCORE = r"50\.0(?= \[[\d,]+\])"
 
 
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
@@ -36,6 +36,7 @@ def test_the_excerpt_is_what_the_command_prints(cli, serve):
 
     printed = "\n".join(on_terminal(cli, COLUMNS, *arguments))
     masked, scores = re.subn(MEASURED_SCORE, "xx.x", printed)
+    masked = re.sub(r"\d{4}-\d\d-\d\d", "YYYY-MM-DD", masked)
     assert scores == len(ROWS), printed
     top, legend, _ = excerpt.split("...\n")
     assert top.count("xx.x") == len(ROWS)

@@ -7,7 +7,7 @@ from urllib.request import urlopen
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.cli import wait_until
+from tests.support.cli import right, wait_until
 from tests.support.showcase import showcase
 
 expect.set_options(timeout=60_000)
@@ -19,6 +19,16 @@ def page():
         pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium).new_page()
+
+
+def test_a_mark_leads_to_its_note_and_the_fix_stands_below(cli, serve, page):
+    cli.run(cli.sums(2), serve(right), "-s", cli.sums(2, "judged", grader="judge"), status=4)
+    page.goto(url := "file://" + str(cli.folder / cli("view", "run", "-o", "site").out.strip()))
+    page.set_viewport_size({"width": 800, "height": 120})
+    page.get_by_role("link", name="[1]").click()
+    expect(page.get_by_role("listitem")).to_be_in_viewport()
+    expect(page.locator(".card p").last).to_contain_text("Pass --judge-model")
+    assert page.url == url
 
 
 @pytest.mark.parametrize("is_static", [True, False])
