@@ -139,8 +139,7 @@ class RunCommand:
         except asyncio.CancelledError:
             stopped = "Interrupted. Finished work is kept."
         summary = run.summary()
-        pairs = zip(run.records, summary.benchmarks, strict=True)
-        measurements = [Measurement(run.folder, record, row) for record, row in pairs]
+        measurements = [Measurement(run.folder, record) for record in run.records]
         comparison = sign_off.comparison(run) if sign_off else None
         return Ending(summary, measurements, stopped, self._may_skip(run.plan), comparison)
 

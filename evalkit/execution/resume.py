@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from evalkit.core.errors import UsageError, suggest
+from evalkit.core.messages import MODEL_ROLE
 from evalkit.core.results import Deviation
 from evalkit.core.secrets import redact
 from evalkit.endpoint.builds import Build
@@ -74,16 +75,16 @@ def _lasting(earlier: RowRecord, row: PlannedRow) -> Iterator[Deviation]:
 
 async def check_build(run: RunWriter, model: Role | None, clients: Clients) -> None:
     """Say so if the endpoint is not the one that made the stored trials, though none be left."""
-    earlier = run.builds()
-    if not (model and earlier):
+    if not (model and run.attempted_rows() and MODEL_ROLE in run.by_role):
         return
-    current = await _current_builds(model, clients)
+    earlier, current = run.builds(), await _current_builds(model, clients)
     for build in current:
         run.note_build(build)
     before, now = ({it.address for it in builds} for builds in (earlier, current))
     if before.isdisjoint(now) and not run.has_changed_build:
+        source = ", ".join(sorted(before)) or "a build that it did not record"
         _log.warning(
-            f"{run.path} holds trials from {', '.join(sorted(before))}, and goes on at "
+            f"{run.path} holds trials from {source}, and goes on with {current[0]} at "
             f"{model.address}. If that is another build, choose another folder with -o."
         )
 

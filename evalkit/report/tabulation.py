@@ -16,7 +16,7 @@ from evalkit.report.advice import advice_on
 from evalkit.report.differences import with_differences
 from evalkit.report.notes import on_gaps
 from evalkit.report.table import DASH, Cell, Row, Table, build_table, measured_cell
-from evalkit.scoring.summary import Measurement, summarize_row
+from evalkit.scoring.summary import Measurement
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import PlannedTask, is_run
 
@@ -123,8 +123,7 @@ def _by_group(whole: Measurement) -> Iterator[tuple[str, Measurement]]:
     for id, task in whole.record.tasks.items():
         groups[task.group][id] = task
     for group, tasks in groups.items():
-        record = structs.replace(whole.record, tasks=tasks)
-        yield group, Measurement(whole.run, record, summarize_row(whole.run, record))
+        yield group, Measurement(whole.run, structs.replace(whole.record, tasks=tasks))
 
 
 def _with_intervals(table: Table) -> Table:

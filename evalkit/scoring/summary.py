@@ -113,7 +113,10 @@ def summarize(run: RunFolder, rows: Sequence[RowRecord]) -> RunSummary:
 
 
 def summarize_row(run: RunFolder, row: RowRecord) -> RowSummary:
-    tally = tally_row(run, row)
+    return Measurement(run, row).summary
+
+
+def _summary_of(row: RowRecord, tally: Tally) -> RowSummary:
     metrics = [stored_metric(spec) for spec in row.metrics]
     scores = [score_metric(metric, row, tally) for metric in metrics]
     errors, unmet = tally.errors.total(), tally.unmet.total()
@@ -280,17 +283,22 @@ def _in_full(usage: Usage) -> dict[str, float | None]:
 
 @dataclass(frozen=True)
 class Measurement:
+    """One row of one run. Its trials are counted once, when they are first wanted."""
+
     run: RunFolder
     record: RowRecord
-    summary: RowSummary
 
     @classmethod
     def all_of(cls, run: RunFolder) -> list["Measurement"]:
-        return [cls(run, record, summarize_row(run, record)) for record in run.manifest.rows]
+        return [cls(run, record) for record in run.manifest.rows]
 
     @cached_property
     def tally(self) -> Tally:
         return tally_row(self.run, self.record)
+
+    @cached_property
+    def summary(self) -> RowSummary:
+        return _summary_of(self.record, self.tally)
 
 
 def interval(

@@ -161,7 +161,7 @@ def test_officeqa_mounts_page_images_and_zeroes_a_look_up(agents, run, serve):
 
 def test_a_row_that_searches_says_how_to_name_a_service(run, serve):
     result = run(["browsecomp"], serve(answer), "--dry-run", status=4)
-    assert "web: {search: searxng, url: URL}" in result.err
+    assert "web: {search: searxng, url: URL}" in result.out
 
 
 @pytest.mark.parametrize(

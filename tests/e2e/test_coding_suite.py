@@ -79,7 +79,7 @@ def test_the_coding_suite_is_killed_halfway_and_resumed(cli, agents, serve):
     assert records.read_text().count('"graded"') == 13
     ours = {name: cells[0].partition(" [")[0] for name, cells in result.table.items()}
     assert list(ours.items()) == [
-        ("Benchmark", "kimi-k3.1-pro"),
+        ("Benchmark", "kimi-k3.1-pro (measured)"),
         ("**Coding**", ""),
         ("Terminal-Bench 4.0", "50.0"),
         ("Terminal-Bench-Science 0.1", "0.0"),

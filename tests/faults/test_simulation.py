@@ -111,6 +111,9 @@ def test_the_true_score_is_the_cell_or_lies_in_its_range(cli, serve, seed):
         cells = list(printed_cells(cli))
         assert {row for row, *_ in cells} == truth.keys()
         for row, score, note in cells:
+            if score is None:
+                assert "There is no score" in note, (row, note)
+                continue
             ranges = re.findall(r"between ([\d.]+\d) and ([\d.]+\d)", note)
             true = round(truth[row], 1)
             assert all(float(low) <= true <= float(high) for low, high in ranges), (row, true, note)

@@ -67,6 +67,10 @@ def test_a_partial_run_makes_only_the_call_that_had_failed(cli, serve):
     assert (row["score"], [number_in(asked) for asked in server.requests]) == (75, [1])
 
 
+def test_a_resume_says_that_the_stored_build_is_unknown(cli, serve):
+    assert "a build that it did not record" in resume(cli, serve(right), "one-turn", *SUMS).err
+
+
 def test_shards_resume_and_merge_without_a_call(cli, serve):
     server = serve(right)
     for shard in (1, 2):

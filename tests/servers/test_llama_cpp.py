@@ -21,6 +21,8 @@ def test_a_run_grades_an_answer_and_an_overflow(cli, front_ends):
     assert (row["score"], row["graded"], row["errors"], row["incidents"]) == (50, 2, 0, {})
     assert deviations(row)["context_window"] == 512
     assert row["usage"]["model"]["calls"] == 1
+    [column] = cli("table", "run", "--published", "none", "--format", "json").json["columns"]
+    assert column["build"].startswith("llama.cpp b") and "smollm2.gguf" in column["build"]
 
 
 def test_a_reply_that_runs_into_the_window_is_truncated(cli, front_ends):
