@@ -124,7 +124,7 @@ def run(
     redo: _Names = (),
     against: _Place | None = None,
     margin: _Margins | None = None,
-    min_coverage: float = 95,
+    min_coverage: float | None = None,
     allow_differences: bool = False,
     tasks_as_sample: bool = False,
     estimate_from: _Place | None = None,

@@ -56,13 +56,10 @@ class Ending:
 
     @property
     def status(self) -> Exit:
-        if self.comparison and self.comparison.failed:
-            return Exit.FAULT_FOUND
+        verdicts = status_of(self.comparison) if self.comparison else Exit.OK
         if self.stopped:
-            return Exit.INCOMPLETE
-        if self.comparison:
-            return status_of(self.comparison)
-        return exit_status(self.summary, self.may_skip)
+            return verdicts or Exit.INCOMPLETE
+        return verdicts or exit_status(_unsettled(self.summary), self.may_skip)
 
 
 class RunCommand:
@@ -165,6 +162,13 @@ def exit_status(summary: RunSummary, allow_skips: bool) -> Exit:
     return Exit.OK if allow_skips else Exit.UNMET_NEEDS
 
 
+def _unsettled(summary: RunSummary) -> RunSummary:
+    """Without the rows that ended early, which lack nothing that was asked for."""
+    rows = [row for row in summary.benchmarks if not row.ended_early]
+    is_complete = all(row.status == "complete" or row.unpublished for row in rows)
+    return msgspec.structs.replace(summary, benchmarks=rows, complete=is_complete)
+
+
 def _is_large(plan: Plan) -> bool:
     paid = [row for row in plan.rows if row.model]
     by_agents = sum(row.trials for row in paid if row.harness.needs_sandbox(None))
@@ -173,10 +177,10 @@ def _is_large(plan: Plan) -> bool:
 
 def _ending(summary: RunSummary, options: RunOptions, stopped: str, is_on_card: bool) -> str:
     """What is missing, and the command to type next. `stopped` says why the run ended early."""
-    missing, folder = list(_missing(summary)), shlex.quote(summary.run)
+    missing, folder = list(_missing(_unsettled(summary))), shlex.quote(summary.run)
     lines = ["Missing:", *missing] if missing else []
     command = _resume_command(options, summary.run)
-    if stopped or _is_resumable(summary):
+    if stopped or _is_resumable(_unsettled(summary)):
         lines += [stopped or "Some trials have no grade.", f"To resume: {command}"]
     elif any(row.ended_early for row in summary.benchmarks):
         to_end = _resume_command(options, summary.run, without=_OF_A_SIGN_OFF)
@@ -195,8 +199,7 @@ def _ending(summary: RunSummary, options: RunOptions, stopped: str, is_on_card: 
 
 def _is_resumable(summary: RunSummary) -> bool:
     """Whether running the same command again could fill a gap."""
-    rows = (row for row in summary.benchmarks if not row.ended_early)
-    return any(row.errors or row.not_run > row.unmet for row in rows)
+    return any(row.errors or row.not_run > row.unmet for row in summary.benchmarks)
 
 
 def _resume_command(options: RunOptions, folder: str, without: Sequence[str] = ()) -> str:
@@ -218,6 +221,6 @@ def _missing(summary: RunSummary) -> Iterator[str]:
         break_on_hyphens=False,
     )
     for row in summary.benchmarks:
-        if row.status != "complete" and row.reason and not (row.unpublished or row.ended_early):
+        if row.status != "complete" and row.reason and not row.unpublished:
             line = f"  {row.id}: {one_line(row.reason, 2000)}"
             yield wrapper.fill(line)

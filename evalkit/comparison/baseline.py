@@ -3,6 +3,7 @@
 The file holds ids, digests, grades and counts, and no text of a benchmark, so it can be committed.
 """
 
+import logging
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -17,17 +18,19 @@ from msgspec.structs import replace
 from evalkit.core.digest import without_text
 from evalkit.core.errors import UsageError
 from evalkit.core.plugins import Metric
-from evalkit.core.results import Grade
+from evalkit.core.results import Deviation, Grade
 from evalkit.core.text import read_text
 from evalkit.endpoint.builds import in_a_line
 from evalkit.scoring.metrics import stored_metric
 from evalkit.scoring.summary import RowSummary, filled_with, summarize_row
 from evalkit.scoring.tally import Tally
 from evalkit.store.disk import write_atomically, writing
+from evalkit.store.fingerprints import Settings, revised_settings
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import PlannedTask, RowRecord
 
-_FORMAT = 1
+_log = logging.getLogger("evalkit")
+_FORMAT, _MOST_WORDS_IN_ID = 1, 4
 Grades = Mapping[str, list[Grade | None]]
 """For each planned task, the grade of each repeat. `None` stands for one that has none."""
 
@@ -148,10 +151,14 @@ def baseline_as_text(results: Results) -> str:
 
 def record_without_text(record: RowRecord) -> RowRecord:
     """The record with digests for the texts of its settings, and without this machine's paths."""
-    settings = ("attempt_fingerprint", "grade_fingerprint", "attempt_options", "grade_options")
     return replace(
         record,
-        **{name: without_text(getattr(record, name)) for name in (*settings, "task_judges")},
+        attempt_fingerprint=_fingerprint_without_text(record.attempt_fingerprint),
+        grade_fingerprint=_fingerprint_without_text(record.grade_fingerprint),
+        attempt_options=without_text(record.attempt_options),
+        grade_options=without_text(record.grade_options),
+        task_judges=without_text(record.task_judges),
+        deviations=_deviations_without_text(record.deviations),
         data="",
         origin=replace(record.origin, file=None, data=None, harness=_name(record.origin.harness)),
         reason=record.reason and "it could not run",
@@ -159,6 +166,21 @@ def record_without_text(record: RowRecord) -> RowRecord:
         went_on_under={},
         regrades=[],
     )
+
+
+def _fingerprint_without_text(fingerprint: Settings) -> Settings:
+    masked: Settings = without_text(fingerprint)
+    for part, key in revised_settings(fingerprint):
+        masked[part][key] = fingerprint[part][key]
+    return masked
+
+
+def _deviations_without_text(deviations: Iterable[Deviation]) -> list[Deviation]:
+    """Those of an earlier definition are in its makers' words. Others may quote a setting."""
+    return [
+        it if it.setting.startswith("earlier ") else replace(it, actual=without_text(it.actual))
+        for it in deviations
+    ]
 
 
 def _name(harness: str) -> str:
@@ -177,7 +199,13 @@ def _for_file(row: MeasuredRow) -> _Row:
         for id, task in row.record.tasks.items()
     }
     record = replace(row.without_text().record, tasks={})
-    return _Row(record, replace(row.summary, reason=None, incident_fixes={}), tasks)
+    deviations = _deviations_without_text(row.summary.deviations)
+    summary = replace(row.summary, reason=None, incident_fixes={}, deviations=deviations)
+    if any(len(id.split()) > _MOST_WORDS_IN_ID for id in tasks):
+        _log.warning(
+            f"Warning: the baseline holds the task ids of {record.id}, which read as text."
+        )
+    return _Row(record, summary, tasks)
 
 
 def _from_file(row: _Row) -> MeasuredRow:

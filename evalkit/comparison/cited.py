@@ -95,9 +95,12 @@ def _judge(
         row.trials_needed = tally.planned
         row.reason = f"only {tally.graded:,} of its {tally.planned:,} trials are graded"
         return
+    ungraded = count(tally.planned - tally.graded, "ungraded trial")
     if record.ungraded == "worst" and row.coverage < 1:
         row.candidate = score_if(float(record.lower_is_better), metric, record, tally)
         row.warnings.append("its ungraded trials count as worst, by the official rule")
+    elif row.coverage < 1:
+        row.warnings.append(f"its score leaves out {ungraded}, by the official rule")
     noise = _noise(measured, metric, (row.candidate, cited))
     gap = row.difference = row.candidate - cited
     half = z * sqrt(noise.ours + noise.theirs) + noise.grain
@@ -107,6 +110,9 @@ def _judge(
     # was asked for has to be shown.
     may_be_noise = given is None and _is_as_thorough(record)
     verdict = _verdict_on(gap, half, margin, may_be_noise)
+    others = [as_graded]
+    if verdict is Verdict.CONSISTENT and record.ungraded != "worst":
+        others += [score_if(value, metric, record, tally) for value in (0.0, 1.0)]
     its_noise = f"the cited score's own noise is up to ±{row.cited_noise:.1f}"
     if verdict is Verdict.INCONCLUSIVE:
         if given is None:
@@ -116,13 +122,11 @@ def _judge(
             row.trials_needed, needed = _to_settle(measured, metric, noise, abs(gap), margin, z)
         is_within = ", and the gap is within it" if abs(gap) <= row.cited_noise else ""
         row.reason = f"{its_noise}{is_within}; {needed}"
-    elif verdict is not _verdict_on(as_graded - cited, half, margin, may_be_noise):
+    elif any(_verdict_on(it - cited, half, margin, may_be_noise) is not verdict for it in others):
         # An outage is no evidence about the model.
         row.trials_needed = tally.planned
-        row.reason = (
-            f"the verdict turns on {count(tally.planned - tally.graded, 'ungraded trial')}: "
-            f"the graded ones score {as_graded:.1f}. Finish the run"
-        )
+        row.reason = f"the verdict turns on {ungraded}: the graded ones score {as_graded:.1f}. "
+            "Finish the run"
     else:
         row.verdict = verdict
         row.reason = {

@@ -5,7 +5,8 @@ interval. As far as they are a sample of it, the choice of tasks varies too.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import starmap
 from math import fsum, sqrt
 from statistics import fmean
 from typing import NamedTuple, Self
@@ -22,16 +23,19 @@ _WIDEST_REPEATS = 4
 
 
 class Part(NamedTuple):
-    """A task's part in a score, or in a difference. The whole is the plain mean of its parts."""
+    """A task's part in a score, which is the plain mean of its parts."""
 
     value: float
-    variance: float
-    """Of that value from one run to the next, as far as its draws show."""
-    draws: int
+    squares: float = 0
+    """The sum of the squared distances of its draws from that value."""
+    draws: int = 1
+    weight: float = 1
+    """As a multiple of the usual one."""
 
-    def since(self, earlier: "Part") -> "Part":
-        draws = min(self.draws, earlier.draws)
-        return Part(self.value - earlier.value, self.variance + earlier.variance, draws)
+    @property
+    def variance(self) -> float:
+        """Of its value from one run to the next, as far as its draws show."""
+        return self.squares / max(self.draws - 1, 1) / self.draws
 
 
 def draw_size(metric: Metric, repeats: int) -> int:
@@ -69,8 +73,12 @@ def parts_of(
         else:
             size = draw_size(metric, len(given))
             draws = [(it - score) * weight for it in draws_of(metric, given, size)]
-        variance = _squares_of(draws) / max(len(draws) - 1, 1) / len(draws) / usual**2
-        parts[task] = Part(score + (value - score) * weight / usual, variance, len(draws))
+        parts[task] = Part(
+            value=score + (value - score) * weight / usual,
+            squares=_squares_of(draws) / usual**2,
+            draws=len(draws),
+            weight=1 if metric.pooled_by else weight / usual,
+        )
     return parts
 
 
@@ -86,48 +94,69 @@ def _squares_of(values: Sequence[float]) -> float:
     return fsum((value - mean) ** 2 for value in values)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Difference:
-    """A mean difference. If the true one is s, its variance is `squares - 2 s linear + s² unit`."""
+    """The mean of the tasks' differences, with what its variance takes.
+
+    If the true mean is s, the variance is the sum of u (d - s)² over the tasks' differences d, plus
+    the spread of their repeats, over the number of tasks squared. `unit_of` gives each task's u.
+    """
 
     mean: float
-    squares: float
+    at_zero: float
+    """That variance if s is zero."""
     linear: float
+    """The sum of u d, on the same scale."""
     unit: float
+    """The sum of u, on the same scale."""
     step: float
-    """The least by which it can move, as a correction for continuity."""
+    """The least by which the mean can move, as a correction for continuity."""
+    heaviest: float
+    """The largest weight of a task."""
 
     @classmethod
-    def of(cls, parts: Sequence[Part], share: float) -> Self:
+    def of(cls, before: Sequence[Part], after: Sequence[Part], share: float) -> Self:
         """`share` is the part of the benchmark that these tasks are."""
-        tasks = len(parts)
-        units = [unit_of(part.draws, share) for part in parts]
-        pairs = [(part.value, unit) for part, unit in zip(parts, units, strict=True)]
-        within = share * fsum(it.variance * (it.draws - 1) / it.draws for it in parts)
-        steps = (min(abs(value), unit) for value, unit in pairs if abs(value) > _NOTHING)
+        tasks, pairs = len(before), list(zip(before, after, strict=True))
+        changes, repeats = [], 0.0
+        for old, new in pairs:
+            draws = min(old.draws, new.draws)
+            changes.append((new.value - old.value, unit_of(draws, share)))
+            repeats += share * (old.variance + new.variance) * (draws - 1) / draws
+        apart = repeats + fsum(unit * change**2 for change, unit in changes)
+        # A few draws that all agree would otherwise pass for certain, beside many that do not.
+        together = fsum(starmap(_variance_if_equal, pairs))
+        steps = (min(abs(change), unit) for change, unit in changes if abs(change) > _NOTHING)
         return cls(
-            mean=fmean(part.value for part in parts),
-            squares=(within + fsum(unit * value**2 for value, unit in pairs)) / tasks**2,
-            linear=fsum(unit * value for value, unit in pairs) / tasks**2,
-            unit=fsum(units) / tasks**2,
+            mean=fmean(change for change, _ in changes),
+            at_zero=max(apart, together) / tasks**2,
+            linear=fsum(unit * change for change, unit in changes) / tasks**2,
+            unit=fsum(unit for _, unit in changes) / tasks**2,
             step=min(steps, default=0) / tasks,
+            heaviest=max(part.weight for part in before),
         )
 
     def interval(self, z: float) -> Range:
         """The differences that a score test does not reject. For one pass or fail, McNemar's."""
-        mirrored = Difference(-self.mean, self.squares, -self.linear, self.unit, self.step)
-        return self.lowest(z), -mirrored.lowest(z)
+        return self.lowest(z), -replace(self, mean=-self.mean, linear=-self.linear).lowest(z)
 
     def lowest(self, z: float) -> float:
         def is_rejected(supposed: float) -> bool:
-            seen = self.squares - 2 * supposed * self.linear + supposed**2 * self.unit
-            # Trials that all agree do not rule out a loss that few trials would show.
-            variance = max(seen, (abs(supposed) - supposed**2) * self.unit)
+            seen = self.at_zero - 2 * supposed * self.linear + supposed**2 * self.unit
+            # Trials that all agree do not rule out a loss that few, heavy trials would show.
+            variance = max(seen, (abs(supposed) * self.heaviest - supposed**2) * self.unit)
             return self.mean - supposed - self.step > z * sqrt(variance) + _NOTHING
 
         if is_rejected(0):
             return edge(is_rejected, 0, self.mean)
         return edge(is_rejected, -1, min(self.mean, 0))
+
+
+def _variance_if_equal(old: Part, new: Part) -> float:
+    """Of a task's difference, if the draws of both runs are alike."""
+    harmonic = 1 / old.draws + 1 / new.draws
+    squares = old.squares + new.squares + (new.value - old.value) ** 2 / harmonic
+    return squares / (old.draws + new.draws - 1) * harmonic
 
 
 def unit_of(draws: int, share: float) -> float:

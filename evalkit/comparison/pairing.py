@@ -77,7 +77,7 @@ class Pairing:
         if len(self.tasks) < self.terms.min_coverage * self.expected:
             return (
                 f"the runs share {len(self.tasks):,} of their {self.expected:,} tasks. Give both "
-                "the same --limit and --seed, or lower --min-coverage"
+                "the same data, --limit and --seed, or lower --min-coverage"
             )
         return ""
 

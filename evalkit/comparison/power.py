@@ -3,10 +3,12 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
-from math import fsum, prod, sqrt
+from math import prod, sqrt
 from pathlib import Path
-from statistics import NormalDist
+from statistics import NormalDist, fmean
+from typing import NamedTuple
 
 from evalkit.comparison.baseline import MeasuredRow, Results, read_results
 from evalkit.comparison.intervals import Difference, draw_size, draws_of, pooled_variance, unit_of
@@ -40,13 +42,28 @@ class Reach:
     """`None` if no margin is wanted, or if no number of repeats reaches it."""
 
 
-def reachable(tasks: float, draws: int, share: float, within: float, z: float) -> float:
-    """In points. `within` is the variance of a draw of one task, from 0 to 0.25."""
-    noise, unit = 2 * within / draws, unit_of(draws, share)
-    unlucky = -NormalDist().inv_cdf(_POWER) * sqrt(noise / tasks)
-    squares = noise * (unit + share * (draws - 1) / draws)
-    figures = (it / tasks for it in (squares, unit * unlucky, unit, 1 / draws))
-    return -SCALE * Difference(max(unlucky, -1), *figures).lowest(z)
+class Weights(NamedTuple):
+    """Of a row's tasks, as multiples of the usual one."""
+
+    mean_square: float = 1
+    heaviest: float = 1
+
+
+def reachable(
+    tasks: int, weights: Weights, draws: int, share: float, within: float, z: float
+) -> float:
+    """In points. `within` is the variance of one draw of a task, from 0 to 0.25."""
+    of_mean, unit = 2 * within / draws * weights.mean_square / tasks, unit_of(draws, share)
+    unlucky = max(-NormalDist().inv_cdf(_POWER) * sqrt(of_mean), -1)
+    expected = Difference(
+        mean=unlucky,
+        at_zero=of_mean,
+        linear=unit * unlucky / tasks,
+        unit=unit / tasks,
+        step=1 / draws / tasks,
+        heaviest=weights.heaviest,
+    )
+    return -SCALE * expected.lowest(z)
 
 
 def reaches_of(plan: Plan) -> dict[str, Reach]:
@@ -111,12 +128,18 @@ class _Design:
         known = len(self.row.digests) or self.row.benchmark.file.data.expected_tasks or 0
         return max(known - len(self.row.unmet), _tasks(self.row))
 
+    @cached_property
+    def _weights(self) -> Weights:
+        weights = [task.weight for task in self.row.tasks or self.row.finished.values()] or [1]
+        usual = fmean(weights)
+        return Weights(fmean([(it / usual) ** 2 for it in weights]), max(weights) / usual)
+
     def reachable(self, tasks: int, repeats: int) -> float:
         draws = repeats // draw_size(self.row.benchmark.metrics[0], repeats)
-        weights = [task.weight for task in self.row.tasks or self.row.finished.values()] or [1]
-        evenness = fsum(weights) ** 2 / fsum(it**2 for it in weights) / len(weights)
         share = 0 if self.tasks_as_sample else tasks / self._all_tasks
-        return reachable(tasks * evenness, draws, share, self.within, self.z) if draws else SCALE
+        return (
+            reachable(tasks, self._weights, draws, share, self.within, self.z) if draws else SCALE
+        )
 
     def least_for(self, margin: float) -> tuple[int, int] | None:
         """The tasks and the repeats that clear it with the fewest trials: these tasks, or more."""

@@ -22,6 +22,7 @@ from evalkit.core.text import count
 from evalkit.scoring.metrics import stored_metric
 from evalkit.scoring.summary import SCALE, task_values
 from evalkit.store.folder import chosen_ids
+from evalkit.store.manifest import Settled
 
 _Grades = Mapping[str, Sequence[Grade]]
 
@@ -127,44 +128,45 @@ class Pair:
         row.margin, row.warnings = self.terms.margin(row.id), symptoms(self.before, self.after)
         row.note_incidents("baseline", self.before.summary)
         row.note_incidents("candidate", self.after.summary)
-        if not self._judge_as_it_ended(row, rows):
-            self._judge_whole(row, critical_value(rows))
+        self._judge_whole(row, critical_value(rows))
+        # The trials that were under way may have finished the row, without deciding it.
+        is_open = row.verdict in (Verdict.INCONCLUSIVE, Verdict.NO_CHANGE)
+        if (settled := self.after.record.settled) and (is_open or self.after.summary.ended_early):
+            self._judge_as_it_ended(row, settled)
 
-    def _judge_as_it_ended(self, row: RowVerdict, rows: int) -> bool:
-        """Judge a row that ended early, if the start of its order settles these terms too."""
-        seed = self.after.record.stopped_in_order
-        if seed is None or not self.after.summary.ended_early:
-            return False
-        order = self.order(seed)
-        evidence = order.settled_by(self.after.grades, row.margin, rows)
+    def _judge_as_it_ended(self, row: RowVerdict, settled: Settled) -> None:
+        """Judge a row by the start of its order, if that settles these terms too."""
+        order = self.order(settled.seed)
+        evidence = order.settled_by(self.after.grades, row.margin, settled.rows)
         if not (evidence and (verdict := evidence.verdict)):
-            return False
+            return
         counted = {turn.task: turn.repeats.stop for turn in order.turns[: len(evidence.gains)]}
         new = {id: list(filter(None, self.after.grades[id][:n])) for id, n in counted.items()}
         self._describe(row, self._paired(self.before.tally.grades, new), new)
         low, high = sorted(SCALE * row.sign * end for end in evidence.interval())
         row.verdict, row.ci95 = verdict, (low, high)
-        row.settled_after = sum(counted.values())
+        row.settled_after = sum(map(len, new.values()))
         row.reason = f"settled after {row.settled_after:,} of {self.after.summary.planned:,} trials"
         if verdict is Verdict.WITHIN_MARGIN:
             row.reason = f"a loss above {row.margin:g} is ruled out, which was {row.reason}"
-        return True
 
     def _judge_whole(self, row: RowVerdict, z: float) -> None:
         old, new = self.before.tally.grades, self.after.tally.grades
         paired = self._paired(old, new)
         row.verdict = Verdict.INCONCLUSIVE
-        coverage = self._describe(row, paired, new)
+        self._describe(row, paired, new)
         if not (difference := self._difference(old, new, paired)):
             why = self.after.summary.reason or "no overlap"
             row.reason = f"no task has a score in both runs ({why})"
             return
         low, high = (SCALE * end for end in difference.interval(z))
         row.ci95 = low, high
-        if coverage < (wanted := self.terms.min_coverage):
+        if (coverage := row.coverage or 0) < (wanted := self.terms.min_coverage):
             row.reason = f"{coverage:.1%} of its trials are paired, under {wanted:.0%}"
-            if self.after.summary.ended_early:
-                row.reason += ". It ended early on other terms: give its --margin, or resume it"
+            if self.before.summary.ended_early:
+                row.reason += ". The baseline ended early: resume it to its end"
+            elif self.after.summary.ended_early:
+                row.reason += ". It ended early on other terms: give those, or resume it"
             return
         least, most = sorted((row.sign * low, row.sign * high))
         row.verdict, row.reason = verdict_on(least, most, row.margin)
@@ -206,10 +208,10 @@ class Pair:
         if not (was and now):
             return None
         share = self.pairing.share * len(paired) / len(self.pairing.tasks)
-        return Difference.of([now[id].since(was[id]) for id in paired], share)
+        return Difference.of([was[id] for id in paired], [now[id] for id in paired], share)
 
-    def _describe(self, row: RowVerdict, paired: list[str], new: _Grades) -> float:
-        """Give the row both scores on these tasks and those that flipped. Returns the coverage."""
+    def _describe(self, row: RowVerdict, paired: list[str], new: _Grades) -> None:
+        """Give the row its coverage, both scores on these tasks, and those that flipped."""
         sides = (self.before, self.before.tally.grades), (self.after, new)
         shares = (min(len(it[id]) / len(side.grades[id]) for side, it in sides) for id in paired)
         row.coverage = round(sum(shares) / max(self.pairing.expected, 1), 9)
@@ -227,7 +229,6 @@ class Pair:
             row.worse, row.better = (
                 [id for id in ranked if way * gains[id] > 0] for way in (-1, 1)
             )
-        return row.coverage
 
 
 def verdict_on(least_gain: float, most_gain: float, margin: float | None) -> tuple[Verdict, str]:

@@ -23,6 +23,7 @@ from evalkit.store.manifest import RowRecord
 
 # The stake is split among these, since the best depends on the noise and the loss.
 _FRACTIONS = (0.05, 0.1, 0.18, 0.28, 0.4, 0.55, 0.72, 0.9)
+_TO_SHOW_EXCESS = 10
 
 
 class Gain(NamedTuple):
@@ -52,8 +53,8 @@ class _Bet:
             pairs = zip(self._logs, _FRACTIONS, strict=True)
             self._logs = [held + log(1 + fraction * outcome) for held, fraction in pairs]
 
-    def is_won(self, rows: int) -> bool:
-        top, needed = max(self._logs), -log(error_rate(rows))
+    def has_grown(self, times: float) -> bool:
+        top, needed = max(self._logs), log(times)
         return top >= needed and top + log(fmean([exp(it - top) for it in self._logs])) >= needed
 
 
@@ -62,25 +63,26 @@ class Evidence:
 
     def __init__(self, margin: float | None, rows: int) -> None:
         """The margin is in points, and the error rate is shared among that many rows."""
-        self._margin, self._rows = None if margin is None else margin / SCALE, rows
-        self._on_loss, self._on_clearing = _Bet(0), _Bet(-(self._margin or 0))
-        self._loss_beyond_margin = 0.0
+        self._has_margin, self._needed = margin is not None, 1 / error_rate(rows)
+        allowed = (margin or 0) / SCALE
+        self._on_clearing, self._on_loss, self._on_excess = _Bet(-allowed), _Bet(0), _Bet(allowed)
         self.gains: list[Gain] = []
 
     def add(self, gain: Gain) -> None:
         self.gains.append(gain)
         self._on_loss.add(gain.mirrored())
-        self._on_clearing.add(gain)
-        self._loss_beyond_margin += gain.weight * (-gain.most - (self._margin or 0))
+        if self._has_margin:
+            self._on_clearing.add(gain)
+            self._on_excess.add(gain.mirrored())
 
     @property
     def verdict(self) -> Verdict | None:
-        if self._margin is not None and self._on_clearing.is_won(self._rows):
+        if self._on_clearing.has_grown(self._needed):
             return Verdict.WITHIN_MARGIN
         # A loss that is real but small may yet be cleared.
-        if self._loss_beyond_margin > 0 and self._on_loss.is_won(self._rows):
-            return Verdict.REGRESSION
-        return None
+        if self._has_margin and not self._on_excess.has_grown(_TO_SHOW_EXCESS):
+            return None
+        return Verdict.REGRESSION if self._on_loss.has_grown(self._needed) else None
 
     def interval(self) -> Range:
         """The mean gains against which no bet has been won."""
@@ -88,7 +90,7 @@ class Evidence:
 
     def _lowest(self, gains: Sequence[Gain]) -> float:
         mean = fsum(it.least * it.weight for it in gains) / fsum(it.weight for it in gains)
-        return edge(lambda supposed: _Bet(supposed, gains).is_won(self._rows), -1, mean)
+        return edge(lambda supposed: _Bet(supposed, gains).has_grown(self._needed), -1, mean)
 
 
 class Turn(NamedTuple):
@@ -125,6 +127,7 @@ class Order:
         ranked, turns = sorted(tasks, key=lambda id: rank(seed, id)), []
         for number in range(passes):
             for id in ranked:
+                # The baseline's further draws are dealt out among the passes.
                 starts = range(number * size, len(grades[id]) - size + 1, passes * size)
                 lows, highs = zip(
                     *(_bounds(metric, grades[id][at : at + size]) for at in starts), strict=True

@@ -1,25 +1,27 @@
 """`run --against`: holds a run against its baseline before, while and after it runs."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from math import inf
 from pathlib import Path
 from typing import Self
 
 from evalkit.catalog.options import RunOptions
-from evalkit.comparison.baseline import Results, read_results, record_without_text
+from evalkit.comparison.baseline import MeasuredRow, Results, read_results, record_without_text
 from evalkit.comparison.pairing import Pairing
 from evalkit.comparison.runs import Pair, compare_results, pairs_of, refuse_if_all_differ
 from evalkit.comparison.sequential import Evidence
 from evalkit.comparison.verdicts import Comparison, Terms
 from evalkit.core.errors import UsageError
 from evalkit.core.results import Grade
-from evalkit.core.text import one_line
+from evalkit.core.text import count, one_line, some_of
 from evalkit.execution.executor import Job
 from evalkit.execution.gate import Referee
 from evalkit.execution.run import Run
-from evalkit.planning.plan import Plan, PlannedRow
+from evalkit.planning.plan import Plan
 from evalkit.planning.record import record_of
+from evalkit.scoring.summary import SCALE
+from evalkit.store.manifest import RowRecord, Settled
 
 _log = logging.getLogger("evalkit")
 # Trials under way when the verdict comes are paid for in vain. This bounds their share.
@@ -28,7 +30,7 @@ _MOST_IN_VAIN = 1 / 8
 
 def refuse_idle_terms(options: RunOptions) -> None:
     """A margin that nothing is held to would pass for a check."""
-    for name in ("margin", "allow_differences", "tasks_as_sample"):
+    for name in ("margin", "min_coverage", "allow_differences", "tasks_as_sample"):
         if getattr(options, name) and not options.against:
             raise UsageError(f"--{name.replace('_', '-')} needs --against BASELINE, or --dry-run.")
 
@@ -59,26 +61,29 @@ class SignOff:
     def check(self, plan: Plan) -> None:
         """Say before the first call which rows can get no verdict, and refuse if none can."""
         self._terms.check_rows([*(row.id for row in plan.rows), *self._baseline.rows])
-        rows = [row for row in plan.rows if not row.reason]
-        pairings = {row.id: it for row in rows if (it := self._pairing(row, plan))}
-        obstacles = {id: it.obstacle for id, it in pairings.items() if it.obstacle}
-        for row in rows:
-            if not ((before := self._baseline.rows.get(row.id)) and before.is_scored):
-                obstacles[row.id] = "the baseline has no score for it"
+        rows = {row.id: row for row in plan.rows if not row.reason}
+        scored = {id: it for id, it in self._baseline.rows.items() if it.is_scored}
+        obstacles = {id: "the baseline has no score for it" for id in rows if id not in scored}
+        pairings, warnings = {}, []
+        for id, before in scored.items():
+            if id in rows and not rows[id].expected:  # Or its tasks have not been read.
+                after = record_of(rows[id], plan)
+                after = after if before.has_text else record_without_text(after)
+                pairing = pairings[id] = Pairing.of(before.record, after, self._terms)
+                if obstacle := pairing.obstacle or _lack_of_grades(before, pairing):
+                    obstacles[id] = obstacle
+                elif self._terms.margin(id) is not None:
+                    warnings += [f"{id}: {it}" for it in _handicaps(before, after, pairing)]
         if rows and len(obstacles) == len(rows):
             refuse_if_all_differ(pairings)
             said = "".join(f"\n  {id}: {one_line(it, 600)}." for id, it in obstacles.items())
             raise UsageError(f"No row can be judged against {self._baseline.path}.{said}")
-        for id, obstacle in obstacles.items():
-            _log.warning(f"Warning: {id} will get no verdict: {one_line(obstacle, 600)}.")
-
-    def _pairing(self, row: PlannedRow, plan: Plan) -> Pairing | None:
-        before = self._baseline.rows.get(row.id)
-        if not (before and before.is_scored) or row.expected:  # Its tasks have not been read.
-            return None
-        record = record_of(row, plan)
-        after = record if before.has_text else record_without_text(record)
-        return Pairing.of(before.record, after, self._terms)
+        warnings += [f"{id} will get no verdict: {it}" for id, it in obstacles.items()]
+        others = scored.keys() - {row.id for row in plan.rows} - set(plan.options.exclude)
+        if others and not plan.options.benchmark:
+            warnings.append(f"the baseline's other rows are not judged: {some_of(sorted(others))}")
+        for warning in warnings:
+            _log.warning(f"Warning: {one_line(warning, 600)}.")
 
     def referees(self, run: Run) -> dict[str, Referee]:
         """One for each row that has trials left."""
@@ -95,6 +100,26 @@ class SignOff:
         return compare_results(self._baseline, candidate, candidate.rows, self._terms)
 
 
+def _lack_of_grades(before: MeasuredRow, pairing: Pairing) -> str:
+    graded = (1 - before.grades[id].count(None) / len(before.grades[id]) for id in pairing.tasks)
+    share = sum(graded) / max(pairing.expected, 1)
+    if round(share, 9) >= pairing.terms.min_coverage:
+        return ""
+    return f"the baseline has grades for {share:.1%} of the trials. Resume it to its end first"
+
+
+def _handicaps(before: MeasuredRow, after: RowRecord, pairing: Pairing) -> Iterator[str]:
+    """What makes a margin harder to clear than the run's own size suggests."""
+    trials = [(id, grade) for id in pairing.tasks for grade in before.grades[id]]
+    if unknown := sum(grade is None or id in after.unmet for id, grade in trials):
+        yield (
+            f"{count(unknown, 'trial')} of the baseline will have no pair, and may take up to "
+            f"{SCALE * unknown / len(trials):.1f} points of the margin"
+        )
+    if any(len(before.grades[id]) < after.tasks[id].repeats for id in pairing.tasks):
+        yield "the baseline has fewer repeats, and the further ones will hardly narrow the interval"
+
+
 class _Referee:
     """Counts a row's draws in their order, each once those before it are in.
 
@@ -102,7 +127,7 @@ class _Referee:
     """
 
     def __init__(self, pair: Pair, jobs: Collection[Job], seed: int, rows: int) -> None:
-        self.seed, self._order = seed, pair.order(seed)
+        self.method, self._order = Settled(seed, rows), pair.order(seed)
         self._grades = {id: list(grades) for id, grades in pair.after.grades.items()}
         self._waiting = {(job.task.id, job.repeat) for job in jobs}
         turns = enumerate(self._order.turns)

@@ -6,6 +6,7 @@ from typing import Protocol
 from evalkit.core.results import Grade
 from evalkit.execution.executor import Job
 from evalkit.execution.recorder import Recorder
+from evalkit.store.manifest import Settled
 
 
 class Referee(Protocol):
@@ -16,8 +17,8 @@ class Referee(Protocol):
         """The verdict in words. It is blank until it is settled."""
 
     @property
-    def seed(self) -> int:
-        """What the order of its tasks comes from."""
+    def method(self) -> Settled:
+        """What the run keeps, so that `compare` can reach the verdict too."""
 
     def place_of(self, job: Job) -> int:
         """Trials should start in this order, as only an unbroken start of it counts."""
@@ -58,4 +59,4 @@ class Gate:
 
     def _close_if_settled(self) -> None:
         if self._referee.finding:
-            self._recorder.note_settled(self._row, self._referee.finding, self._referee.seed)
+            self._recorder.note_settled(self._row, self._referee.finding, self._referee.method)

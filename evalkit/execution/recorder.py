@@ -27,7 +27,7 @@ from evalkit.execution import executor as events
 from evalkit.execution.budget import Budget
 from evalkit.execution.executor import Event, Job
 from evalkit.execution.trial import UNAUDITED_GRADE, blaming
-from evalkit.store.manifest import RowRecord
+from evalkit.store.manifest import RowRecord, Settled
 from evalkit.store.trials import WORK_FILE, Failure
 from evalkit.store.writer import RunWriter, TryLog
 
@@ -99,11 +99,11 @@ class Recorder:
         for record in self._records_of(job.row.id):
             record.unmet[job.task.id] = str(need)
 
-    def note_settled(self, row: str, verdict: str, seed: int) -> None:
-        """End a row early. `seed` gave the order of its tasks, from which the verdict follows."""
+    def note_settled(self, row: str, verdict: str, how: Settled) -> None:
+        """End a row early."""
         self.settled.add(row)
         for record in self._records_of(row):
-            record.stopped_in_order = seed
+            record.settled = how
         self.run.save_manifest()
         _log.warning(f"{row}: the verdict is settled ({verdict}), so no more of its trials start.")
 

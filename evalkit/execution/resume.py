@@ -57,7 +57,7 @@ def reconcile(run: RunFolder, plan: Plan, records: Sequence[RowRecord]) -> None:
             if record.corrections:
                 record.went_on_under = own
             _refuse_changes(run, record, earlier, trials)
-            record.regrades = earlier.regrades
+            record.regrades, record.settled = earlier.regrades, earlier.settled
             stored[row.id] = _grown(earlier, record, row.digests)
     run.manifest.rows = list(stored.values())
 

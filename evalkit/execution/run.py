@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -72,9 +72,19 @@ class Run:
                     graded[row.id] += 1
                 else:
                     self.jobs.append(job)
+        self._reopen({job.row.id for job in self.jobs})
         stored = filter(self._recorder.awaits_grade, self.jobs)
         self.reused = graded + Counter(job.row.id for job in stored)
         self.progress = Progress(folder, self.records, graded, self._recorder.errors)
+
+    def _reopen(self, rows: Container[str]) -> None:
+        """These rows go on. In the folder, one that this command takes only part of stays ended."""
+        stored = {record.id: record for record in self.folder.manifest.rows}
+        for record in self.records:
+            if record.id in rows:
+                record.settled = None
+                if record.tasks == stored[record.id].tasks:
+                    stored[record.id].settled = None
 
     async def execute(self, referees: Mapping[str, Referee]) -> None:
         """Run the jobs. Raises `StopRun` if it cannot go on; finished work is always kept.
@@ -164,7 +174,7 @@ class Progress:
     def _of(self, row: RowRecord) -> RowProgress:
         tally = tally_row(self._run, row)
         done, total = tally.graded + self._errors[row.id], tally.planned - tally.unmet.total()
-        if row.stopped_in_order is not None:
+        if row.settled:
             total = done
         newly_done = done - self._graded_before[row.id]
         elapsed = time.monotonic() - self._started

@@ -139,7 +139,7 @@ def _summary_of(row: RowRecord, tally: Tally) -> RowSummary:
         graded=tally.graded,
         errors=errors,
         not_run=tally.planned - tally.graded - errors,
-        ended_early=row.stopped_in_order is not None and tally.graded + unmet < tally.planned,
+        ended_early=row.settled is not None and tally.graded + unmet < tally.planned,
         unmet=unmet,
         unpublished=row.unpublished,
         stand_in=row.stand_in or None,

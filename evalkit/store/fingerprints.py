@@ -170,6 +170,13 @@ def _changes(
     return list(differences(before, now))
 
 
+def revised_settings(fingerprint: Settings) -> Iterator[tuple[str, str]]:
+    """The part and key of each setting by which a revision is known. Its value is evalkit's own."""
+    for it in _REVISIONS:
+        if it.digest(fingerprint) in it.digests:
+            yield from ((it.part, key) for key in it.keys if key in fingerprint.get(it.part, {}))
+
+
 def _revisions_between(stored: Settings, current: Settings) -> list[_Revision]:
     return [it for it in _REVISIONS if (it.digest(stored), it.digest(current)) == it.digests]
 

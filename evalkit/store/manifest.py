@@ -51,6 +51,15 @@ class Correction(Struct, frozen=True, omit_defaults=True):
     """The settings of earlier declared deviations that no longer hold after a regrade."""
 
 
+class Settled(Struct, frozen=True):
+    """What it takes to reach the verdict of a row that ended early again."""
+
+    seed: int
+    """It gave the order of the tasks."""
+    rows: int
+    """How many shared the error rate."""
+
+
 class Digests(NamedTuple):
     """Of a row's two fingerprints."""
 
@@ -101,8 +110,8 @@ class RowRecord(Struct, kw_only=True):
     """Apart from the fingerprint, so that one can be added for the tasks that were left out."""
     unmet: dict[str, str] = {}
     """The planned tasks that could not run, with the reason."""
-    stopped_in_order: int | None = None
-    """If `run --against` settled its verdict, the seed of the order in which its tasks ran."""
+    settled: Settled | None = None
+    """Set if `run --against` reached its verdict before its last trial."""
     tasks: dict[str, PlannedTask] = {}
 
     def add_deviations(self, found: Sequence[Deviation]) -> None:

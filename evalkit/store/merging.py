@@ -108,6 +108,7 @@ def _joined_row(known: RowRecord, row: RowRecord) -> RowRecord:
         known,
         tasks=known.tasks | larger,
         unmet=known.unmet | row.unmet,
+        settled=known.settled or row.settled,
         task_judges=known.task_judges | row.task_judges,
         deviations=list(dict.fromkeys([*known.deviations, *row.deviations])),
         attempt_options=row.attempt_options | known.attempt_options,

@@ -154,6 +154,66 @@ def test_what_can_get_no_verdict_is_refused_before_the_first_call(cli, serve):
     assert "more will get no verdict" in against(cli, server, suite=".", status=0).err
 
 
+def test_a_verdict_outlasts_a_narrower_command_another_row_and_a_merge(cli, serve):
+    cli.sums(400), cli.sums(5, "more")
+    night(cli, serve(right), "old", suite=".")
+    server = serve(wrong_on(range(200)))
+    row = verdicts(against(cli, server, "-n", 1, status=1))["sums"]
+    night(cli, server, "new", "--task", f"t{in_order(400)[-1]}")
+    night(cli, server, "new", suite="more.yaml")
+    night(cli, server, "other", "--limit", 2)
+    cli("merge", "other", "new", "-o", "merged", status=3)
+    for run in ("new", "merged"):
+        later = cli("compare", "old", run, "--json", status=1).rows["sums"]
+        assert (later["ci95"], later["settled_after"]) == (row["ci95"], row["settled_after"])
+
+
+def test_a_verdict_stands_when_the_trials_under_way_finish_the_row(cli, serve):
+    cli.sums(100)
+    night(cli, serve(right), "old")
+    last = in_order(100)[-10:]
+
+    async def model(asked):
+        while len(server.requests) < 100:
+            await asyncio.sleep(0.05)
+        return wrong_on(last)(asked)
+
+    server = serve(model)
+    ended = against(cli, server, "--margin", 10, "-n", 100, status=None)
+    assert ("(within margin)" in ended.err, ended.row["graded"]) == (True, 100)
+    # The whole row shows a real loss, and that outranks the start of it.
+    assert (verdicts(ended)["sums"]["verdict"], ended.status) == ("regression", 1)
+    last[:] = last[-4:]
+    server.requests.clear()
+    again = night(cli, server, "again", "--against", "old", "--margin", 10, "-n", 100)
+    row = verdicts(again)["sums"]
+    assert (row["verdict"], again.row["graded"]) == ("within margin", 100)
+    assert row["settled_after"] < 96
+
+
+def test_rows_without_a_verdict_still_count_for_the_exit_status(cli, serve):
+    cli.sums(20), cli.sums(2, "gone")
+    night(cli, serve(right), "old", suite=".")
+    (cli.folder / "gone.yaml").unlink()
+    cli.sums(2, "more", prompt="More: {{ question }}")
+    server = serve(lambda asked: Refusal(400) if "More" in asked.prompt else right(asked))
+    ended = against(cli, server, suite=".", status=3)
+    assert ended.json["comparison"]["outcome"] == "pass"
+    assert "other rows are not judged: gone" in ended.err
+
+
+def test_a_baseline_that_falls_short_is_named_before_the_first_call(cli, serve):
+    cli.sums(100)
+    night(cli, serve(wrong_on(range(10), Refusal(400))), "old", status=3)
+    server = serve(right)
+    assert "has grades for 90.0% of the trials" in against(cli, server, status=2).err
+    night(cli, serve(wrong_on(range(4), Refusal(400))), "old", status=3)
+    planned = against(cli, server, "--margin", 3, "-k", 8, "--dry-run", status=0).err
+    assert "up to 4.0 points of the margin" in planned
+    assert "fewer repeats" in planned
+    assert not server.requests
+
+
 def test_the_python_function_gives_the_comparison(cli, serve):
     suite, old = cli.sums(300), cli.folder / "old"
     night(cli, server := serve(right), "old")

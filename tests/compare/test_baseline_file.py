@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -16,14 +17,22 @@ def pin(cli, run="old"):
 
 def test_it_gives_the_verdicts_of_its_run_and_holds_no_text(cli, serve):
     cli.sums(60, prompt=PROMPT, system="Be very brief.", repeats=2)
+    cli.write("evalkit.yaml", {"endpoints": {"default": {"extra_body": {"tenant": "tok_12"}}}})
     night(cli, server := serve(wrong_on({59}, "It is minus one. Answer: -1")), "old")
     night(cli, serve(wrong_on(range(20))), "new")
     text = pin(cli).read_text()
-    for private in ("secret", "brief", " + 1", "minus", str(cli.folder), server.url):
+    for private in ("secret", "brief", " + 1", "minus", "tok_12", str(cli.folder), server.url):
         assert private not in text
     of_run = cli("compare", "old", "new", "--json", status=1).rows
     assert cli("compare", "baseline.json", "new", "--json", status=1).rows == of_run
     assert cli("compare", "new", "baseline.json", "--json").row["verdict"] == "improvement"
+
+
+def test_ids_that_are_text_get_a_warning(cli, serve):
+    cli.sums(data={"path": "sums.jsonl", "id": "question"})
+    cli.write("sums.jsonl", [{"question": "What is the sum 1 + 1", "answer": "2"}])
+    night(cli, serve(right), "old")
+    assert "read as text" in cli("export", "old", "--format", "baseline").err
 
 
 def test_a_changed_text_shows_through_its_digest(cli, serve):
@@ -40,7 +49,7 @@ def test_it_opens_as_a_formatter_or_a_windows_shell_saves_it(cli, serve, encodin
     cli.sums()
     night(cli, serve(wrong_on({1})), "old")
     path = pin(cli)
-    spread = json.dumps(json.loads(path.read_text()), indent=2).replace("0.0", "0")
+    spread = re.sub(r"\.0\b", "", json.dumps(json.loads(path.read_text()), indent=2))
     path.write_text(spread, encoding=encoding, newline="\r\n")
     assert cli("compare", path, "old", "--json").row["baseline"] == 90
 

@@ -165,6 +165,14 @@ def test_an_outage_does_not_make_a_run_differ_from_a_cited_score(cli, serve):
     assert against(cli, "97.0", status=1)["verdict"] == "different"
 
 
+def test_trials_that_a_score_leaves_out_count_against_a_cited_margin(cli, serve):
+    cli.sums(200, ungraded="excluded", repeats=4)
+    night(cli, serve(wrong_on(range(8), Refusal(400))), "run", status=3)
+    assert "turns on 32 ungraded trials" in against(cli, "100", status=3)["reason"]
+    row = against(cli, "100", "--margin", 6, status=0)
+    assert row["warnings"] == ["its score leaves out 32 ungraded trials, by the official rule"]
+
+
 def test_a_cited_rating_is_not_compared_with_a_share_of_tasks(cli, serve):
     cli.sums(metric="elo")
     night(cli, serve(right), "run")

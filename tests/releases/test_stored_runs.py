@@ -93,7 +93,9 @@ def test_a_run_goes_on_under_a_corrected_definition_and_says_so(cli, agents, ser
 def test_a_stored_run_is_a_baseline_for_a_corrected_definition(cli, agents, serve):
     server = serve(following("touch /tmp/done"))
     resume(cli, server, "tonight", *FINISHED["agent-program"][0])
-    assert "had no ps" in cli("compare", "runs/agent-program", "runs/tonight").out
+    cli("export", "runs/agent-program", "--format", "baseline", "-o", "baseline.json")
+    for baseline in ("runs/agent-program", "baseline.json"):
+        assert "had no ps" in cli("compare", baseline, "runs/tonight").out
 
 
 @pytest.mark.parametrize("order", [("agent-program", "later"), ("later", "agent-program")])
