@@ -125,8 +125,10 @@ def _judge(
     elif any(_verdict_on(it - cited, half, margin, may_be_noise) is not verdict for it in others):
         # An outage is no evidence about the model.
         row.trials_needed = tally.planned
-        row.reason = f"the verdict turns on {ungraded}: the graded ones score {as_graded:.1f}. "
+        row.reason = (
+            f"the verdict turns on {ungraded}: the graded ones score {as_graded:.1f}. "
             "Finish the run"
+        )
     else:
         row.verdict = verdict
         row.reason = {
