@@ -54,13 +54,15 @@ def compare_with_cited(
                 reason=why_not,
                 deviations=list(map(str, measured.summary.deviations)),
             )
-            row.note_incidents("candidate", measured.summary)
+            row.note_doubts("candidate", measured.summary)
             verdicts.append(row)
             if not why_not:
                 cases.append((row, measured, metric, number))
     for case in cases:
         _judge(*case, terms, critical_value(len(cases)))
-    return Comparison(baseline=column, candidate=str(run.path), benchmarks=verdicts)
+    return Comparison(
+        baseline=column, candidate=str(run.path), candidate_build=run.build, benchmarks=verdicts
+    )
 
 
 def _why_not(measured: MeasuredRow, cell: CitedScore | None) -> str:

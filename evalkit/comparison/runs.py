@@ -71,7 +71,11 @@ def compare_results(
             row.reason = "the baseline has no score for it"
         verdicts.append(row)
     return Comparison(
-        baseline=str(baseline.path), candidate=str(candidate.path), benchmarks=verdicts
+        baseline=str(baseline.path),
+        candidate=str(candidate.path),
+        baseline_build=baseline.build,
+        candidate_build=candidate.build,
+        benchmarks=verdicts,
     )
 
 
@@ -126,8 +130,8 @@ class Pair:
             row.reason = "the runs did not measure the same thing"
             return
         row.margin, row.warnings = self.terms.margin(row.id), symptoms(self.before, self.after)
-        row.note_incidents("baseline", self.before.summary)
-        row.note_incidents("candidate", self.after.summary)
+        row.note_doubts("baseline", self.before.summary)
+        row.note_doubts("candidate", self.after.summary)
         self._judge_whole(row, critical_value(rows))
         # The trials that were under way may have finished the row, without deciding it.
         is_open = row.verdict in (Verdict.INCONCLUSIVE, Verdict.NO_CHANGE)

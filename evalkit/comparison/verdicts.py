@@ -112,7 +112,10 @@ class RowVerdict(Struct, kw_only=True):
     incidents: dict[str, dict[str, int]] = {}
     """Of the `baseline` and the `candidate`, where they had any."""
 
-    def note_incidents(self, side: str, summary: RowSummary) -> None:
+    def note_doubts(self, side: str, summary: RowSummary) -> None:
+        """Warn of what may have moved that side's score, and is not its model's doing."""
+        if any(it.setting == "builds" for it in summary.deviations):
+            self.warnings.append(f"the {side}'s score mixes trials of several builds")
         if not summary.incidents:
             return
         self.incidents[side] = summary.incidents
@@ -138,6 +141,9 @@ class Comparison(Struct, kw_only=True):
     format: int = FORMAT
     baseline: str
     candidate: str
+    baseline_build: str = ""
+    candidate_build: str = ""
+    """What each measured, where its run knows."""
     benchmarks: list[RowVerdict]
 
     @property

@@ -73,7 +73,12 @@ def junit_document(cases: Iterable[ElementTree.Element]) -> str:
 
 
 def _title(comparison: Comparison) -> str:
-    return one_line(f"Baseline: {comparison.baseline}. Candidate: {comparison.candidate}.", 1000)
+    def named(run: str, build: str) -> str:
+        return one_line(f"{run} ({build})" if build else run, 1000)
+
+    baseline = named(comparison.baseline, comparison.baseline_build)
+    candidate = named(comparison.candidate, comparison.candidate_build)
+    return f"Baseline: {baseline}. Candidate: {candidate}."
 
 
 def _cells(row: RowVerdict) -> list[str]:

@@ -2,6 +2,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.support.builds import like_vllm
 from tests.support.cli import number_in, right
 from tests.support.nights import night, wrong_on
 from tests.support.server import Refusal, Reply
@@ -22,6 +23,19 @@ def test_a_regression_is_named_with_its_tasks_and_symptoms_in_every_format(cli, 
     suite = ElementTree.fromstring(cli("compare", "old", "new", "--format", "junit", status=1).out)
     assert (suite.get("failures"), suite.find("testcase").get("name")) == ("1", "S|u<b>ms")
     assert cli("compare", "new", "old", "--json").row["verdict"] == "improvement"
+
+
+def test_it_names_the_builds_and_warns_of_a_score_that_mixes_them(cli, serve):
+    cli.sums()
+    night(cli, bf16 := serve(right, **like_vllm("/models/bf16")), "old")
+    cli("export", "old", "--format", "baseline", "-o", "old.json")
+    night(cli, bf16, "new", "--limit", 5)
+    night(cli, serve(right, **like_vllm("/models/fp4")), "new")
+    shown = cli("compare", "old.json", "new").out
+    baseline, _, candidate = shown.splitlines()[0].partition("Candidate")
+    assert ("bf16" in baseline, "fp4" in baseline, "fp4" in candidate) == (True, False, True)
+    assert "the candidate's score mixes trials of several builds" in shown
+    assert "the baseline's score mixes" not in shown
 
 
 def test_lower_is_better_turns_the_verdict(cli, serve):
