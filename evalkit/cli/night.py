@@ -20,7 +20,7 @@ from evalkit.core.errors import EvalkitError, StopRun, UsageError, blaming_plugi
 from evalkit.core.text import count
 from evalkit.diagnosis.examination import Examination
 from evalkit.endpoint.address import without_keys
-from evalkit.nightly.gate import Gate, Pin
+from evalkit.nightly.judging import Baseline, Pin
 from evalkit.nightly.nights import Night, Nights
 from evalkit.nightly.outcome import Outcome, as_data, as_markdown, write_reports
 from evalkit.report import formats
@@ -84,15 +84,15 @@ class NightCommand:
         self._publish()
         return status or _STATUSES[outcome.result]
 
-    def _checked(self) -> tuple[RunOptions, Gate]:
+    def _checked(self) -> tuple[RunOptions, Baseline]:
         flags, options = self._flags, RunOptions.of(self._of_run)
-        gate = Gate(flags.baseline, flags.pin, options, flags.compare, flags.no_compare)
-        if flags.stop_early and gate.compares:
+        baseline = Baseline(flags.baseline, flags.pin, options, flags.compare, flags.no_compare)
+        if flags.stop_early and baseline.compares:
             options = options.model_copy(update={"against": flags.baseline})
-        return options, gate
+        return options, baseline
 
     async def _carry_out(self) -> None:
-        options, gate = self._checked()
+        options, baseline = self._checked()
         if self._flags.doctor or self._flags.doctor_options:
             self._outcome.findings = await self._findings()
         try:
@@ -100,7 +100,7 @@ class NightCommand:
             if any(row.graded for row in ending.summary.benchmarks):
                 table = self._run_command(options, night).table(ending)
                 self._outcome.table = formats.as_markdown(table)
-            self._judge(night, ending, gate)
+            self._judge(night, ending, baseline)
         finally:
             self._nights.prune(self._flags.keep)
 
@@ -146,13 +146,13 @@ class NightCommand:
         flags, options = self._flags, options.model_copy(update={"output": night and night.path})
         return RunCommand(options, as_json, flags.published, flags.allow_skips, flags.yes)
 
-    def _judge(self, night: Night, ending: Ending, gate: Gate) -> None:
+    def _judge(self, night: Night, ending: Ending, baseline: Baseline) -> None:
         """Judge the night, and finish it unless going on could give the verdict that it lacks."""
         outcome, measurements = self._outcome, ending.measurements
         outcome.problem, outcome.summary = ending.stopped, ending.summary
         results = Results.of(RunFolder(night.path), [it.record for it in measurements])
         try:
-            judgement = gate.judge(results, not ending.stopped, ending.may_skip)
+            judgement = baseline.judge(results, not ending.stopped, ending.may_skip)
         except UsageError:
             if not ending.stopped:  # No further trial would make it comparable.
                 night.finish()

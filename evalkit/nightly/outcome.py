@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 from evalkit.core.secrets import redact
 from evalkit.core.text import one_line
-from evalkit.nightly.gate import Judgement
+from evalkit.nightly.judging import Judgement
 from evalkit.report import comparison as comparisons
 from evalkit.report.escaping import markdown
 from evalkit.scoring.summary import FORMAT, RunSummary

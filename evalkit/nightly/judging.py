@@ -51,7 +51,7 @@ class Judgement:
         return {row.id for row in undecided} | {gap.id for gap in self.gaps if not gap.is_allowed}
 
 
-class Gate:
+class Baseline:
     """A baseline, and the terms on which nights are held to it or written to it."""
 
     def __init__(
@@ -72,9 +72,9 @@ class Gate:
                 f"with `evalkit export {path} --format baseline -o FILE`, and name that instead."
             )
         self._path, self._terms = path, Terms.of_options(options)
-        self._baseline = read_results(path) if path.exists() else None
-        self._pin: Pin = pin if self._baseline else "all"
-        self._rows = self._baseline.rows if self._baseline else {}
+        self._results = read_results(path) if path.exists() else None
+        self._pin: Pin = pin if self._results else "all"
+        self._rows = self._results.rows if self._results else {}
         self._keeps_unselected = bool(options.benchmark)
         selected = select_rows(options.suite, options.benchmark, options.exclude)
         known = [*(row.id for row in selected), *self._rows]
@@ -94,8 +94,8 @@ class Gate:
         pinned = {id: row for id, row in due.items() if is_whole and not row.summary.ended_early}
         compared = [id for id in self._judged if id in measured and self._holds(id)]
         comparison = None
-        if self._baseline and compared:
-            comparison = compare_results(self._baseline, night, compared, self._terms)
+        if self._results and compared:
+            comparison = compare_results(self._results, night, compared, self._terms)
         if pinned:
             self._write(night, pinned)
         gaps = [
@@ -132,8 +132,8 @@ class Gate:
         keeps_all = self.compares or self._keeps_unselected
         kept = {id: row for id, row in self._rows.items() if keeps_all or id in night.rows}
         builds = [night.build]
-        if self._baseline and kept.keys() - pinned.keys():
-            builds.insert(0, self._baseline.build)
+        if self._results and kept.keys() - pinned.keys():
+            builds.insert(0, self._results.build)
         build = "; ".join(dict.fromkeys(filter(None, builds)))
         # A link to a run folder is itself replaced, and the run stays.
         path = self._path.resolve() if self._path.is_file() else self._path
