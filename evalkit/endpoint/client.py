@@ -85,7 +85,7 @@ class Caller:
         """Hears that a request has ended in any way, and of the output that is thrown away."""
 
     def on_answered(self, replica: Replica, reply: ReplyBuilder) -> None:
-        """Hears which server gave the reply that counts."""
+        """Hears which server decided a call: by a reply, whole or cut short, or by a refusal."""
 
     def on_failure(self, failure: Failure) -> None:
         """Hears of each request that fails, even if a later one succeeds."""
@@ -246,6 +246,8 @@ class Client:
             )
         except asyncio.CancelledError:
             caller.on_end(request, reply, self._discarded(request, reply), is_cancelled=True)
+            if reply.pieces:
+                caller.on_answered(replica, reply)
             raise
         except Failure as failure:
             failure.discarded = self._discarded(request, reply)
@@ -253,6 +255,8 @@ class Client:
             self._note_cut(reply, failure)
             if failure.kind in (Kind.UNREACHABLE, Kind.DOWN, Kind.BROKEN_STREAM):
                 replica.forget_build()
+            elif failure.kind in (Kind.OVERFLOW, Kind.FILTERED):  # These can be graded.
+                caller.on_answered(replica, reply)
             raise
         finally:
             replica.in_flight -= 1

@@ -46,6 +46,12 @@ class TrialModel(ModelAdapter):
         """The server and the fingerprint of each reply whose build is yet to be noted."""
 
     async def send(self, request: Request) -> Completion:
+        try:
+            return await self._send_and_record(request)
+        finally:
+            await self._note_builds()  # A trial that runs out of time is graded too.
+
+    async def _send_and_record(self, request: Request) -> Completion:
         self._channel.check_budget()
         self._conversation.add_new(request.messages)
         try:
@@ -66,9 +72,7 @@ class TrialModel(ModelAdapter):
                 self._channel.send(
                     events.NoteAdded(MODEL_ROLE, f"the next reply's incident: {kind}")
                 )
-        completion = self._conversation.add_reply(completion)
-        await self._note_builds()
-        return completion
+        return self._conversation.add_reply(completion)
 
     async def _note_builds(self) -> None:
         """A server is asked only once it has replied, since until then it may be starting."""

@@ -8,7 +8,7 @@ import pytest
 from evalkit.endpoint.builds import read_build
 from tests.support.builds import MODEL, like_llama_cpp, like_sglang, like_vllm, stamped
 from tests.support.cli import right
-from tests.support.server import Reply
+from tests.support.server import Refusal, Reply
 
 CHANGED = "the build has changed"
 
@@ -95,6 +95,23 @@ def test_another_build_behind_the_same_url_is_a_footnote(cli, serve, before, aft
     assert most.startswith("3 trials from") and most.endswith("/w/bf16")
     assert fewest.startswith("2 trials from") and fewest.endswith("fp4")
     assert mixture_in(result.row) in cli("table", "run").out
+
+
+@pytest.mark.parametrize(
+    ("outcome", "reply"),
+    [
+        ("timed_out", Reply(reasoning="So", lingers=30, rambles=True)),
+        ("overflow", Refusal(400, "This model's maximum context length is 8 tokens.")),
+    ],
+    ids=["out of time", "overflow"],
+)
+def test_a_build_that_finishes_no_reply_still_owns_its_zeros(cli, serve, outcome, reply):
+    cli.run(cli.sums(3, timeout=1), serve(right, **like_vllm("/w/bf16")), "--limit", 2)
+    row = cli.run("sums.yaml", serve(lambda _: reply, **like_vllm("/w/fp4"))).row
+    bf16, fp4 = (f"vLLM 0.21.0, weights /w/{it}" for it in ("bf16", "fp4"))
+    assert (row[outcome], mixture_in(row)) == (1, f"2 trials from {bf16}; 1 trial from {fp4}")
+    exported = {(it["grade"], it["build"]) for it in cli("export", "run").lines}
+    assert exported == {(1, bf16), (0, fp4)}
 
 
 def test_a_server_that_moves_or_says_less_has_not_changed(cli, serve):

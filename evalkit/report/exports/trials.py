@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from evalkit.core.messages import MODEL_ROLE, Usage
+from evalkit.endpoint.builds import in_a_line
 from evalkit.report.escaping import spreadsheet
 from evalkit.scoring.incidents import fixes_for
 from evalkit.store.folder import RunFolder
@@ -35,6 +36,7 @@ COLUMNS = {
     "cost": "double",
     "incidents": "string",
     "incident_fixes": "string",
+    "build": "string",
 }
 _TEXTS = ("reply", "reason", "error")
 _ROWS_A_GROUP = 2000
@@ -74,6 +76,7 @@ def trial_rows(run: RunFolder, reveal: bool = False) -> Iterator[dict[str, Any]]
                 "cost": sum(trial.usage.values(), Usage()).cost,
                 "incidents": incidents,
                 "incident_fixes": fixes_for(incidents),
+                "build": in_a_line(trial.builds),
             } | withheld
 
 
