@@ -48,7 +48,7 @@ def _tokens(given: Any) -> int:
     text = str(given).strip().lower().replace("_", "")
     if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text):
         text = text.replace(",", "")
-    found = re.fullmatch(rf"{_NUMBER} ?([kmbg]?)", text)
+    found = re.fullmatch(r"(\d+(?:\.\d+)?(?:e\+?\d\d?)?) ?([kmbg]?)", text)
     tokens = Decimal(found[1]) * _MULTIPLES[found[2]] if found else 0
     if tokens < 1 or tokens != int(tokens):
         raise ValueError("write a whole number above 0, as 20000, 500k, 1.5M or 2B")

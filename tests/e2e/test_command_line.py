@@ -85,6 +85,7 @@ def test_bash_completes_names_and_files(cli, tab):
         ("1,000,000", 1_000_000),
         ("20_000", 20_000),
         (5e6, 5_000_000),
+        ("2.5e6", 2_500_000),
     ],
 )
 def test_a_budget_takes_the_usual_abbreviations(given, tokens):
