@@ -10,18 +10,22 @@ from typing import Any
 
 import click
 
+from evalkit.api import preview
 from evalkit.catalog.options import RunOptions
 from evalkit.catalog.published import read_all_published
 from evalkit.cli.console import Exit, emit, emit_json, printable, say
 from evalkit.cli.measuring import doctor_command
 from evalkit.cli.running import Ending, RunCommand
 from evalkit.comparison.baseline import Results
+from evalkit.comparison.signoff import SignOff
 from evalkit.core.errors import EvalkitError, StopRun, UsageError, blaming_plugins
 from evalkit.core.text import count
 from evalkit.diagnosis.examination import Examination
 from evalkit.endpoint.address import without_keys
+from evalkit.execution.resume import current_builds
+from evalkit.execution.run import Run
 from evalkit.nightly.judging import Baseline, Pin
-from evalkit.nightly.nights import Night, Nights
+from evalkit.nightly.nights import Night, Nights, change_of_build
 from evalkit.nightly.outcome import Outcome, as_data, as_markdown, write_reports
 from evalkit.report import formats
 from evalkit.report.findings import findings_as_text
@@ -55,6 +59,31 @@ class NightFlags:
     yes: bool
 
 
+class _NightRun(RunCommand):
+    """`evalkit run` on a night's folder, with the checks that a night makes before it pays."""
+
+    def __init__(
+        self, options: RunOptions, night: Night | None, flags: NightFlags, baseline: Baseline
+    ) -> None:
+        options = options.model_copy(update={"output": night and night.path})
+        as_json = flags.as_json and flags.dry_run
+        super().__init__(options, as_json, flags.published, flags.allow_skips, flags.yes)
+        self._baseline, self._stops_early = baseline, flags.stop_early
+
+    async def dry_run(self) -> int:
+        plan, _ = await preview(self._options)
+        self._baseline.check(plan)
+        return await super().dry_run()
+
+    async def _execute(self, run: Run, sign_off: SignOff | None) -> Ending:
+        if run.plan.model and (earlier := run.folder.builds()):
+            current = await current_builds(run.plan.model, run.executor.clients)
+            if change := change_of_build(earlier, current):
+                raise UsageError(change)
+        self._baseline.check(run.plan)
+        return await super()._execute(run, self._baseline.sign_off() if self._stops_early else None)
+
+
 class NightCommand:
     """One call of `evalkit nightly`. `given` holds its options, as click has parsed them."""
 
@@ -66,9 +95,10 @@ class NightCommand:
 
     async def run(self) -> int:
         if self._flags.dry_run:
-            options, _ = self._checked()
-            night = self._night_to_resume()
-            return await self._run_command(options, night, self._flags.as_json).dry_run()
+            options, baseline = self._checked()
+            return await _NightRun(
+                options, self._night_to_resume(), self._flags, baseline
+            ).dry_run()
         # Or a job that is killed would show the night before as its own.
         write_reports(Outcome(self._flags.baseline, _KILLED), self._report)
         outcome, status = self._outcome, None
@@ -87,18 +117,24 @@ class NightCommand:
     def _checked(self) -> tuple[RunOptions, Baseline]:
         flags, options = self._flags, RunOptions.of(self._of_run)
         baseline = Baseline(flags.baseline, flags.pin, options, flags.compare, flags.no_compare)
-        if flags.stop_early and baseline.compares:
-            options = options.model_copy(update={"against": flags.baseline})
+        if flags.stop_early and options.shard:
+            raise UsageError("--stop-early needs a row's trials in one run. Drop it, or --shard.")
         return options, baseline
 
     async def _carry_out(self) -> None:
         options, baseline = self._checked()
         if self._flags.doctor or self._flags.doctor_options:
             self._outcome.findings = await self._findings()
+        if baseline.is_absent and self._nights.has_finished_any():
+            self._note(
+                f"Warning: there were earlier nights, but there is no {self._flags.baseline}. If "
+                "it was lost, restore it: a new pin hides every loss since the old one."
+            )
         try:
-            night, ending = await self._resumed(options) or await self._new(options)
+            resumed = await self._resumed(options, baseline)
+            night, ending = resumed or await self._new(options, baseline)
             if any(row.graded for row in ending.summary.benchmarks):
-                table = self._run_command(options, night).table(ending)
+                table = _NightRun(options, night, self._flags, baseline).table(ending)
                 self._outcome.table = formats.as_markdown(table)
             self._judge(night, ending, baseline)
         finally:
@@ -111,40 +147,47 @@ class NightCommand:
             return None
         return night
 
-    async def _resumed(self, options: RunOptions) -> tuple[Night, Ending] | None:
-        """Go on with the night that was cut off. Gives nothing if there is none that gets further.
+    async def _resumed(
+        self, options: RunOptions, baseline: Baseline
+    ) -> tuple[Night, Ending] | None:
+        """Go on with the night that was cut off. Gives nothing if none can speak for tonight.
 
         Such a night is not given up here: if the fault is tonight's, a new one does no better.
         """
         if not (night := self._night_to_resume()):
             return None
-        work, name = night.work(), night.path.name
+        work, builds, name = night.work(), night.builds(), night.path.name
         try:
-            ending = await self._measure(options, night)
+            ending = await self._measure(options, night, baseline)
         except UsageError as refusal:
-            self._note(f"The night {name} could not be resumed, so a new one began. {refusal}")
+            self._note(f"The night {name} cannot be resumed. {refusal}")
             return None
-        is_stuck = night.work() == work and (ending.stopped or _rows_with_errors(ending))
-        if is_stuck and not _is_interrupted():
-            self._note(f"The night {name} got no further, so a new one began. {ending.stopped}")
+        # Old trials alone may be pinned, but they cannot pass tonight's model.
+        is_ready_to_pin = not (baseline.compares or ending.stopped or _rows_with_errors(ending))
+        objection = ""
+        if change := change_of_build(builds, night.builds() - builds):  # Only replies showed it.
+            night.finish()
+            objection = f"cannot be resumed. {change}"
+        elif night.work() == work and not is_ready_to_pin:
+            objection = f"got no further, so a new one began. {ending.stopped}"
+        if objection and not _is_interrupted():
+            self._note(f"The night {name} {objection}")
             return None
-        reused = count(sum(row.reused for row in ending.summary.benchmarks), "trial")
-        self._note(f"The night {name} was resumed, with {reused} from before it was cut off.")
+        self._note(_what_was_reused(name, ending))
         return night, ending
 
-    async def _new(self, options: RunOptions) -> tuple[Night, Ending]:
+    async def _new(self, options: RunOptions, baseline: Baseline) -> tuple[Night, Ending]:
         night = self._nights.begin()
-        return night, await self._measure(options, night)
+        try:
+            return night, await self._measure(options, night, baseline)
+        except UsageError:
+            if not night.work():
+                night.remove()
+            raise
 
-    async def _measure(self, options: RunOptions, night: Night) -> Ending:
+    async def _measure(self, options: RunOptions, night: Night, baseline: Baseline) -> Ending:
         with night.taken_up():
-            return await self._run_command(options, night).measure()
-
-    def _run_command(
-        self, options: RunOptions, night: Night | None, as_json: bool = False
-    ) -> RunCommand:
-        flags, options = self._flags, options.model_copy(update={"output": night and night.path})
-        return RunCommand(options, as_json, flags.published, flags.allow_skips, flags.yes)
+            return await _NightRun(options, night, self._flags, baseline).measure()
 
     def _judge(self, night: Night, ending: Ending, baseline: Baseline) -> None:
         """Judge the night, and finish it unless going on could give the verdict that it lacks."""
@@ -161,7 +204,7 @@ class NightCommand:
         lacks_verdict = _rows_with_errors(ending) & judgement.open_rows and not judgement.has_failed
         if not (ending.stopped or lacks_verdict):
             night.finish()
-        elif night.work():
+        elif night.is_unfinished and night.work():
             self._note(f"The next command resumes the night {night.path.name}.")
 
     async def _findings(self) -> str:
@@ -211,6 +254,15 @@ class NightCommand:
                 write_site(site, self._report / "viewer")
         except EvalkitError as error:
             say(f"Warning: the viewer could not be written. {error}")
+
+
+def _what_was_reused(night: str, ending: Ending) -> str:
+    rows = ending.summary.benchmarks
+    reused = count(sum(row.reused for row in rows), "trial")
+    said = f"The night {night} was resumed, with {reused} from before it was cut off."
+    if old := [row.name for row in rows if 0 < row.graded <= row.reused]:
+        said += f" Every trial of these rows dates from then: {', '.join(old)}."
+    return said
 
 
 def _rows_with_errors(ending: Ending) -> set[str]:

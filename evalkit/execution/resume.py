@@ -77,7 +77,7 @@ async def check_build(run: RunWriter, model: Role | None, clients: Clients) -> N
     """Say so if the endpoint is not the one that made the stored trials, though none be left."""
     if not (model and run.attempted_rows() and MODEL_ROLE in run.by_role):
         return
-    earlier, current = run.builds(), await _current_builds(model, clients)
+    earlier, current = run.builds(), await current_builds(model, clients)
     for build in current:
         run.note_build(build)
     before, now = ({it.address for it in builds} for builds in (earlier, current))
@@ -89,7 +89,8 @@ async def check_build(run: RunWriter, model: Role | None, clients: Clients) -> N
         )
 
 
-async def _current_builds(model: Role, clients: Clients) -> list[Build]:
+async def current_builds(model: Role, clients: Clients) -> list[Build]:
+    """What each of the model's servers says that it runs now."""
     try:
         replicas = clients.of(model).replicas
     except UsageError:  # Only a cluster's workers have the key.

@@ -1,14 +1,17 @@
 """The folder of a nightly job: a run folder for each night, and which of them is to go on."""
 
+import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from evalkit.core.errors import UsageError
+from evalkit.endpoint.builds import Build, in_a_line
 from evalkit.store.disk import locked, write_atomically, writing
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import read_manifest
@@ -32,6 +35,9 @@ class Night:
         """How many attempts and grades it holds."""
         trials = RunFolder(self.path).trials.values() if self.is_readable else ()
         return sum((it.attempt_offset is not None) + len(it.grades) for it in trials)
+
+    def builds(self) -> set[Build]:
+        return RunFolder(self.path).builds()
 
     @property
     def is_readable(self) -> bool:
@@ -63,6 +69,9 @@ class Night:
 
     def finish(self) -> None:
         self._write_starts([])
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
 
     def _starts(self) -> list[str]:
         try:
@@ -96,8 +105,13 @@ class Nights:
 
     def cut_off(self) -> Night | None:
         """The night to resume. One that holds no work does not take an earlier one's place."""
-        latest = next((night for night in reversed(self._all()) if night.work()), None)
-        return latest if latest and latest.is_unfinished and not self._is_baseline(latest) else None
+        latest = next(self._with_work(), None)
+        if latest and latest.is_unfinished and not self._holds_baseline(latest):
+            return latest
+        return None
+
+    def has_finished_any(self) -> bool:
+        return any(not night.is_unfinished for night in self._with_work())
 
     def begin(self) -> Night:
         """A new folder, even if the last night began within this second."""
@@ -116,19 +130,33 @@ class Nights:
         return [self.baseline, *nights] if Night(self.baseline).is_readable else nights
 
     def prune(self, keep: int | None) -> None:
-        """Remove the folders that stayed empty, and all but the last `keep` nights."""
-        for night in self._all():
-            with suppress(OSError):
-                night.path.rmdir()
-        if keep:
-            for night in set(self._all()[:-keep]) - {self.cut_off()}:
-                if not self._is_baseline(night):
-                    shutil.rmtree(night.path, ignore_errors=True)
+        """Remove the nights before the last `keep`.
+
+        Only those that hold work count, or an outage would use up the history.
+        """
+        if keep and (oldest := next(islice(self._with_work(), keep - 1, None), None)):
+            for night in self._all():
+                is_ours = night.is_readable or night.is_unfinished
+                if is_ours and night.path < oldest.path and not self._holds_baseline(night):
+                    night.remove()
+
+    def _with_work(self) -> Iterator[Night]:
+        """Newest first."""
+        return (night for night in reversed(self._all()) if night.work())
 
     def _all(self) -> list[Night]:
         """Oldest first."""
         paths = sorted(self.folder.glob("*"))
         return [Night(path) for path in paths if _NAME.fullmatch(path.name) and path.is_dir()]
 
-    def _is_baseline(self, night: Night) -> bool:
-        return self.baseline.is_dir() and self.baseline.samefile(night.path)
+    def _holds_baseline(self, night: Night) -> bool:
+        return Path(os.path.realpath(self.baseline)).is_relative_to(night.path.resolve())
+
+
+def change_of_build(earlier: Collection[Build], current: Collection[Build]) -> str:
+    """Says so if an earlier build is known to be gone, since its trials do not speak for these."""
+    gone = [old for old in earlier if current and all(old.differs_from(it) for it in current)]
+    if not gone:
+        return ""
+    was, now = (in_a_line(builds) or "an unnamed endpoint" for builds in (gone, current))
+    return f"It holds trials of {was}, and the build is now {now}."

@@ -16,6 +16,10 @@ from evalkit.scoring.summary import FORMAT, RunSummary
 from evalkit.store.disk import write_atomically, writing
 
 _LONGEST_REASON = 2000
+_CANNOT_FAIL = (
+    "Such a row would pass even if every trial failed: it has too few trials, or its pinned score "
+    "is too poor or absent."
+)
 
 
 @dataclass
@@ -37,7 +41,7 @@ class Outcome:
     def result(self) -> Literal["pass", "regression", "undecided"]:
         if self.judgement.has_failed:
             return "regression"
-        return "undecided" if self.obstacle or self.judgement.open_rows else "pass"
+        return "undecided" if self.obstacle or self.judgement.is_undecided else "pass"
 
     @property
     def obstacle(self) -> str:
@@ -67,6 +71,9 @@ def as_markdown(outcome: Outcome) -> str:
         sections.append(f"**{pinned}** Keep or commit that file: later nights are held to it.")
     if judgement.gaps:
         sections.append("\n".join(_gap_table(judgement)))
+    if judgement.cannot_fail:
+        names = markdown(", ".join(judgement.cannot_fail.values()))
+        sections.append(f"**Unable to fail: {names}.** {_CANNOT_FAIL}")
     sections += [*map(markdown, outcome.notes), outcome.table]
     sections.append(textwrap.indent(outcome.findings, "    "))
     return redact("\n\n".join(section.rstrip() for section in sections if section) + "\n")
@@ -115,6 +122,8 @@ def as_data(outcome: Outcome) -> dict[str, Any]:
         "problem": outcome.obstacle or None,
         "pinned": list(judgement.pinned),
         "gaps": [asdict(gap) for gap in judgement.gaps],
+        "cannot_fail": list(judgement.cannot_fail),
+        "notes": outcome.notes,
         "comparison": judgement.comparison and comparisons.as_data(judgement.comparison),
         "summary": outcome.summary,
     }

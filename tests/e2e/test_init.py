@@ -17,7 +17,7 @@ from tests.support.workflow import Runners, with_python
 
 WORKFLOW = ".github/workflows/evalkit-nightly.yml"
 MEASURING = "Measure and compare"
-TRIALS = 6 + 12 + 8 + 8
+TRIALS = 6 * 2 + 12 + 8 * 2 + 8 * 2
 
 
 class Model:
@@ -94,7 +94,8 @@ def test_from_a_wheel_to_a_regression_on_hosted_runners(cli, serve):
 
     model.tonight(is_worse=True)
     assert runners.run(WORKFLOW) == [MEASURING] and model.calls == TRIALS
-    assert runners.page.read_text().startswith("**Worse than the baseline:")
+    every_row = "Our questions, Arithmetic, Multiple choice, Facts"
+    assert runners.page.read_text().startswith(f"**Worse than the baseline: {every_row}.**")
     published = cli.stored_bytes(runners.artifact)
     assert b"capital of France" in published and b"<failure" in published
     assert b"replica serves" not in published and b"sk-of-the-job" not in published

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.support.builds import like_vllm, stamped
 from tests.support.cli import ROOT, number_in, right, wait_until
 from tests.support.nights import wrong_on
 from tests.support.server import Refusal
@@ -36,9 +37,9 @@ class Job:
     def __call__(self, *options, status=0, **details):
         return self.cli.finish(self.start(*options, **details), status)
 
-    def cut_off(self, number=signal.SIGTERM):
+    def cut_off(self, number=signal.SIGTERM, model=right):
         """End a night once it has graded the first 5 tasks, and waits for the next."""
-        command = self.start("-n", 1, model=hanging_from(5))
+        command = self.start("-n", 1, model=hanging_from(5, model))
         wait_until(lambda: self.calls > 5)
         log = self.nights[-1] / "trials.jsonl"
         wait_until(lambda: log.read_text().count('"graded"') == 5)
@@ -68,12 +69,16 @@ class Job:
         return cases
 
 
-def hanging_from(first):
-    return lambda asked: right(asked) if number_in(asked) < first else asyncio.sleep(600)
+def hanging_from(first, model=right):
+    return lambda asked: model(asked) if number_in(asked) < first else asyncio.sleep(600)
 
 
 def failing_on(tasks):
     return lambda asked: Refusal(500) if number_in(asked) in tasks else right(asked)
+
+
+def failing_on_other(asked):
+    return Refusal(500) if asked.prompt.startswith("Other") else right(asked)
 
 
 @pytest.fixture
@@ -130,22 +135,23 @@ def test_rows_can_be_added_to_the_baseline_and_pinned_anew(job, cli):
     cli.sums(20, "suite/other")
     worse = wrong_on(range(12))
     job("--pin", "missing", model=worse, status=1)
-    assert job.cases == {"Sums": "failure", "Other (pinned)": "passed"}
-    job(model=worse, status=1)
-    assert job.cases == {"Sums": "failure", "Other": "passed"}
+    assert job.cases == {"Sums": "failure", "Other (not pinned)": "error"}
+    job("--pin", "missing", "-b", "other", "--allow-skips", "--stop-early")
+    assert job.cases == {"Other (pinned)": "passed", "Sums (missing)": "skipped"}
     job("--pin", "all", "-b", "sums", model=worse)
-    job(model=worse)
-    assert job.cases == {"Sums": "passed", "Other": "passed"}
+    job(model=worse, status=1)
+    assert job.cases == {"Sums": "passed", "Other": "failure"}
     (cli.folder / "suite/other.yaml").unlink()
     job("--pin", "all")
     job()
     assert job.cases == {"Sums": "passed"}
 
 
-def test_a_night_with_errors_replaces_no_baseline(job):
+@pytest.mark.parametrize("model", [failing_on([3]), wrong_on(range(20), "!!!!")])
+def test_a_night_with_errors_or_a_dead_model_replaces_no_baseline(job, model):
     job()
     pinned = job.baseline.read_text()
-    job("--pin", "all", "--allow-skips", model=failing_on([3]), status=3)
+    job("--pin", "all", "--allow-skips", model=model, status=3)
     assert job.baseline.read_text() == pinned
 
 
@@ -194,15 +200,68 @@ def test_a_lasting_error_does_not_keep_later_nights_from_being_measured(job):
 def test_a_night_with_an_error_and_a_verdict_is_finished(job):
     job()
     job(model=failing_on([3]))
+    assert job.cases == {"Sums": "passed", "Sums (errors)": "skipped"}
     job(model=wrong_on(range(12)), status=1)
     assert job.calls == 20
 
 
-def test_a_night_that_cannot_be_compared_is_finished(job):
+def test_errors_in_a_row_that_is_not_judged_fail_the_night_but_do_not_hold_up_the_next(job, cli):
+    cli.sums(4, "suite/other", prompt="Other: {{ question }}")
     job()
-    job("--temperature", 0, status=2)
-    assert "--allow-differences" in job.summary
-    job("--temperature", 0, "--allow-differences")
+    job("--no-compare", "other", "--allow-skips", model=failing_on_other, status=3)
+    assert job.cases == {"Sums": "passed", "Other (errors)": "error"}
+    job("--no-compare", "other")
+    assert job.calls == 24
+
+
+def test_a_night_that_could_get_no_verdict_is_not_paid_for(job):
+    job()
+    for change in (("--temperature", 0), ("--limit", 10), ("--limit", 10, "--dry-run")):
+        assert "--pin all" in job(*change, status=2).err
+        assert (job.calls, len(job.nights)) == (0, 1)
+
+
+def test_rows_that_no_night_could_fail_are_named(job, cli):
+    cli.sums(4, "suite/small")
+    cli.sums(20, "suite/hard", target="-7")
+    cli.sums(20, "suite/flawless", target="-7", lower_is_better=True)
+    for _ in range(2):
+        assert job("--json").json["cannot_fail"] == ["hard", "small"]
+        assert "**Unable to fail: Hard, Small.**" in job.summary
+
+
+def test_a_pin_in_place_of_a_lost_baseline_says_so(job):
+    assert "was lost" not in job().out
+    job.baseline.unlink()
+    assert "was lost" in job().out
+
+
+def test_a_night_is_resumed_only_on_the_build_that_began_it(job, serve):
+    job.server = serve(right, **like_vllm("/bf16"))
+    job.cut_off()
+    job.server = serve(right, **like_vllm("/bf16"))
+    job()
+    assert job.calls == 15
+    job.cut_off()
+    job.server = serve(right, **like_vllm("/fp4"))
+    job(model=wrong_on(range(12)), status=1)
+    assert job.calls == 20 and "/bf16, and the build is now vLLM 0.21.0" in job.summary
+
+
+def test_a_change_of_build_that_only_replies_show_begins_a_new_night_too(job):
+    job.cut_off(model=stamped(lambda _: "vllm-old"))
+    job(model=stamped(lambda _: "vllm-new"))
+    assert job.calls == 15 + 20 and "vllm-old" not in job.baseline.read_text()
+
+
+def test_old_trials_alone_pass_no_night(job, cli):
+    cli.sums(4, "suite/other", prompt="Other: {{ question }}")
+    job()
+    job(model=failing_on_other, status=3)
+    job()
+    assert job.calls == 4 and "dates from then: Sums." in job.summary
+    job(model=failing_on_other, status=3)
+    job("-x", "other", "--allow-skips", model=wrong_on(range(12)), status=1)
     assert job.calls == 20
 
 
@@ -212,7 +271,7 @@ def test_a_row_that_ran_only_in_part_is_pinned_and_shows_as_a_gap(job, cli):
         cli.write(f"tasks/{task}/task.toml", settings)
     data = {"path": "../tasks", "format": "harbor"}
     cli.write("suite/shell.yaml", {"name": "Shell", "data": data, "grader": "verifier"})
-    job("-b", "shell", "-a", "nop", "--sandbox", "bubblewrap", status=3)
+    job("-b", "shell", "-a", "oracle", "--sandbox", "bubblewrap", status=3)
     assert job.cases == {"Shell (pinned)": "passed", "Shell (partly skipped)": "error"}
 
 
@@ -251,6 +310,16 @@ def test_old_nights_are_deleted_but_never_the_baseline(job):
     for _ in range(2):
         job("--keep", 1)
     assert len(job.nights) == 2 and first in job.nights
+
+
+def test_a_night_without_work_pushes_no_other_out(job, cli):
+    notes = cli.write("nights/20200101-000000/notes.txt", "No night.")
+    job("--keep", 1)
+    kept = job.nights
+    job("--keep", 1, model=lambda _: Refusal(401), status=3)
+    assert job.nights[:2] == kept
+    job("--keep", 1)
+    assert len(job.nights) == 2 and notes.exists() and not kept[1].exists()
 
 
 @pytest.mark.parametrize(
