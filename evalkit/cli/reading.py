@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from evalkit.store.folder import RunFolder
 
 commands = click.Group()
+_LABELLED_RUN = click.Path(readable=False)
 
 
 @commands.command("list")
@@ -54,7 +55,7 @@ def show_command(run: Path, task: str, repeat: int | None, reveal: bool) -> None
 
 
 @commands.command("table")
-@click.argument("runs", nargs=-1, type=click.Path(readable=False), metavar="[[LABEL=]RUN]...")
+@click.argument("runs", nargs=-1, type=_LABELLED_RUN, metavar="[[LABEL=]RUN]...")
 @options.form(
     *("markdown", "html", "svg", "csv", "json"),
     help="By default it fits the terminal, or else is markdown.",
@@ -88,24 +89,24 @@ def table_command(
 
 
 @commands.command("view")
-@click.argument("runs", nargs=-1, required=True, type=options.PATH, metavar="RUN...")
+@click.argument("runs", nargs=-1, required=True, type=_LABELLED_RUN, metavar="[LABEL=]RUN...")
 @path("-o --output", "DIR", "Write it as static files.")
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="By default, any is used.")
 @options.published
 @options.reveal
 def view_command(
-    runs: tuple[Path, ...], output: Path | None, port: int, published: tuple[str, ...], reveal: bool
+    runs: tuple[str, ...], output: Path | None, port: int, published: tuple[str, ...], reveal: bool
 ) -> None:
     """Look at runs' scores and transcripts in a browser."""
     import os
     import webbrowser
 
     from evalkit.catalog.published import read_all_published
-    from evalkit.store.folder import read_runs
+    from evalkit.report.tabulation import read_labelled_runs
     from evalkit.viewer.publishing import open_server, write_site
     from evalkit.viewer.site import Site
 
-    site = Site(read_runs(runs), read_all_published(published), reveal)
+    site = Site(read_labelled_runs(runs), read_all_published(published), reveal)
     if output:
         write_site(site, output)
         return emit(f"{output / 'index.html'}\n")
@@ -184,12 +185,16 @@ def _write_trajectories(run: "RunFolder", output: Path, reveal: bool) -> None:
 def merge_command(runs: tuple[Path, ...], output: Path, allow_skips: bool, as_json: bool) -> int:
     """Join shards, or runs of different rows, into one run."""
     from evalkit.cli.running import exit_status
+    from evalkit.report.columns import joins_deployments
     from evalkit.report.tabulation import table_of
-    from evalkit.scoring.summary import summarize
+    from evalkit.scoring.summary import Measurement, summarize
     from evalkit.store.folder import RunFolder, read_runs
     from evalkit.store.merging import merge, missing_shards
 
-    merge(read_runs(runs), output)
+    folders = read_runs(runs)
+    merge(folders, output)
+    if joins_deployments([it for run in folders for it in Measurement.all_of(run)]):
+        say(f"Warning: these runs are of different endpoints or builds, and {output} joins them.")
     merged = RunFolder(output)
     summary = summarize(merged, merged.manifest.rows)
     if as_json:

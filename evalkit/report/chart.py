@@ -33,7 +33,7 @@ class Bar:
     length: float
     colour: int | None
     """`None` for a cited score."""
-    is_partial: bool
+    is_hollow: bool
     whisker: Range | None
 
 
@@ -105,10 +105,15 @@ def _add_row(chart: Chart, table: Table, row: Row, footnotes: Footnotes) -> None
             whisker = cell.ci95 and (chart.x_of(cell.ci95[0]), chart.x_of(cell.ci95[1]))
             colour = index % _COLOURS if column.kind == "measured" else None
             length = round(chart.x_of(score) - chart.left, 1)
-            chart.bars.append(Bar(middle, length, colour, cell.status == "partial", whisker))
+            chart.bars.append(Bar(middle, length, colour, _is_hollow(cell), whisker))
         chart.height += _LINE
     if not row.is_rating:
         chart.grid += [(chart.x_of(it), top, chart.height) for it in _TICKS]
+
+
+def _is_hollow(cell: Cell) -> bool:
+    """Whether its bar must not be taken for the benchmark's score."""
+    return cell.status == "partial" or bool(cell.measurement and cell.measurement.record.stand_in)
 
 
 def _percentage(row: Row, column: Column, cell: Cell) -> float | None:
@@ -123,7 +128,7 @@ def _add_notes(chart: Chart, table: Table, footnotes: Footnotes) -> None:
     has_pairs = any(len(cell.scores) > 1 for row in table.rows for cell in row.cells.values())
     keys = {
         "A line across a bar is its 95% interval.": any(it.whisker for it in chart.bars),
-        "A hollow bar is a partial score.": any(it.is_partial for it in chart.bars),
+        "A hollow bar is a partial score or a stand-in.": any(it.is_hollow for it in chart.bars),
         "Where a row has two scores, the bar is the first.": has_pairs,
     }
     paragraphs = [" ".join([*legend(table), *(key for key, applies in keys.items() if applies)])]

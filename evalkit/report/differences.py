@@ -1,5 +1,6 @@
 """Adds to a table how far each measured column is from a chosen one."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
 
@@ -13,12 +14,8 @@ _INCOMPARABLE = "The two scores are not comparable."
 def with_differences(table: Table, reference: str) -> Table:
     """The table with a column of differences for each measured one, before the cited columns."""
     names = [column.name for column in table.columns]
-    if reference not in names:
-        raise UsageError(
-            f"The table has no column '{reference}' to take differences from. "
-            f"{suggest(reference, names)}"
-        )
-    base, measured = names.index(reference), sum(it.kind == "measured" for it in table.columns)
+    base = _position(table.columns, reference)
+    measured = sum(it.kind == "measured" for it in table.columns)
     others = [index for index in range(measured) if index != base]
     if not others:
         raise UsageError(f"No measured column can be set against '{reference}'. Name another run.")
@@ -31,27 +28,43 @@ def with_differences(table: Table, reference: str) -> Table:
     return Table([*table.columns[:measured], *added, *table.columns[measured:]], rows)
 
 
+def _position(columns: Sequence[Column], reference: str) -> int:
+    """Of the column with that name, or else with that heading."""
+    found = [index for index, it in enumerate(columns) if it.name == reference]
+    found = found or [index for index, it in enumerate(columns) if it.heading == reference]
+    if not found:
+        hint = suggest(reference, [it.name for it in columns])
+        raise UsageError(f"The table has no column '{reference}' to take differences from. {hint}")
+    if len(found) > 1:
+        headings = " and ".join(f"'{columns[index].heading}'" for index in found)
+        raise UsageError(
+            f"Several columns are named '{reference}': {headings}. Give the heading of the one "
+            "to take differences from, or rename the other."
+        )
+    return found[0]
+
+
 def _difference(cell: Cell, base: Cell, row: Row) -> Cell:
     if DASH in (cell.text, base.text):
         return Cell()
     if row.is_rating or not _are_comparable(cell, base):
         return Cell(remarks=[_INCOMPARABLE])
-    changes = [_change(*pair) for pair in zip(cell.scores, base.scores, strict=True)]
-    texts = (DASH if it is None else f"{it:+.1f}" if it else "0.0" for it in changes)
+    pairs = zip(_as_shown(cell), _as_shown(base), strict=True)
+    changes = [None if ours is None or theirs is None else ours - theirs for ours, theirs in pairs]
+    texts = (DASH if it is None else f"{it:+}" if it else "0.0" for it in changes)
     words = ["better" if (it < 0) == row.lower_is_better else "worse" for it in changes if it]
     return Cell(
         " / ".join(texts),
-        changes,
+        [None if it is None else float(it) for it in changes],
         aside=" / ".join(dict.fromkeys(words)),
         remarks=[] if _cover_the_same(cell, base) else [_OTHER_TASKS],
     )
 
 
-def _change(score: float | None, base: float | None) -> float | None:
-    """Between the scores as they are shown, so that a reader's own subtraction agrees."""
-    if score is None or base is None:
-        return None
-    return float(Decimal(f"{score:.1f}") - Decimal(f"{base:.1f}"))
+def _as_shown(cell: Cell) -> list[Decimal | None]:
+    """Its scores, rounded if they were measured, so that a reader's own subtraction agrees."""
+    form = ".1f" if cell.measurement else ""
+    return [None if it is None else Decimal(format(it, form)) for it in cell.scores]
 
 
 def _are_comparable(cell: Cell, base: Cell) -> bool:

@@ -8,12 +8,15 @@ _MARKUP = re.compile(
     r"[\\`*|<>\[\]~$]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)"
     r"|:(?=//)|(?<=www)\."  # GitHub makes links of bare addresses.
 )
+# GitHub makes a link of what looks like a mail address, even if it is escaped.
+_MAIL = re.compile(r"(?<=\S)@(?=[\w\\-]*\.[\w\\.-]*[A-Za-z])")
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]|\r(?!\n)")
 _FORMULA = re.compile(r"\s*[=+@]|\s*-(?!\d+(\.\d+)?$)|[\t\r]")
 
 
 def markdown(text: str) -> str:
-    return _MARKUP.sub(lambda found: "\\" + found[0], _CONTROL.sub(" ", text).strip())
+    escaped = _MARKUP.sub(lambda found: "\\" + found[0], _CONTROL.sub(" ", text).strip())
+    return _MAIL.sub("@<!-- -->", escaped)
 
 
 def spreadsheet(text: str) -> str:

@@ -97,6 +97,11 @@ def _on_measured(columns: Sequence[Column]) -> Iterator[str]:
         names[tool + when].append(it.name)
     for stamp, each in names.items():
         yield f"Measured with {stamp}: {listed(each)}."
-    for it in columns:
-        if it.joins_deployments:
-            yield f"The column {it.name} joins runs of different endpoints or builds."
+    yield from on_joined(columns)
+
+
+def on_joined(columns: Sequence[Column]) -> list[str]:
+    joined = (it.name for it in columns if it.joins_deployments)
+    return [
+        f"The column {it} joins runs of different endpoints, models or builds." for it in joined
+    ]

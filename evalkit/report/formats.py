@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 from evalkit.core.errors import UsageError
 from evalkit.report import escaping
 from evalkit.report.chart import chart_of
-from evalkit.report.footnotes import Footnotes, legend
+from evalkit.report.footnotes import Footnotes, legend, on_joined
 from evalkit.report.notes import as_prose
 from evalkit.report.table import Cell, Row, Table
 from evalkit.scoring.summary import FORMAT
@@ -73,9 +73,8 @@ def as_csv(table: Table) -> str:
 
     def notes(row: Row) -> str:
         pairs = zip(table.columns, table.cells(row), strict=True)
-        return " ".join(
-            f"{it.name}: {as_prose(cell.remarks)}" for it, cell in pairs if cell.remarks
-        )
+        own = [f"{it.name}: {as_prose(cell.remarks)}" for it, cell in pairs if cell.remarks]
+        return " ".join(own + on_joined(table.columns))
 
     rows = [row for rows in table.sections.values() for row in rows]
     columns = [["Section", *(row.section for row in rows)]]
@@ -83,7 +82,7 @@ def as_csv(table: Table) -> str:
     for index, column in enumerate(table.columns):
         cells = [row.cells.get(index, Cell()) for row in rows]
         heading = column.heading if column.kind == "cited" else column.name
-        columns.append([heading, *(cell.text.removeprefix("+") for cell in cells)])
+        columns.append([heading, *(cell.text.replace("+", "") for cell in cells)])
         if any(cell.aside for cell in cells):
             kind = "95% interval" if column.kind == "measured" else "direction"
             columns.append([f"{column.name} ({kind})", *(cell.aside for cell in cells)])

@@ -33,7 +33,7 @@ _OUTCOMES = {
     "fallback": "got the makers' fallback score because nothing could be measured",
 }
 _DEPARTURES = {
-    "tasks": "Only {actual:,} of the {expected:,} tasks were selected.",
+    "tasks": "The run was limited to {actual:,} of the {expected:,} tasks.",
     "repeats": "The number of trials per task was {actual} instead of {expected}.",
     "redo": "The operator had these tasks attempted again: {actual}.",
     "builds": "The score mixes builds: {actual}.",

@@ -8,7 +8,7 @@ from typing import Literal
 
 from evalkit.catalog.published import CitedRow, Published
 from evalkit.endpoint.builds import are_mixed, in_a_line
-from evalkit.report.columns import builds_of, by_column, joins_deployments
+from evalkit.report.columns import builds_of, by_column, joins_deployments, short_name
 from evalkit.report.notes import Remark, remarks_on
 from evalkit.scoring.metrics import is_rated
 from evalkit.scoring.summary import Measurement, Range
@@ -157,10 +157,8 @@ def _add_measured(
         by_row[measurement.record.id].append(measurement)
     has_several_builds, shown = are_mixed(builds_of(measurements)), []
     for candidates in by_row.values():
-        chosen = max(candidates, key=lambda it: (_fullness(it), it.tally.last_time))
-        remarks = remarks_on(chosen)
-        if candidates[1:]:
-            remarks.append(_on_choice(chosen, candidates))
+        chosen, on_choice = _choose(candidates)
+        remarks = remarks_on(chosen) + on_choice
         if has_several_builds and chosen.tally.builds and not are_mixed(chosen.tally.builds):
             build = in_a_line(chosen.tally.builds) or "an unnamed endpoint"
             remarks.append(f"The column has several builds, and the score is from {build}.")
@@ -171,19 +169,34 @@ def _add_measured(
     return shown
 
 
-def _fullness(measured: Measurement) -> tuple[float, bool, float]:
-    """More tasks come first, then a finished run, then more repeats.
+def _choose(candidates: Sequence[Measurement]) -> tuple[Measurement, list[Remark]]:
+    """The newest of the fullest runs of a row, and a remark that names it if there are others."""
+    most_tasks = max(it.record.available_tasks for it in candidates)
+    best = max(_fullness(it, most_tasks) for it in candidates)
+    fullest = [it for it in candidates if _fullness(it, most_tasks) == best]
+    chosen = max(fullest, key=lambda it: it.tally.last_time)
+    if len(candidates) == 1:
+        return chosen, []
+    if len(fullest) == 1:
+        rank = "fullest run"
+    elif len(fullest) == len(candidates):
+        rank = "newest run"
+    else:
+        rank = f"newest of the {len(fullest)} fullest runs"
+    name = short_name(chosen.run, (it.run for it in candidates))
+    return chosen, [f"The score is from {name}, the {rank} of {len(candidates)}."]
 
-    They count as shares of the data, so that a run on an older, longer copy is no fuller.
+
+def _fullness(measured: Measurement, most_tasks: int) -> tuple[bool, float, bool, float]:
+    """Having a score comes first, then more tasks, then a finished run, then more repeats.
+
+    They count as shares of the run's own data, so that a run from before tasks were removed is no
+    fuller. A copy given with `--data` may be a sample, so it is measured against `most_tasks`.
     """
-    row, available = measured.summary, measured.record.available_tasks or 1
-    return len(measured.tally.grades) / available, row.status == "complete", row.graded / available
-
-
-def _on_choice(chosen: Measurement, candidates: Sequence[Measurement]) -> str:
-    as_full = sum(_fullness(it) == _fullness(chosen) for it in candidates)
-    rank = "fullest" if as_full == 1 else "newest" if as_full == len(candidates) else "newest full"
-    return f"The score is from {chosen.run.name}, the {rank} run of {len(candidates)}."
+    row, record = measured.summary, measured.record
+    size = (most_tasks if record.origin.data else record.available_tasks) or 1
+    has_score = any(metric.score is not None for metric in row.metrics)
+    return has_score, len(measured.tally.grades) / size, row.status == "complete", row.graded / size
 
 
 def _find_or_add(rows: list[Row], given: CitedRow | RowRecord, section: str) -> Row:

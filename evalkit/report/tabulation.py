@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
+from os.path import expanduser
 from pathlib import Path
 
 from msgspec import structs
@@ -39,7 +40,7 @@ def table_of(
     """
     if not (runs or cited):
         raise UsageError("There is nothing to show. Name a run, or drop `--published none`.")
-    folders = _read(runs)
+    folders = read_labelled_runs(runs)
     measurements = [it for run in folders for it in Measurement.all_of(run)]
     table = build_table(measurements, _only(columns, cited) if columns else cited)
     for line in (*advice_on(table), *_on_labels(folders, table)):
@@ -51,8 +52,8 @@ def table_of(
     return table if difference_from is None else with_differences(table, difference_from)
 
 
-def _read(runs: Sequence[str | PathLike[str]]) -> list[RunFolder]:
-    """Each once under a label, by whatever names it is given."""
+def read_labelled_runs(runs: Sequence[str | PathLike[str]]) -> list[RunFolder]:
+    """Read each `RUN` or `LABEL=RUN`, once under a label by whatever names it is given."""
     given = {(label, path.resolve()): (label, path) for label, path in map(_label_and_path, runs)}
     folders = []
     for label, path in given.values():
@@ -66,7 +67,7 @@ def _label_and_path(run: str | PathLike[str]) -> tuple[str | None, Path]:
     if not isinstance(run, str) or "=" not in run or is_run(Path(run)):
         return None, Path(run)
     for at in (at for at, character in enumerate(run) if character == "="):
-        label, path = run[:at].strip(), Path(run[at + 1 :])
+        label, path = run[:at].strip(), Path(expanduser(run[at + 1 :]))  # noqa: PTH111
         if run[at + 1 :] and is_run(path):
             if not label:
                 raise UsageError(f"'{run}' has no label. Write it as LABEL=RUN.")

@@ -126,8 +126,7 @@ def _run(run: RunFolder, measured: Sequence[Measurement]) -> dict[str, Any]:
         }
         for it in measured
     }
-    manifest = run.manifest
-    return {"name": run.name, "label": manifest.label, "time": manifest.created, "scores": scores}
+    return {"name": run.name, "label": run.label, "time": run.manifest.created, "scores": scores}
 
 
 def _listed(shown: ShownTrial) -> list[Any]:

@@ -52,7 +52,7 @@ def test_the_newest_complete_run_of_a_label_is_used(cli, serve):
     cli.run(suite, failing, "-o", "partial", "--label", "ours", "--retries", 0, status=3)
     result = cli("table", "new", "partial", "old", "--published", "none")
     assert result.table["Sums"] == ["50.0 [^1]"]
-    assert "from new, the newest full run of 3" in result.out
+    assert "from new, the newest of the 2 fullest runs of 3" in result.out
 
 
 def test_names_stay_text(cli, serve):

@@ -46,6 +46,15 @@ def test_differences_obey_lower_is_better(cli, runs):
     assert "another run" in cli("table", "bf16=a", "--difference-from", "bf16", status=2).err
 
 
+def test_a_difference_is_from_the_very_column_and_digits_that_are_shown(cli, runs):
+    rows = [{"name": "Sums", "scores": {"K3": "62.25"}}]
+    models = [{"name": "K3", "effort": "max"}]
+    cli.write("cited.yaml", {"title": "Card", "models": models, "sections": [{"rows": rows}]})
+    arguments = ("table", "K3=a", "fp4=b", *CITED, "--difference-from")
+    assert "'K3 (measured)' and 'K3 (max)'" in cli(*arguments, "K3", status=2).err
+    assert cli(*arguments, "K3 (max)").table["Sums"][2:4] == ["+17.75 (better)", "-12.25 (worse)"]
+
+
 def test_a_difference_says_when_it_is_not_like_for_like(cli, serve, runs):
     cli.sums(stem="slips", lower_is_better=True, stand_in="other questions")
     night(cli, serve(right), "c", "-s", "slips.yaml", "--limit", 5)
@@ -54,6 +63,9 @@ def test_a_difference_says_when_it_is_not_like_for_like(cli, serve, runs):
         page, slips = Page(as_on_github(text)), "Slips (lower is better)"
         assert "do not cover the same tasks" in page.notes_at("Sums", 2)[0]
         assert page.cells[slips][2] == "—" and "not comparable" in page.notes_at(slips, 2)[0]
+    drawing = etree.fromstring(cli("table", "c", *CITED, "--format", "svg").out)
+    bars = [it.get("class") for it in drawing.iter("{*}rect")][1:]
+    assert bars == ["measured", "cited", "hollow", "cited"]
 
 
 def test_groups_follow_their_row(cli, runs):

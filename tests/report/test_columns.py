@@ -32,7 +32,21 @@ def test_unlabelled_runs_at_two_addresses_have_two_columns_until_they_are_joined
     }
     assert "LABEL=RUN" in cli("table", "bf16", "fp4").err
     assert columns(cli, "ours=fp4", "ours=bf16-more") == {"ours": ["75.0", "100.0"]}
-    assert "ours joins runs of different endpoints" in cli("table", "ours=fp4", "ours=bf16").out
+    for form in ("markdown", "csv"):
+        joined = cli("table", "ours=fp4", "ours=bf16", "--format", form).out
+        assert "ours joins runs of different endpoints" in joined
+    assert "different endpoints or builds" in cli("merge", "fp4", "bf16-more", "-o", "both").err
+    cli("view", "ours=fp4", "ours=bf16", "-o", "site")
+    overview = (cli.folder / "site/data/overview.js").read_text()
+    assert "ours joins runs" in overview and "kimi-k3.1-pro" not in overview
+
+
+def test_two_models_behind_one_address_are_not_joined_unseen(cli, serve):
+    cli.sums(1)
+    gateway = serve(right, models=("large", "small"))
+    for model in ("large", "small"):
+        night(cli, gateway, model, "--model", model)
+    assert "ours joins runs" in cli("table", "ours=large", "ours=small").out
 
 
 def test_two_builds_at_one_address_have_two_columns_or_notes_that_name_them(cli, serve):
@@ -40,7 +54,10 @@ def test_two_builds_at_one_address_have_two_columns_or_notes_that_name_them(cli,
     night(cli, server := serve(right, **like_vllm("/w/bf16")), "a/run")
     server.models[0]["root"] = "/w/fp4"
     night(cli, server, "b/run", suite="more.yaml")
-    assert list(columns(cli, "a/run", "b/run").values()) == [["100.0", "—"], ["—", "100.0"]]
+    assert columns(cli, "a/run", "b/run") == {
+        "kimi-k3.1-pro @ a/run": ["100.0", "—"],
+        "kimi-k3.1-pro @ b/run": ["—", "100.0"],
+    }
     page = Page(as_on_github(cli("table", "ours=a/run", "ours=b/run").out))
     assert "weights /w/bf16" in page.notes_at("Sums")[0]
     assert "weights /w/fp4" in page.notes_at("More")[0]
@@ -57,11 +74,14 @@ def test_named_endpoints_name_their_columns_wherever_they_are_served(cli, serve)
     }
 
 
-def test_shards_on_two_servers_share_a_column(cli, serve):
+def test_shards_on_two_servers_share_a_column_but_two_sharded_runs_do_not(cli, serve):
     cli.sums(4)
     for shard in (1, 2):
         night(cli, serve(right), f"s{shard}", "--shard", f"{shard}/2")
     assert list(columns(cli, "s1", "s2")) == ["kimi-k3.1-pro"]
+    assert "Warning" not in cli("merge", "s1", "s2", "-o", "bf16").err
+    night(cli, serve(wrong_on({0, 1, 2, 3})), "fp4", "--shard", "1/2")
+    assert list(columns(cli, "bf16", "fp4").values()) == [["100.0"], ["0.0"]]
 
 
 def test_a_releases_folders_are_told_apart_by_their_host(cli):
@@ -80,6 +100,7 @@ def test_labels_and_paths_may_hold_an_equals_sign(cli, serve, monkeypatch):
     assert list(columns(cli, "hot=runs/t=1", "p=0.9=runs/t=1")) == ["hot", "p=0.9"]
     assert "no label" in cli("table", "=runs/t=1", status=2).err
     assert "Neither 'a=runs/x' nor 'runs/x'" in cli("table", "a=runs/x", status=2).err
+    assert "a b (measured)" in cli("table", "a b=~/runs/t=1", HOME=str(cli.folder)).out
     monkeypatch.chdir(cli.folder)
     assert "| hot (measured) |" in evalkit.table("hot=runs/t=1")
 
@@ -99,6 +120,21 @@ def test_a_fuller_run_outranks_a_later_sample(cli, serve, errors, score):
     page = Page(as_on_github(cli("table", "full", "quick", "--published", "none").out))
     assert page.cells == {"Sums": [score]}
     assert "from full, the fullest run of 2" in page.notes[0]
+
+
+def test_a_small_copy_of_the_data_is_a_sample_but_data_that_shrank_is_not(cli, serve):
+    server = serve(wrong_on({3}))
+    cli.sums(5), night(cli, server, "five")
+    cli.sums(4), night(cli, server, "four")
+    cli.sums(2, "few"), night(cli, server, "two", "--data", "sums=few.jsonl")
+    assert columns(cli, "five", "four", "two") == {"kimi-k3.1-pro": ["75.0"]}
+
+
+def test_a_run_with_too_few_repeats_for_a_score_hides_none(cli, serve):
+    cli.sums(4, metric="pass@2", repeats=2)
+    night(cli, server := serve(wrong_on({0, 1, 2, 3})), "sample", "--limit", 2)
+    night(cli, server, "once", "-k", 1)
+    assert columns(cli, "sample", "once") == {"kimi-k3.1-pro": ["0.0"]}
 
 
 def test_the_user_chooses_the_cited_columns_and_their_order(cli):

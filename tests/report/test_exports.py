@@ -72,7 +72,7 @@ def test_scores_for_the_hub_carry_their_deviations(cli, serve):
     assert "--dataset sums=" in cli(*command, status=2).err
     [entry] = yaml.safe_load(cli(*command, "--dataset", "sums=me/sums:test").out)
     assert (entry["dataset"], entry["value"]) == ({"id": "me/sums", "task_id": "test"}, 100)
-    assert "Only 3 of the 10 tasks" in entry["notes"]
+    assert "limited to 3 of the 10 tasks" in entry["notes"]
 
 
 def test_update_rewrites_only_what_is_between_the_markers(cli):

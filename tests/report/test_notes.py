@@ -91,12 +91,16 @@ def test_an_update_keeps_its_notes_apart_from_the_files_own(cli, serve):
     own = "Ours.[^1]\n\n[^1]: Our own.\n\n<!-- evalkit:start -->\n<!-- evalkit:end -->\nThe end.\n"
     cli("table", "run", "--update", readme := cli.write("README.md", own))
     page = Page(as_on_github(readme.read_text()))
-    assert page.notes_at("Sums") == ["Sums: Only 2 of the 4 tasks were selected."]
+    assert page.notes_at("Sums") == ["Sums: The run was limited to 2 of the 4 tasks."]
     assert page.notes[0] == "Our own." and "The end." not in page.notes[1]
 
 
 @pytest.mark.parametrize(
-    "text", ["=1|<script>x</script> **b** [^1] [a](b) www.a.com http://a.com &lt; `c` \\", "# 1. >"]
+    "text",
+    [
+        "=1|<script>x</script> **b** [^1] [a](b) www.a.com http://a.com &lt; `c` \\",
+        "# 1. > fp4@v1.rc",
+    ],
 )
 def test_labels_groups_and_settings_stay_text_in_every_format(cli, serve, text):
     data = {"path": "sums.jsonl", "id": "id", "group": "kind"}
