@@ -4,7 +4,7 @@ import asyncio
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from evalkit.cli.console import Exit, emit, emit_json, printable, say
 from evalkit.cli.measuring import doctor_command
 from evalkit.cli.running import Ending, RunCommand
 from evalkit.comparison.baseline import Results
+from evalkit.comparison.power import reaches_of
 from evalkit.comparison.signoff import SignOff
 from evalkit.core.errors import EvalkitError, StopRun, UsageError, blaming_plugins
 from evalkit.core.text import count
@@ -29,6 +30,7 @@ from evalkit.nightly.nights import Night, Nights, change_of_build
 from evalkit.nightly.outcome import Outcome, as_data, as_markdown, write_reports
 from evalkit.report import formats
 from evalkit.report.findings import findings_as_text
+from evalkit.report.plan import dry_run_as_text, plan_as_data
 from evalkit.store.disk import writing
 from evalkit.store.folder import RunFolder, read_runs
 from evalkit.viewer.publishing import write_site
@@ -66,14 +68,20 @@ class _NightRun(RunCommand):
         self, options: RunOptions, night: Night | None, flags: NightFlags, baseline: Baseline
     ) -> None:
         options = options.model_copy(update={"output": night and night.path})
-        as_json = flags.as_json and flags.dry_run
-        super().__init__(options, as_json, flags.published, flags.allow_skips, flags.yes)
-        self._baseline, self._stops_early = baseline, flags.stop_early
+        super().__init__(options, False, flags.published, flags.allow_skips, flags.yes)
+        self._baseline, self._flags = baseline, flags
 
     async def dry_run(self) -> int:
-        plan, _ = await preview(self._options)
+        plan, reaches = await preview(self._options)
         self._baseline.check(plan)
-        return await super().dry_run()
+        if self._baseline.compares:  # Its repeats bound the margins that a night can clear.
+            options = plan.options.model_copy(update={"against": self._flags.baseline})
+            reaches = reaches_of(replace(plan, options=options))
+        if self._flags.as_json:
+            emit_json(plan_as_data(plan, reaches))
+        else:
+            emit(dry_run_as_text(plan, reaches))
+        return Exit.UNMET_NEEDS if plan.has_gaps and not self._may_skip(plan) else Exit.OK
 
     async def _execute(self, run: Run, sign_off: SignOff | None) -> Ending:
         if run.plan.model and (earlier := run.folder.builds()):
@@ -81,7 +89,8 @@ class _NightRun(RunCommand):
             if change := change_of_build(earlier, current):
                 raise UsageError(change)
         self._baseline.check(run.plan)
-        return await super()._execute(run, self._baseline.sign_off() if self._stops_early else None)
+        sign_off = self._baseline.sign_off() if self._flags.stop_early else None
+        return await super()._execute(run, sign_off)
 
 
 class NightCommand:

@@ -345,6 +345,13 @@ def test_a_dry_run_plans_the_rest_of_the_night_and_changes_nothing(job, cli):
     assert not job.calls and before == cli.stored_bytes("nights") + cli.stored_bytes("report")
 
 
+def test_a_dry_run_promises_no_margin_that_the_baseline_has_too_few_repeats_for(job):
+    job()
+    once, often = (job("--dry-run", "-k", k).out for k in (1, 40))
+    [margin] = [line for line in once.splitlines() if "points at worst" in line]
+    assert margin in often
+
+
 def make_nightly(cli, serve, model, **settings):
     server = serve(lambda asked: model(asked) if " + 1" in asked.prompt else "A probe.")
     variables = {
