@@ -50,7 +50,8 @@ def _tokens(given: Any) -> int:
         text = text.replace(",", "")
     found = re.fullmatch(r"(\d+(?:\.\d+)?(?:e\+?\d\d?)?) ?([kmbg]?)", text)
     tokens = Decimal(found[1]) * _MULTIPLES[found[2]] if found else 0
-    if tokens < 1 or tokens != int(tokens):
+    # In some countries, 5.000 is five thousand.
+    if tokens < 1 or tokens != int(tokens) or text.endswith(".000"):
         raise ValueError("write a whole number above 0, as 20000, 500k, 1.5M or 2B")
     return int(tokens)
 

@@ -10,14 +10,13 @@ from typing import Any
 
 import click
 
-from evalkit.api import preview
 from evalkit.catalog.options import RunOptions
 from evalkit.catalog.published import read_all_published
 from evalkit.cli.console import Exit, emit, emit_json, printable, say
 from evalkit.cli.measuring import doctor_command
 from evalkit.cli.running import Ending, RunCommand
 from evalkit.comparison.baseline import Results
-from evalkit.comparison.power import reaches_of
+from evalkit.comparison.power import Reach, reaches_of
 from evalkit.comparison.signoff import SignOff
 from evalkit.core.errors import EvalkitError, StopRun, UsageError, blaming_plugins
 from evalkit.core.text import count
@@ -28,9 +27,9 @@ from evalkit.execution.run import Run
 from evalkit.nightly.judging import Baseline, Pin
 from evalkit.nightly.nights import Night, Nights, change_of_build
 from evalkit.nightly.outcome import Outcome, as_data, as_markdown, write_reports
+from evalkit.planning.plan import Plan
 from evalkit.report import formats
 from evalkit.report.findings import findings_as_text
-from evalkit.report.plan import dry_run_as_text, plan_as_data
 from evalkit.store.disk import writing
 from evalkit.store.folder import RunFolder, read_runs
 from evalkit.viewer.publishing import write_site
@@ -68,20 +67,18 @@ class _NightRun(RunCommand):
         self, options: RunOptions, night: Night | None, flags: NightFlags, baseline: Baseline
     ) -> None:
         options = options.model_copy(update={"output": night and night.path})
-        super().__init__(options, False, flags.published, flags.allow_skips, flags.yes)
+        super().__init__(
+            options, flags.as_json and flags.dry_run, flags.published, flags.allow_skips, flags.yes
+        )
         self._baseline, self._flags = baseline, flags
 
-    async def dry_run(self) -> int:
-        plan, reaches = await preview(self._options)
+    async def _preview(self) -> tuple[Plan, dict[str, Reach]]:
+        plan, reaches = await super()._preview()
         self._baseline.check(plan)
         if self._baseline.compares:  # Its repeats bound the margins that a night can clear.
             options = plan.options.model_copy(update={"against": self._flags.baseline})
             reaches = reaches_of(replace(plan, options=options))
-        if self._flags.as_json:
-            emit_json(plan_as_data(plan, reaches))
-        else:
-            emit(dry_run_as_text(plan, reaches))
-        return Exit.UNMET_NEEDS if plan.has_gaps and not self._may_skip(plan) else Exit.OK
+        return plan, reaches
 
     async def _execute(self, run: Run, sign_off: SignOff | None) -> Ending:
         if run.plan.model and (earlier := run.folder.builds()):
@@ -259,6 +256,8 @@ class NightCommand:
         """It takes the longest, so it comes last, and its failure changes no verdict."""
         try:
             if runs := read_runs(self._nights.history(_NIGHTS_SHOWN)):
+                for run in runs:  # Nights share a column, though their builds differ.
+                    run.given_label = run.label
                 site = Site(runs, read_all_published(self._flags.published), reveal=False)
                 write_site(site, self._report / "viewer")
         except EvalkitError as error:

@@ -16,6 +16,7 @@ from evalkit.catalog.published import read_all_published
 from evalkit.cli.comparing import status_of
 from evalkit.cli.console import Exit, emit, emit_json, emit_table, say, terminal_width
 from evalkit.cli.signals import has_work_to_keep
+from evalkit.comparison.power import Reach
 from evalkit.comparison.signoff import SignOff, refuse_idle_terms
 from evalkit.comparison.verdicts import Comparison
 from evalkit.core.errors import StopRun
@@ -63,6 +64,8 @@ class Ending:
 
 
 class RunCommand:
+    """One call of `evalkit run`. A subclass may add checks to `_preview` and `_execute`."""
+
     def __init__(
         self,
         options: RunOptions,
@@ -78,7 +81,7 @@ class RunCommand:
         self._shown: Plan | None = None
 
     async def dry_run(self) -> int:
-        plan, reaches = await preview(self._options)
+        plan, reaches = await self._preview()
         if self._as_json:
             emit_json(plan_as_data(plan, reaches))
         else:
@@ -104,6 +107,9 @@ class RunCommand:
     async def measure(self) -> Ending:
         """Run, with the plan and the progress on standard error and nothing on standard output."""
         return await drive(self._options, self._execute, self._confirm if self._asks else None)
+
+    async def _preview(self) -> tuple[Plan, dict[str, Reach]]:
+        return await preview(self._options)
 
     def _may_skip(self, plan: Plan) -> bool:
         return self._allow_skips and not plan.has_bad_data

@@ -92,7 +92,7 @@ def test_a_budget_takes_the_usual_abbreviations(given, tokens):
     assert RunOptions.of({"budget_tokens": given}).budget_tokens == tokens
 
 
-@pytest.mark.parametrize("given", ["0", "-5M", "1.5", "1,5M", "1,500k", "5MB", "M", True])
+@pytest.mark.parametrize("given", ["0", "-5M", "1.5", "1,5M", "1,500k", "5.000", "5MB", "M", True])
 def test_an_unclear_budget_is_refused(given):
     with pytest.raises(evalkit.UsageError, match=r"--budget-tokens.*500k"):
         RunOptions.of({"budget_tokens": given})
