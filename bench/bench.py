@@ -80,5 +80,5 @@ class Bench:
 
     def requests(self) -> list[tuple[float, float]]:
         """When each began and ended at the server, since this was last asked."""
-        with urlopen(self.url) as response:
+        with urlopen(f"{self.url}/spans") as response:
             return [(start, end) for start, end in json.load(response)]

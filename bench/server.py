@@ -46,13 +46,17 @@ class Exchange(asyncio.Protocol):
             return
         length = _LENGTH.search(self._received, 0, start)
         if len(self._received) >= start + int(length[1] if length else 0):
-            body, self._received = self._received[start:], bytearray()
-            self._work = asyncio.create_task(self._answer(json.loads(body or "{}")))
+            head, body = self._received[:start], self._received[start:]
+            self._received = bytearray()
+            if body:
+                self._work = asyncio.create_task(self._answer(json.loads(body)))
+            elif head.startswith(b"GET /v1/spans "):
+                self._send_json(self.spans)
+                self.spans.clear()
+            else:  # It says nothing of its models or its build.
+                self._send_json({})
 
     async def _answer(self, request: dict[str, Any]) -> None:
-        if not request:
-            self._send_json(self.spans)
-            return self.spans.clear()
         started, (kind, _, amount) = time.monotonic(), request["model"].partition("-")
         if kind == "wait":
             await asyncio.sleep(float(amount))
@@ -71,7 +75,7 @@ class Exchange(asyncio.Protocol):
             self._send_json(
                 _ENVELOPE | {"object": "chat.completion", "choices": [choice], "usage": _USAGE}
             )
-        return self.spans.append((started, time.monotonic()))
+        self.spans.append((started, time.monotonic()))
 
     def _send_json(self, value: object) -> None:
         body = _framed(json.dumps(value).encode()) + _framed(b"")
