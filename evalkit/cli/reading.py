@@ -196,7 +196,7 @@ def merge_command(runs: tuple[Path, ...], output: Path, allow_skips: bool, as_js
     if joins_deployments([it for run in folders for it in Measurement.all_of(run)]):
         say(f"Warning: these runs are of different endpoints or builds, and {output} joins them.")
     merged = RunFolder(output)
-    summary = summarize(merged, merged.manifest.rows)
+    summary = summarize(merged, Measurement.all_of(merged))
     if as_json:
         emit_json(summary)
     else:

@@ -141,10 +141,10 @@ class RunCommand:
             stopped = f"Stopped: {error}"
         except asyncio.CancelledError:
             stopped = "Interrupted. Finished work is kept."
-        summary = run.summary()
-        measurements = [Measurement(run.folder, record) for record in run.records]
         comparison = sign_off.comparison(run) if sign_off else None
-        return Ending(summary, measurements, stopped, self._may_skip(run.plan), comparison)
+        return Ending(
+            run.summary(), run.measurements, stopped, self._may_skip(run.plan), comparison
+        )
 
     def table(self, ending: Ending) -> Table:
         """The scores, beside the cited ones if these have any of its rows or were asked for."""

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 from itertools import count, product
 from pathlib import Path
@@ -25,7 +26,7 @@ from evalkit.execution.scheduler import Scheduler
 from evalkit.planning.plan import Plan, PlannedRow
 from evalkit.planning.record import record_of
 from evalkit.scoring.metrics import stored_metric
-from evalkit.scoring.summary import RunSummary, score_metric, summarize
+from evalkit.scoring.summary import Measurement, RunSummary, score_metric, summarize
 from evalkit.scoring.tally import tally_row
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import Manifest, RowRecord
@@ -120,8 +121,13 @@ class Run:
         self.folder.manifest.seconds = round(self.folder.manifest.seconds + self._saved - before, 3)
         self.folder.save_manifest()
 
+    @cached_property
+    def measurements(self) -> list[Measurement]:
+        """For use once the run is over, since each counts its trials only once."""
+        return [Measurement(self.folder, record) for record in self.records]
+
     def summary(self) -> RunSummary:
-        summary = summarize(self.folder, self.records)
+        summary = summarize(self.folder, self.measurements)
         for row in summary.benchmarks:
             row.reused = self.reused[row.id]
         return summary

@@ -99,8 +99,8 @@ class RunSummary(Struct, kw_only=True):
     cost: float | None
 
 
-def summarize(run: RunFolder, rows: Sequence[RowRecord]) -> RunSummary:
-    summaries = [summarize_row(run, row) for row in rows]
+def summarize(run: RunFolder, rows: Sequence["Measurement"]) -> RunSummary:
+    summaries = [row.summary for row in rows]
     costs = [row.cost for row in summaries if row.usage]
     return RunSummary(
         model=run.manifest.model,
