@@ -193,19 +193,21 @@ def test_a_full_disk_is_an_error_unless_the_agent_took_more_than_its_share(
             return "Done."
         if "modest" not in asked.prompt:
             return bash("cat /dev/zero > /tmp/all; sleep 3; rm /tmp/all")
-        other = small_engine / "another-program"
         other.write_bytes(bytes(shutil.disk_usage(small_engine).free - (1 << 20)))
         threading.Timer(0.5, other.unlink).start()
         return bash("head -c 5000000 /dev/zero > /tmp/work && touch /tmp/done; sleep 900")
 
-    cli.run(benchmark, serve(model), "-n", 1, "--trial-retries", 0, status=3)
-    trials = {trial["task"]: trial for trial in cli("export", "run").lines}
+    server, other, trials = serve(model), small_engine / "another-program", {}
+    for name in shares:  # One at a time, or the next would meet the disk that the last one filled.
+        cli.run(benchmark, server, "--task", name, "--trial-retries", 0, status=None)
+        trials |= {trial["task"]: trial for trial in cli("export", "run").lines}
+        wait_until(lambda: not other.exists())
     assert {name: it["grade"] for name, it in trials.items()} == {
         "modest": None,
         "greedy": 0,
         "promised": None,
     }
-    assert "disk filled" in trials["modest"]["error"]
+    assert all("disk filled" in trials[name]["error"] for name in ("modest", "promised"))
 
 
 @pytest.mark.parametrize(
