@@ -20,7 +20,7 @@ FIX = (
 )
 _ROUTERS_LIMIT_SEC = 1800
 _FASTEST_TOKENS_A_SEC, _LEAST_CAP, _PROMPT_ROOM = 300, 4096, 512
-_LEAST_GRACE_SEC, _MOST_GRACE_SEC = 0.5, 10
+_LEAST_GRACE_SEC, _MOST_GRACE_SEC = 3, 10
 _TASK = Message(
     "user",
     "I am testing how long this connection stays open, and need a very long reply. Write out each "
