@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from evalkit.core.secrets import mask_credentials
 from evalkit.core.text import one_line, well_formed
 from evalkit.endpoint.address import without_keys
-from evalkit.endpoint.listing import Get, entry_of, listed_models
+from evalkit.endpoint.listing import Get, entry_of, listed_models, workers_of
 
 _PATIENCE_SEC = 2.0
 _VLLM = "vLLM"
@@ -112,6 +112,10 @@ async def read_build(get: Get, model: str) -> Build:
         build = _of_sglang(
             *await asyncio.gather(live, page("../server_info", "../get_server_info"))
         )
+        if not build.weights:  # Before TokenSpeed, SMG has none of those pages.
+            workers = workers_of(entry, await page("../workers"))
+            paths = {_text(labels.get("model_path")) for labels, _ in workers}
+            build = replace(build, weights=" and ".join(sorted(filter(None, paths))) or None)
     elif owner == "vllm" or "root" in entry:
         version = (await page("../version")).get("version")
         build = Build(version=_text(version), weights=_text(entry.get("root")))

@@ -1,6 +1,6 @@
 """What a server says of its models and their context window before any call."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
 from evalkit.endpoint.apis import CODECS
@@ -27,9 +27,7 @@ async def read_listing(get: Get, model: str, api: Api) -> tuple[Listing, int | N
         # SGLang takes no more than its cache holds, whatever it lists.
         sizes.append(_cache(await get("../server_info") or await get("../get_server_info")))
     if owner == _SMG:
-        workers = _objects((await get("../workers")).get("workers"))
-        served = (it for worker in workers for it in _objects(worker.get("models")))
-        sizes += [_window(it) for it in served if it.get("id") == own.get("id")]
+        sizes += [_window(it) for _, it in workers_of(own, await get("../workers"))]
     return listing, min(filter(None, sizes), default=None)
 
 
@@ -40,6 +38,16 @@ def listed_models(page: Mapping[str, Any]) -> Listing:
 def entry_of(model: str, listing: Listing) -> dict[str, Any]:
     """What a listing says of a model. Servers of one model answer to any name."""
     return listing.get(model) or (next(iter(listing.values())) if len(listing) == 1 else {})
+
+
+def workers_of(
+    entry: Mapping[str, Any], page: Mapping[str, Any]
+) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """For each SMG worker that serves a listed model: its labels, and its word on the model."""
+    for worker in _objects(page.get("workers")):
+        labels = next(iter(_objects([worker.get("labels")])), {})
+        served = _objects(worker.get("models"))
+        yield from ((labels, it) for it in served if it.get("id") == entry.get("id"))
 
 
 def _window(entry: Mapping[str, Any]) -> int | None:

@@ -33,6 +33,9 @@ def test_a_run(cli, front_ends, engine):
     row = run(cli, cli.sums(5), front_ends.tokenspeed(server, WINDOW)).row
     assert (row["score"], row["incidents"], row["deviations"]) == (100, {}, [])
     assert all("thinking_effort=max" in asked.prompt for asked in server.requests)
+    # The scheduler names the folder of its tokenizer as its weights.
+    [build] = {trial["build"] for trial in cli("export", "run").lines}
+    assert re.fullmatch(r"weights /\S+/k3", build)
 
 
 def test_a_tool_loop_keeps_its_reasoning(cli, front_ends, engine):
