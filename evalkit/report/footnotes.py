@@ -80,6 +80,7 @@ def legend(table: Table) -> list[str]:
         "The other columns are cited.": kinds >= {"measured", "cited"},
         "Every score here is cited, not measured.": "measured" not in kinds,
         "Higher is better unless a row says otherwise.": True,
+        "A row's notes hold for its groups too.": any(row.group for row in table.rows),
         "A range in parentheses is a 95% interval.": any(c.aside and c.ci95 for c in cells),
         f"{DASH} stands for no score, which is not zero.": any(DASH in it.text for it in cells),
         "* marks a score on the text-only subset.": any("*" in it.text for it in cells),

@@ -53,7 +53,7 @@ def remarks_on(measured: Measurement) -> list[Remark]:
         return remarks
     remarks += _on_missing_metrics(record)
     remarks += [_on_departure(it, tally) for it in departures(record, tally)]
-    remarks += [*_on_outcomes(row), *_on_incidents(row)]
+    remarks += [*_on_outcomes(row), *on_incidents(row)]
     if row.figures:
         figures = [f"{name} {value:.1f}" for name, value in row.figures.items()]
         remarks.append(f"The run also measured {listed(figures)}.")
@@ -140,7 +140,7 @@ def _on_outcomes(row: RowSummary) -> Iterator[str]:
         yield f"Of {count(row.graded, 'graded trial')}, {listed(counts)}."
 
 
-def _on_incidents(row: RowSummary) -> Iterator[str]:
+def on_incidents(row: RowSummary) -> Iterator[str]:
     sentences = [f"{what_happened(kind, trials)}." for kind, trials in row.incidents.items()]
     if row.incident_bounds:
         which = "these trials" if row.status == "complete" else "these and the ungraded trials"

@@ -15,7 +15,7 @@ from evalkit.core.errors import UsageError, suggest
 from evalkit.core.text import well_formed
 from evalkit.report.advice import advice_on
 from evalkit.report.differences import with_differences
-from evalkit.report.notes import on_gaps
+from evalkit.report.notes import on_gaps, on_incidents
 from evalkit.report.table import DASH, Cell, Row, Table, build_table, measured_cell
 from evalkit.scoring.summary import Measurement
 from evalkit.store.folder import RunFolder
@@ -112,7 +112,7 @@ def _group_rows(row: Row) -> list[Row]:
     cells: defaultdict[str, dict[int, Cell]] = defaultdict(dict)
     for index, cell in row.cells.items():
         for group, part in _by_group(cell.measurement) if cell.measurement else ():
-            cells[group][index] = measured_cell(part, on_gaps(part))
+            cells[group][index] = measured_cell(part, [*on_gaps(part), *on_incidents(part.summary)])
     if not any(cells):
         return []
     in_order = sorted(cells, key=lambda group: (not group, group.casefold()))

@@ -7,9 +7,10 @@ import pytest
 from lxml import etree
 
 import evalkit
-from tests.support.cli import right
+from tests.support.cli import number_in, right
 from tests.support.nights import night, wrong_on
 from tests.support.rendering import Page, as_on_github
+from tests.support.server import Reply
 
 RUNS = ("bf16=a", "fp4=b")
 CITED = ("--published", "cited.yaml")
@@ -73,6 +74,21 @@ def test_groups_follow_their_row(cli, runs):
     assert list(table)[1:] == ["Sums", "Sums: high", "Sums: low", "Slips (lower is better)"]
     assert table["Sums: high"] == ["83.3", "66.7", "—"]
     assert table["Sums: low"] == ["75.0", "25.0", "—"]
+
+
+def test_a_group_whose_reply_was_drawn_again_has_its_own_note(cli, serve):
+    cli.sums(data={"path": "sums.jsonl", "id": "id", "group": "kind"})
+    tasks = [
+        {"id": n, "question": f"{n} + 1", "answer": str(n + 1), "kind": kind}
+        for n, kind in enumerate("aabb")
+    ]
+    cli.write("sums.jsonl", tasks)
+    cuts = [Reply("Answer: 0", is_cut=True)]
+    cli.run("sums.yaml", serve(lambda it: cuts.pop() if cuts and not number_in(it) else right(it)))
+    shown = cli("table", "run", "--published", "none", "--by-group")
+    assert (shown.table["Sums: a"], shown.table["Sums: b"]) == (["100.0 [^2]"], ["100.0"])
+    assert "between 50.0 and 100.0" in shown.out.partition("[^2]:")[2]
+    assert "A row's notes hold for its groups too." in shown.out
 
 
 def test_python_has_the_same_options_and_csv_keeps_scores_as_numbers(cli, runs, monkeypatch):
