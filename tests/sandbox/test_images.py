@@ -29,10 +29,6 @@ def present(engine, host):
     return [name for name in names if name.startswith(host)]
 
 
-def pulls(registry):
-    return re.findall(r'"GET /v2/([\w-]+)/manifests/', registry.log.read_text())
-
-
 def test_thirty_tasks_complete_under_an_allowance_of_five_images(
     cli, serve, registry, docker_engine
 ):
@@ -51,7 +47,7 @@ def test_thirty_tasks_complete_under_an_allowance_of_five_images(
     row = cli.run(benchmark, serve(model), "-k", 2, "-n", 2).row
     assert (row["score"], row["graded"]) == (100, 60)
     assert 2 <= max(held) <= 5
-    assert sorted(pulls(registry)) == sorted(images)
+    assert sorted(registry.pulls()) == sorted(images)
     assert present(docker_engine, registry.host) == [images["t0"].replace(":v1", "")]
     docker_engine.remove_image(images["t0"])
 
@@ -90,7 +86,7 @@ def test_fetched_images_stay_and_so_do_all_if_asked(cli, registry, docker_engine
     assert len(present(docker_engine, registry.host)) == 1
     cli.write("evalkit.yaml", {"sandbox": {"keep_images": True}})
     cli.run(benchmark, None, "-a", "nop", "-k", 2)
-    assert pulls(registry) == ["a", "b", "b"]
+    assert registry.pulls() == ["a", "b", "b"]
     docker_engine.remove_image(fetched), docker_engine.remove_image(pulled)
 
 

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import random
+import re
 import shutil
 import socket
 import subprocess
@@ -50,6 +51,7 @@ class Registry:
         self.command = ["docker-registry", "serve", str(self._config)]
         busybox_root(folder / "root.tar")
         self._root = (folder / "root.tar").read_bytes()
+        self._names_by_config = {}
 
     def is_up(self):
         with suppress(requests.ConnectionError):
@@ -78,9 +80,19 @@ class Registry:
             "config": self._upload(name, json.dumps(config).encode(), _CONFIG),
             "layers": [self._upload(name, gzip.compress(layer, 0), _LAYER)],
         }
+        self._names_by_config[manifest["config"]["digest"]] = name
         body, url = json.dumps(manifest).encode(), f"http://{self.host}/v2/{name}/manifests/v1"
         requests.put(url, body, headers={"Content-Type": _MANIFEST}).raise_for_status()
         return f"{self.host}/{name}:v1@{_digest(body)}"
+
+    def pulls(self):
+        """The names of the images that were pulled, in order.
+
+        Downloads of an image's config are counted. An engine does not ask for a manifest again
+        while it still has a removed image's, which it keeps for longer when it is busy.
+        """
+        blobs = re.findall(r'"GET /v2/[\w-]+/blobs/(\S+)', self.log.read_text())
+        return [self._names_by_config[it] for it in blobs if it in self._names_by_config]
 
     def _upload(self, name, content, kind):
         place = requests.post(f"http://{self.host}/v2/{name}/blobs/uploads/").headers["Location"]
