@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.cli import right, wait_until
 from tests.support.cluster import KEY, VARIABLES, RayCluster
+from tests.support.nights import night, wrong_on
 from tests.support.server import Refusal, bash
 from tests.support.tasks import write_task
 
@@ -122,6 +123,20 @@ def test_a_run_ends_as_a_local_one_does_and_leaves_no_copies(cli, serve, cluster
         wait_until(lambda server=server: not server.in_flight)
     assert cli.run(suite, serve(right), *ray, "--budget-tokens", 45, "-n", 1).json["complete"]
     assert not cluster.copies()
+
+
+def test_a_row_ends_at_the_verdict_that_a_local_run_reaches(cli, serve, cluster):
+    cli.sums(400)
+    night(cli, serve(right), "old")
+    rows = {}
+    for name, options in (("local", ()), ("ray", ("--ray", cluster.address))):
+        server = serve(wrong_on(range(0, 400, 2)))
+        ended = night(cli, server, name, "--against", "old", "-n", 4, *options, status=1)
+        assert len(server.requests) == ended.row["graded"] <= 100
+        [rows[name]] = ended.json["comparison"]["benchmarks"]
+    assert rows["ray"]["verdict"] == "regression"
+    for key in ("settled_after", "ci95", "worse"):
+        assert rows["ray"][key] == rows["local"][key]
 
 
 def test_a_wrong_address_is_refused_at_once(cli, serve):
