@@ -76,6 +76,7 @@ class Matches:
         id = digest_value([key, [(s.label, s.trial.try_id) for s in sides], role.fingerprint()])
         if id not in self._played:
             judge = _Judge(role, self._clients.of(role))
+            judge.is_confidential = not reveal
             try:
                 share, reasoning = await ask(judge, _prompt(pairing), _read_preference)
             except (TrialError, ContextOverflow, ContentFiltered) as error:

@@ -64,6 +64,9 @@ class Observer(Protocol):
 class Caller:
     """Whoever makes a call, and hears what becomes of each of its requests."""
 
+    is_confidential = False
+    """Whether logs must not quote the server, which may repeat what it was asked."""
+
     def __init__(self) -> None:
         self.clock = AgentClock()
 
@@ -173,6 +176,8 @@ class Client:
                 if is_adapted:
                     adapted += 1
                     continue
+                if caller.is_confidential:
+                    failure.withhold_quote()
                 if failure.kind in (Kind.KEY, Kind.NOT_FOUND):
                     control = self.writer.control_body(sent)
                     failure.kind = await replica.cause_of(failure, control, started)
@@ -318,7 +323,7 @@ class Client:
                 said += "; other requests are taken, so look for a firewall or a router's rule"
             elif failure.is_cut and self.cuts.limit:
                 said += f"; {self.cuts.limit}. {HOW_TO_LIFT_CUTS}"
-            raise errors.EndpointError(said) from failure
+            raise errors.EndpointError(said, confidential=failure.withheld) from failure
         if wait >= _NOTICEABLE_WAIT_SEC and time.monotonic() >= self._next_notice:
             self._next_notice = time.monotonic() + _NOTICES_EVERY_SEC
             _log.warning(f"{self.model}: {failure.message}. Trying again in {wait:,.0f} s.")
@@ -330,12 +335,12 @@ class Client:
             said = f"({failure.message}; this may be the proxy's word, which NO_PROXY avoids)"
         match failure.kind:
             case Kind.OVERFLOW:
-                raise errors.ContextOverflow(failure.message)
+                raise errors.ContextOverflow(failure.message, confidential=failure.withheld)
             case Kind.FILTERED:
-                raise errors.ContentFiltered(failure.message)
+                raise errors.ContentFiltered(failure.message, confidential=failure.withheld)
             case Kind.BAD_REQUEST:
                 if not (setting := self.writer.rejected_setting(sent, failure)):
-                    raise errors.RequestRefused(failure.message)
+                    raise errors.RequestRefused(failure.message, confidential=failure.withheld)
                 fix = (
                     f"Give it another value, or add `omit: [{setting}]` to the endpoint in "
                     "evalkit.yaml."

@@ -37,10 +37,17 @@ class Failure(Exception):
     status: int | None = None
     words: str = ""
     """All that the server said, however it was wrapped. `message` is the part to show."""
+    quote: str = ""
+    """The end of `message` that is in the server's words, which may repeat the request."""
+    withheld: str = ""
+    """That end, once it has been taken out of `message`."""
     stated_window: int | None = None
     stated_output_limit: int | None = None
     discarded: Usage | None = None
     """What the reply had consumed, if its output had begun."""
+
+    def withhold_quote(self) -> None:
+        self.message, self.withheld = self.message.removesuffix(self.quote), self.quote
 
     @property
     def is_timeout(self) -> bool:

@@ -142,8 +142,8 @@ def read_refusal(
     text, words = (_THOUSANDS_SEPARATOR.sub("", it) for it in (text, words))
     number = min(status or code or implied or _IN_STREAM, 999)
     kind = next(it for fit, said, it in REFUSALS if number in fit and re.search(said, words, re.I))
-    message = f"HTTP {status}: {text}" if status else f"error in the stream: {text}"
-    failure = Failure(kind, message, status=status, words=words)
+    origin, quote = f"HTTP {status}" if status else "error in the stream", f": {text}"
+    failure = Failure(kind, origin + quote, status=status, words=words, quote=quote)
     if kind in (Kind.BUSY, Kind.TRANSIENT, Kind.SILENT, Kind.DOWN):
         failure.retry_after = _retry_after(headers, text)
         failure.kind = kind if failure.retry_after is None else Kind.BUSY

@@ -29,12 +29,19 @@ class TrialModel(ModelAdapter):
     """Records one trial's calls to one role, and keeps them within the budget."""
 
     def __init__(
-        self, role: Role, clients: Clients, conversation: "Conversation", channel: Channel
+        self,
+        role: Role,
+        clients: Clients,
+        conversation: "Conversation",
+        channel: Channel,
+        *,
+        is_confidential: bool,
     ) -> None:
         try:
             super().__init__(role, clients.of(role))
         except errors.UsageError as error:
             raise errors.StopRun(str(error)) from None
+        self.is_confidential = is_confidential
         self._conversation, self._channel, self._limits = conversation, channel, role.limits
         self._is_tested, self._has_output = role.name == MODEL_ROLE, False
         self._drawn: set[int] = set()
@@ -60,9 +67,11 @@ class TrialModel(ModelAdapter):
             if self.role.name != MODEL_ROLE and isinstance(error, _REFUSALS):  # It may be echoed.
                 is_overflow = isinstance(error, errors.ContextOverflow)
                 culprit = errors.JudgeOverflow if is_overflow else errors.JudgeError
-                raise culprit(self.name, confidential=f": {error}") from None
+                raise culprit(self.name, confidential=f": {error.text()}") from None
             if self.role.name != MODEL_ROLE:
-                raise errors.JudgeError(f"{self.name}: {error}") from None
+                raise errors.JudgeError(
+                    f"{self.name}: {error}", confidential=error.confidential
+                ) from None
             if isinstance(error, Unreachable):
                 raise errors.StopRun(str(error)) from None
             raise

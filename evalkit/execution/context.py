@@ -14,7 +14,7 @@ from evalkit.core.environment import Environment
 from evalkit.core.messages import MODEL_ROLE, Message
 from evalkit.core.results import Deviation, Incident
 from evalkit.core.sandbox import Sandbox
-from evalkit.endpoint.model import Clients
+from evalkit.endpoint.model import Clients, Role
 from evalkit.execution import executor as events
 from evalkit.execution.calls import Conversation, TrialModel
 from evalkit.execution.executor import Channel, Job
@@ -46,7 +46,7 @@ class TrialContext:
     def model(self) -> TrialModel:
         if self._row.model is None:
             raise errors.TrialError("this row's harness declares that it calls no model")
-        model = TrialModel(self._row.model, self._clients, self.conversation, self._channel)
+        model = self._model_for(self._row.model, self.conversation)
         model.clock = self.clock
         return model
 
@@ -66,9 +66,15 @@ class TrialContext:
         if name not in self._row.all_judges:
             raise errors.GraderError(f"the grader did not declare the judge '{name}'")
         return [
-            TrialModel(role, self._clients, Conversation(role.name, self._channel), self._channel)
+            self._model_for(role, Conversation(role.name, self._channel))
             for role in self._row.all_judges[name]
         ]
+
+    def _model_for(self, role: Role, conversation: Conversation) -> TrialModel:
+        is_confidential = self._row.benchmark.file.confidential
+        return TrialModel(
+            role, self._clients, conversation, self._channel, is_confidential=is_confidential
+        )
 
     async def prepare(self, environment: Environment) -> str | None:
         """Pull or build an environment's images, and give the id of the main one."""

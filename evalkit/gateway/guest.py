@@ -104,7 +104,7 @@ class Guest:
             problem := _LEFT_TO_THE_PROGRAM.get(type(error))
         ):
             self._leave_to_program(error)
-            return Refusal(problem, str(error))
+            return Refusal(problem, error.text())
         self.fail(error)
         # The cause stays outside the sandbox: it may name the user's server.
         if isinstance(error, errors.StopRun):

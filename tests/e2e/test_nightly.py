@@ -390,3 +390,29 @@ def test_make_nightly_keeps_the_baseline_link_of_an_earlier_release(cli, serve):
     stored = cli.stored_bytes(night)
     assert make_nightly(cli, serve, right, RUN=f"{run} --pin all")[0] == 0
     assert link.is_file() and cli.stored_bytes(night) == stored
+
+
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [
+        (400, "cannot take"),
+        (400, "unknown field reasoning_effort in"),
+        (402, "no credit for"),
+        (500, "failed on"),
+        (429, "try again in 3s with"),
+    ],
+)
+def test_a_server_that_repeats_a_confidential_prompt_is_not_quoted(job, cli, status, words):
+    def model(asked):
+        return Refusal(status, f"{words} {asked.prompt}")
+
+    def published(**keys):
+        cli.sums(1, "suite/sums", prompt="Hush: {{ question }}", **keys)
+        result = job("--fresh", "--retries", 1, model=model, status=3)
+        reports = [it.read_text() for it in job.report.rglob("*") if it.is_file()]
+        return "".join([result.out, result.err, *reports])
+
+    said = published(confidential=True)
+    assert f"HTTP {status}" in said and "Hush" not in said
+    assert f"{words} Hush".encode() in cli.stored_bytes("nights")
+    assert f"{words} Hush" in published()
