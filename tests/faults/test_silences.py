@@ -35,7 +35,7 @@ def ended(silence=0, trickled=True, ago=0, pieces=9):
 def test_of_half_an_hour(whole, cancelled, is_outage):
     role = Mock()
     role.name = MODEL_ROLE
-    model = TrialModel(role, Mock(), Mock(), Mock())
+    model = TrialModel(role, Mock(), Mock(), Mock(), is_confidential=False)
     model.on_end(Mock(), whole(), None, is_cancelled=False)
     model.on_end(Mock(), cancelled(), None, is_cancelled=True)
     with pytest.raises(EndpointHung) if is_outage else nullcontext():
