@@ -34,5 +34,6 @@ def _for_score(measured: Measurement) -> Iterator[str]:
         yield f"{NEEDS_MATCHES}."
     yield from fixes_of_incidents(row)
     for it in record.deviations:
-        if it.kind == "endpoint" and it.setting in HOW_TO_LIFT:
+        was_chosen = record.attempt_fingerprint.get(it.setting) == it.actual
+        if it.kind == "endpoint" and it.setting in HOW_TO_LIFT and not was_chosen:
             yield f"{it}. {HOW_TO_LIFT[it.setting]}"

@@ -120,3 +120,16 @@ def test_labels_groups_and_settings_stay_text_in_every_format(cli, serve, text):
     assert not list(drawing.iter("{*}script"))
     lines = csv.reader(io.StringIO(cli("table", *arguments, *ALONE, "--format", "csv").out))
     assert not any(cell.startswith("=") for line in lines for cell in line)
+
+
+def test_the_server_is_blamed_only_for_a_limit_that_the_user_did_not_set(cli, serve):
+    def capped(asked):
+        said = "`max_tokens` must be less than or equal to `40960`, not the `context_window`"
+        return Refusal(400, said) if asked.body["max_completion_tokens"] > 40_960 else right(asked)
+
+    cli.sums(1, sampling={"max_tokens": 65_536})
+    night(cli, serve(capped), "imposed")
+    night(cli, serve(capped), "chosen", "--max-tokens", 40_960)
+    imposed, chosen = (cli("table", run, *ALONE) for run in ("imposed", "chosen"))
+    assert "40,960 instead of 65,536" in chosen.out and "Raise the limit" not in chosen.err
+    assert "40,960 instead of 65,536" in imposed.out and "Raise the limit" in imposed.err
