@@ -111,7 +111,7 @@ def _with_groups(table: Table) -> Table:
 def _group_rows(row: Row) -> list[Row]:
     cells: defaultdict[str, dict[int, Cell]] = defaultdict(dict)
     for index, cell in row.cells.items():
-        for group, part in _by_group(cell.measurement) if cell.measurement else ():
+        for group, part in groups_of(cell.measurement) if cell.measurement else ():
             cells[group][index] = measured_cell(part, [*on_gaps(part), *on_incidents(part.summary)])
     if not any(cells):
         return []
@@ -119,7 +119,7 @@ def _group_rows(row: Row) -> list[Row]:
     return [replace(row, cells=cells[group], group=group or _NO_GROUP) for group in in_order]
 
 
-def _by_group(whole: Measurement) -> Iterator[tuple[str, Measurement]]:
+def groups_of(whole: Measurement) -> Iterator[tuple[str, Measurement]]:
     groups: defaultdict[str, dict[str, PlannedTask]] = defaultdict(dict)
     for id, task in whole.record.tasks.items():
         groups[task.group][id] = task
