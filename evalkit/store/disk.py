@@ -2,10 +2,12 @@
 
 import fcntl
 import hashlib
+import mmap
 import os
 import re
 import secrets
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,7 +16,9 @@ from evalkit.core.digest import sha256_file
 from evalkit.core.errors import StopRun, UsageError
 from evalkit.core.secrets import redact_bytes
 
+LOCK_FILE = ".lock"
 _BLOCK = 1 << 16
+_LOCK_TRIES, _LOCK_WAIT_SEC = 100, 0.01
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
@@ -49,13 +53,26 @@ def write_atomically(path: Path, content: bytes) -> None:
 def locked(path: Path) -> Iterator[None]:
     """The kernel releases the lock when its process dies, so none is ever stale."""
     with path.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        for _ in range(_LOCK_TRIES):  # `is_locked` may be holding it for an instant.
+            with suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            time.sleep(_LOCK_WAIT_SEC)
+        else:
             raise UsageError(
                 f"Another evalkit is writing to {path.parent}. Wait for it, or choose another -o."
-            ) from None
+            )
         yield
+
+
+def is_locked(path: Path) -> bool:
+    """Whether a process is in a `locked` block. It needs only the right to read."""
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 class LineLog:
@@ -123,6 +140,20 @@ def read_lines_at(path: Path, offsets: list[int]) -> Iterator[bytes]:
                 yield file.readline()
     except FileNotFoundError:
         yield from (b"" for _ in offsets)
+
+
+def find_lines(path: Path, prefix: bytes, start: int, end: int | None) -> Iterator[int]:
+    """The offset of each whole line between these two offsets that begins with the prefix."""
+    with (
+        suppress(FileNotFoundError, ValueError),  # An empty file cannot be mapped.
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
+    ):
+        end = content.rfind(b"\n") if end is None else end
+        while (found := content.find(prefix, start, end)) >= 0:
+            if found == 0 or content[found - 1] == ord("\n"):
+                yield found
+            start = found + 1
 
 
 def stamp_of(path: Path) -> tuple[int, int] | None:
