@@ -12,6 +12,7 @@ from evalkit.core.plugins import Grader, Reader
 from evalkit.core.results import NO_ANSWER, Attempt, Grade
 from evalkit.core.task import Task
 from evalkit.core.templates import Template, render
+from evalkit.graders.extraction import grade_answer
 
 _MARK = re.compile(r"<image\s+(\d+)>")
 _FEWEST_WORDS = 6
@@ -42,7 +43,7 @@ class OfficialChoice(Grader):
     async def grade(self, task: Task, attempt: Attempt, context: Context) -> Grade:
         if (letter := chosen_letter(attempt.reply, self._options(task))) is None:
             return NO_ANSWER
-        return Grade(float(letter == str(task.target).strip()), f"answered {letter}")
+        return grade_answer(letter, letter == str(task.target).strip())
 
     def _options(self, task: Task) -> dict[str, str]:
         options = _listed(render(self.options, task.fields))

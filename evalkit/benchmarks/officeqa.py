@@ -16,10 +16,11 @@ from evalkit.core.errors import UsageError
 from evalkit.core.plugins import Grader, Reader
 from evalkit.core.results import NO_ANSWER, Attempt, Deviation, Grade
 from evalkit.core.task import Task
-from evalkit.core.text import count, one_line
+from evalkit.core.text import count
 from evalkit.data.cache import entry_for, filled
 from evalkit.data.rendering import render_each
 from evalkit.documents.pdf import draw_pages
+from evalkit.graders.extraction import grade_answer
 
 _ELEMENT = re.compile(r"<FINAL_ANSWER>(.*?)(</FINAL_ANSWER>|\Z)", re.I | re.S)
 _LONGEST_ANSWER = 250
@@ -172,7 +173,7 @@ class OfficialMatch(Grader):
         if not (answer := final_answer(attempt.reply)):
             return NO_ANSWER
         is_right = matches(str(task.target), answer, self.tolerance)
-        return Grade(float(is_right), f"answered {one_line(answer, 100)}")
+        return grade_answer(answer, is_right)
 
 
 def final_answer(reply: str) -> str:

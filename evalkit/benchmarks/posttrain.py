@@ -114,6 +114,9 @@ def _on_any_gpu(environment: Environment) -> Environment:
 class JudgedAccuracy(VerifierGrader):
     """The trained model's accuracy, or the base model's if it has none or broke the rules."""
 
+    def shown_target(self, task: Task) -> None:
+        """Its target is the base model's score, which is no goal."""
+
     def floor(self, task: Task) -> float:
         return float(task.target)
 

@@ -97,6 +97,9 @@ class OfficialEvaluator(Grader):
     def needs(self, task: Task) -> Literal["files"]:
         return "files"
 
+    def shown_target(self, task: Task) -> None:
+        """Its target only says where the tests are."""
+
     def environments(self, task: Task) -> Sequence[Environment]:
         resources = Resources(cpus=_CPUS, are_caps=True)
         return [replace(task.environment or Environment(), resources=resources)]

@@ -6,7 +6,7 @@ from evalkit.core.context import Context
 from evalkit.core.plugins import Grader
 from evalkit.core.results import NO_ANSWER, Attempt, Grade
 from evalkit.core.task import Task
-from evalkit.core.text import one_line
+from evalkit.graders.extraction import grade_answer
 
 
 class LastBraces(Grader):
@@ -15,4 +15,4 @@ class LastBraces(Grader):
         if not (found := re.findall(r"\{(.*?)\}", "\n".join(lines))):
             return NO_ANSWER
         is_right = found[-1] == str(task.target).strip().lower()
-        return Grade(float(is_right), f"answered {one_line(found[-1], 100)}")
+        return grade_answer(found[-1], is_right)

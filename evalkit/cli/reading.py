@@ -7,13 +7,14 @@ from typing import IO, TYPE_CHECKING, Any
 import click
 
 from evalkit.cli import options
-from evalkit.cli.console import Exit, emit, emit_json, emit_table, printable, say
+from evalkit.cli.console import Exit, emit, emit_json, emit_table, say
 from evalkit.cli.options import flag, path, value, values
+from evalkit.cli.showing import show_command
 
 if TYPE_CHECKING:
     from evalkit.store.folder import RunFolder
 
-commands = click.Group()
+commands = click.Group(commands=[show_command])
 _LABELLED_RUN = click.Path(readable=False)
 
 
@@ -30,28 +31,6 @@ def list_command(suite: tuple[str, ...], as_json: bool) -> None:
         emit_json(rows)
     else:
         emit(rows_as_text(rows))
-
-
-@commands.command("show")
-@click.argument("run", type=options.PATH)
-@click.argument("task")
-@click.option("--repeat", type=click.IntRange(min=0), help="Show only this repeat, counted from 0.")
-@options.reveal
-def show_command(run: Path, task: str, repeat: int | None, reveal: bool) -> None:
-    """Print the transcripts of a TASK or ROW/TASK."""
-    from evalkit.core.errors import UsageError, suggest
-    from evalkit.report.trials import as_text, shown_trials
-    from evalkit.store.folder import RunFolder
-
-    trials = [(f"{it.row.id}/{it.key.task}", it) for it in shown_trials(RunFolder(run), reveal)]
-    found = [it for name, it in trials if task in (name, it.key.task)]
-    if not found:
-        names = {name if "/" in task else it.key.task for name, it in trials}
-        raise UsageError(f"{run} has no trial of the task '{task}'. {suggest(task, names)}")
-    chosen = [it for it in found if repeat in (None, it.key.repeat)]
-    if not chosen:
-        raise UsageError(f"The task has no repeat {repeat}. They are counted from 0.")
-    emit(printable("\n".join(map(as_text, chosen))))
 
 
 @commands.command("table")

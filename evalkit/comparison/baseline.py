@@ -3,11 +3,12 @@
 The file holds ids, digests, grades and counts, and no text of a benchmark, so it can be committed.
 """
 
+import dataclasses
 import logging
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -15,12 +16,13 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from evalkit.core.digest import without_text
+from evalkit.core.digest import digest_value, without_text
 from evalkit.core.errors import UsageError
 from evalkit.core.plugins import Metric
 from evalkit.core.results import Deviation, Grade
 from evalkit.core.text import read_text
 from evalkit.endpoint.builds import in_a_line
+from evalkit.scoring.causes import Causes, causes_of, count_causes
 from evalkit.scoring.metrics import stored_metric
 from evalkit.scoring.summary import RowSummary, filled_with, summarize_row
 from evalkit.scoring.tally import Tally
@@ -42,14 +44,28 @@ class MeasuredRow:
     grades: Grades
     has_text: bool = True
     """Whether its settings are as the run had them, or have digests in place of their texts."""
+    causes: Mapping[str, list[Causes | None]] | None = None
+    """In step with `grades`, for each task with a failure, and with digests for its tests' names.
+
+    It is `None` in a file from before causes were recorded.
+    """
+    test_names: Mapping[str, str] = field(default_factory=dict)
+    """By digest. A file holds none."""
 
     @classmethod
     def of(cls, run: RunFolder, record: RowRecord) -> Self:
         grader = record.grade_digest
         grades: dict[str, list[Grade | None]] = {task: [] for task in record.tasks}
+        causes: dict[str, list[Causes | None]] = {}
+        test_names, digest = dict[str, str](), cache(digest_value)
         for key, trial in run.planned(record):
-            grades[key.task].append(trial.grades.get(grader) if trial else None)
-        return cls(record, summarize_row(run, record), grades)
+            grades[key.task].append(grade := trial.grades.get(grader) if trial else None)
+            if trial and (failure := causes_of(record, trial, grade, reveal=False)):
+                names = {digest(name): name for name in failure.tests}
+                test_names |= names
+                repeats = causes.setdefault(key.task, [None] * record.tasks[key.task].repeats)
+                repeats[key.repeat] = replace(failure, tests=tuple(names))
+        return cls(record, summarize_row(run, record), grades, True, causes, test_names)
 
     @property
     def is_scored(self) -> bool:
@@ -59,9 +75,7 @@ class MeasuredRow:
         return filled_with(value, metric, self.record, self.tally)
 
     def without_text(self) -> "MeasuredRow":
-        return MeasuredRow(
-            record_without_text(self.record), self.summary, self.grades, has_text=False
-        )
+        return dataclasses.replace(self, record=record_without_text(self.record), has_text=False)
 
     @cached_property
     def tally(self) -> Tally:
@@ -95,10 +109,16 @@ class _Task(Struct, array_like=True, omit_defaults=True):
     weight: Annotated[float, Meta(ge=0)] = 1
 
 
-class _Row(Struct):
+class _Row(Struct, omit_defaults=True):
     record: RowRecord
     summary: RowSummary
     tasks: dict[str, _Task]
+    causes: dict[str, list[Causes | None]] | None = None
+
+    def __post_init__(self) -> None:
+        for id, repeats in (self.causes or {}).items():
+            if id in self.tasks and len(repeats) != len(self.tasks[id].grades):
+                raise ValueError("a task's causes do not match its grades")
 
 
 class _Header(Struct):
@@ -200,12 +220,20 @@ def _for_file(row: MeasuredRow) -> _Row:
     }
     record = replace(row.without_text().record, tasks={})
     deviations = _deviations_without_text(row.summary.deviations)
-    summary = replace(row.summary, reason=None, incident_fixes={}, deviations=deviations)
+    causes = None if row.causes is None else dict(row.causes)
+    failures = (it for repeats in (causes or {}).values() for it in repeats if it)
+    summary = replace(
+        row.summary,
+        reason=None,
+        incident_fixes={},
+        causes=count_causes(failures, most_tests=0),
+        deviations=deviations,
+    )
     if any(len(id.split()) > _MOST_WORDS_IN_ID for id in tasks):
         _log.warning(
             f"Warning: the baseline holds the task ids of {record.id}, which read as text."
         )
-    return _Row(record, summary, tasks)
+    return _Row(record, summary, tasks, causes)
 
 
 def _from_file(row: _Row) -> MeasuredRow:
@@ -216,4 +244,5 @@ def _from_file(row: _Row) -> MeasuredRow:
         id: [Grade(it) if isinstance(it, float) else it for it in task.grades]
         for id, task in row.tasks.items()
     }
-    return MeasuredRow(replace(row.record, tasks=tasks), row.summary, grades, has_text=False)
+    record = replace(row.record, tasks=tasks)
+    return MeasuredRow(record, row.summary, grades, has_text=False, causes=row.causes)

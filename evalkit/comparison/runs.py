@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import fmean
 
 from evalkit.catalog.published import CARD, read_published
+from evalkit.comparison.attribution import Side, shifts_between
 from evalkit.comparison.baseline import MeasuredRow, Results, read_results
 from evalkit.comparison.cited import compare_with_cited
 from evalkit.comparison.intervals import Difference, parts_of
@@ -20,7 +21,7 @@ from evalkit.core.plugins import Metric
 from evalkit.core.results import Grade
 from evalkit.core.text import count
 from evalkit.scoring.metrics import stored_metric
-from evalkit.scoring.summary import SCALE, task_values
+from evalkit.scoring.summary import SCALE
 from evalkit.store.folder import chosen_ids
 from evalkit.store.manifest import Settled
 
@@ -215,18 +216,20 @@ class Pair:
         return Difference.of([was[id] for id in paired], [now[id] for id in paired], share)
 
     def _describe(self, row: RowVerdict, paired: list[str], new: _Grades) -> None:
-        """Give the row its coverage, both scores on these tasks, and those that flipped."""
+        """Give the row its coverage, both scores on these tasks, those that flipped, and why."""
         sides = (self.before, self.before.tally.grades), (self.after, new)
         shares = (min(len(it[id]) / len(side.grades[id]) for side, it in sides) for id in paired)
         row.coverage = round(sum(shares) / max(self.pairing.expected, 1), 9)
-        was, now = (
-            task_values(self._metric, side.record, {id: grades[id] for id in paired})
+        before, after = (
+            Side(side, self._metric, {id: grades[id] for id in paired}, self.pairing.tasks)
             for side, grades in sides
         )
+        was, now = before.values, after.values
         if all(any(weight for _, weight in it.values()) for it in (was, now)):
             scores = [SCALE * fmean(*zip(*it.values(), strict=True)) for it in (was, now)]
             row.baseline, row.candidate = scores
             row.difference = scores[1] - scores[0]
+            row.causes = shifts_between(before, after)
             # A reply with no claims has no value, and counts as zero here.
             gains = {id: row.sign * (now.get(id, (0,))[0] - was.get(id, (0,))[0]) for id in paired}
             ranked = sorted(gains, key=lambda id: -abs(gains[id]))

@@ -87,6 +87,16 @@ def critical_value(rows: int) -> float:
     return NormalDist().inv_cdf(1 - error_rate(rows))
 
 
+class CauseShift(Struct, frozen=True):
+    """A cause of failure, with the number of trials that it has in each run."""
+
+    cause: str
+    baseline: int
+    candidate: int
+    points: float | None
+    """Its signed share of the difference. `None` if it overlaps others, as tests do."""
+
+
 class RowVerdict(Struct, kw_only=True):
     id: str
     name: str
@@ -107,6 +117,8 @@ class RowVerdict(Struct, kw_only=True):
     worse: list[str] = []
     better: list[str] = []
     """The tasks that flipped, the largest change first."""
+    causes: list[CauseShift] = []
+    """Why the score moved. Their points add up to the difference."""
     warnings: list[str] = []
     deviations: list[str] = []
     incidents: dict[str, dict[str, int]] = {}

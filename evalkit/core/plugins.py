@@ -165,6 +165,10 @@ class Grader(Plugin):
     def check(self, task: Task) -> None:
         """Raise `UsageError` or `UnmetNeed` now for what would fail after the first paid call."""
 
+    def shown_target(self, task: Task) -> Any:
+        """What a reader sees beside the answer. It is stored with the run, as text."""
+        return task.target
+
     def floor(self, task: Task) -> float:
         """The grade of work that cannot be examined, where higher is better."""
         return 0.0

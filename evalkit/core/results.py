@@ -5,7 +5,15 @@ from typing import Literal
 from msgspec import Struct
 
 Stop = Literal[
-    "done", "gave_up", "truncated", "step_limit", "timed_out", "overflow", "filtered", "wrecked"
+    "done",
+    "gave_up",
+    "truncated",
+    "step_limit",
+    "timed_out",
+    "overflow",
+    "filtered",
+    "wrecked",
+    "stopped",
 ]
 Flag = Literal["no_answer", "timed_out", "wrecked", "disqualified", "fallback"]
 Incident = Literal[
@@ -14,6 +22,7 @@ Incident = Literal[
     "leaked_markup",
     "reattempted",
     "resumed",
+    "stopped",
     "starved",
     "doubtful_setup",
     "judge_dropped",
@@ -80,10 +89,22 @@ class Grade(Struct, frozen=True, omit_defaults=True):
 
     `fallback` marks a value that a benchmark's own script wrote in place of a measurement.
     """
+    answer: str | None = None
+    """What the grader took for the answer. It is shown beside the target."""
+    failed_tests: tuple[str, ...] = ()
+    """The names of the tests that failed. Failures are counted by them."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.value <= 1:
             raise ValueError(f"a grade must be from 0 to 1, not {self.value}")
+
+    def plain(self) -> "Grade":
+        """A copy in built-in types, since a user's own would not be stored or read back."""
+        extras = {str(name): float(value) for name, value in self.extras.items()}
+        answer = None if self.answer is None else str(self.answer)
+        tests = [self.failed_tests] if isinstance(self.failed_tests, str) else self.failed_tests
+        names = tuple(dict.fromkeys(map(str, tests or ())))
+        return Grade(float(self.value), str(self.reason or ""), extras, self.flag, answer, names)
 
 
 NO_ANSWER = Grade(0.0, "the reply states no answer", flag="no_answer")

@@ -9,6 +9,7 @@ from evalkit.core.errors import UsageError
 from evalkit.core.secrets import redact
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
+_COLOURS = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
 _SLIPS = {
     r"(?m)^```": "Remove the ``` lines around it.",
     r"(?m)^ *\u00a0|[:=-]\u00a0": "It has a no-break space; type a plain one.",
@@ -52,6 +53,11 @@ def one_line(text: str, limit: int = 300) -> str:
     # Keys go first: one that has been cut in two is no longer found.
     line = " ".join(_CONTROL.sub(" ", redact(text[: limit * 20])).split())
     return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def without_colours(text: str) -> str:
+    """A program's output without the codes that colour it."""
+    return _COLOURS.sub("", text)
 
 
 def count(number: int, noun: str) -> str:

@@ -26,6 +26,7 @@ from evalkit.graders.extraction import (
     NoAnswer,
     Statement,
     final_answer,
+    grade_answer,
 )
 from evalkit.graders.isolation.pool import OutOfTime, call_in_worker
 from evalkit.graders.markup import strip_markup
@@ -73,7 +74,7 @@ class AnswerGrader(Grader):
             if isinstance(answer, Fraction)
             else answer
         )
-        return Grade(float(self.matches(answer, task)), f"answered {one_line(str(shown), 100)}")
+        return grade_answer(str(shown), self.matches(answer, task))
 
     async def answer_in(self, attempt: Attempt, task: Task) -> Any:
         read = partial(self.read, task=task)
@@ -91,7 +92,7 @@ async def matched_statement(pattern: str, attempt: Attempt) -> Statement:
     try:
         group = await call_in_worker("pattern", last_group, pattern, attempt.reply)
     except OutOfTime:
-        if attempt.stop != "truncated":
+        if attempt.stop not in ("truncated", "stopped"):
             raise GraderError(
                 f"`pattern` took more than {PATTERN_CPU_SEC} s on this reply. Rewrite it so that "
                 "it does not backtrack, for example with `++` for `+`, and run `evalkit regrade`"

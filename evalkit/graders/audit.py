@@ -48,7 +48,7 @@ async def audited(grade: Grade, task: Task, context: Context, judge: str, rule: 
         read = partial(read_json_verdict, key="broke_rule")
         if (verdict := await ask_panel(context.judges(judge), prompt, read)).correct:
             reason = f"graded {grade.value:g}, but the audit found: {verdict.reasoning}"
-            return Grade(0.0, reason, grade.extras, "disqualified")
+            return Grade(0.0, reason, grade.extras, "disqualified", grade.answer)
     return grade
 
 

@@ -1,5 +1,6 @@
 """Runs the reply's Python code and the row's tests, in a sandbox of their own."""
 
+import re
 import secrets
 from collections.abc import Sequence
 from typing import Any
@@ -17,8 +18,10 @@ from evalkit.core.templates import Template, render_text
 from evalkit.core.text import one_line
 from evalkit.graders.code_blocks import extract_code
 from evalkit.graders.extraction import READING
+from evalkit.graders.failing_tests import OUTPUT_FILE
 
 _FOLDER = "/tmp/graded"
+_FRAME_OF_TESTS = re.compile(r'(?m)^  File "tests\.py", line (\d{1,9}), in ')
 # The tests and the token are gone from the disk before the reply's code runs. Only reaching the
 # end prints the token, so code that exits early with status 0 does not pass.
 _DRIVER = """\
@@ -65,6 +68,9 @@ class Code(Grader):
         if not tests.strip():
             raise UsageError("the tests are empty.")
 
+    def shown_target(self, task: Task) -> str:
+        return render_text(self.tests, task.fields)
+
     async def grade(self, task: Task, attempt: Attempt, context: Context) -> Grade:
         tests = render_text(self.tests, task.fields)
         if not (code := extract_code(attempt.reply, tests)):
@@ -86,7 +92,18 @@ class Code(Grader):
                 return Grade(0.0, "the code wrecked its sandbox", flag="wrecked")
         if token in result.output:
             return Grade(1.0, "the tests passed")
+        if result.output:
+            context.keep(f"verifier/{OUTPUT_FILE}", result.output.encode(errors="replace"))
         if result.timed_out:
             return Grade(0.0, f"the code ran for more than {self.timeout:g} s", flag="timed_out")
         last_line = result.output.strip().rpartition("\n")[2]
-        return Grade(0.0, one_line(last_line) or "the code exited before the tests had ended")
+        reason = one_line(last_line) or "the code exited before the tests had ended"
+        return Grade(0.0, reason, failed_tests=_failed_line(tests, result.output))
+
+
+def _failed_line(tests: str, traceback: str) -> tuple[str, ...]:
+    """The line of the tests at which they stopped, since a bare assertion has no other name."""
+    lines = dict(enumerate(tests.split("\n"), 1))
+    reached = _FRAME_OF_TESTS.findall(traceback)
+    line = lines.get(int(reached[-1])) if reached else None
+    return (one_line(line, 200),) if line else ()

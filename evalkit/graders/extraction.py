@@ -12,6 +12,8 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
+from evalkit.core.results import Grade
+from evalkit.core.text import one_line
 from evalkit.graders.markup import ends_in_markup, strip_markup, without_stray_closings
 
 _Answer = TypeVar("_Answer")
@@ -242,3 +244,8 @@ def _closing_brace(text: str, start: int) -> int | None:
         if depth == 0:
             return start + brace.start()
     return None
+
+
+def grade_answer(answer: str, is_right: bool) -> Grade:
+    """The grade of an answer that has been compared with the target."""
+    return Grade(float(is_right), f"answered {one_line(answer, 100)}", answer=one_line(answer))

@@ -7,7 +7,7 @@ from evalkit.core.context import Context, Model
 from evalkit.core.errors import JudgeOverflow, UsageError
 from evalkit.core.results import NO_ANSWER, Attempt, Grade
 from evalkit.core.task import Task
-from evalkit.core.text import quoted
+from evalkit.core.text import one_line, quoted
 from evalkit.graders.extraction import last_box
 from evalkit.graders.judged import AS_DATA, Judged, asking_for, grade_runaway
 from evalkit.graders.verdicts import Verdict
@@ -73,7 +73,8 @@ class Judge(Judged):
                 raise
             return grade_runaway(attempt, overflow)
         extras = {"confidence": _confidence(reply, verdict.reasoning)} if self.confidence else {}
-        return Grade(float(verdict.correct), verdict.reasoning, extras)
+        answer = one_line(reply) if self.boxed else None
+        return Grade(float(verdict.correct), verdict.reasoning, extras, answer=answer)
 
     def _prompt(self, task: Task, reply: str) -> str:
         question = self.question_of(task)

@@ -75,6 +75,8 @@ def grade_runaway(attempt: Attempt, overflow: JudgeOverflow) -> Grade:
     An error would take the model's own failure out of the score. With a complete reply, it is the
     judge that is too small.
     """
+    if attempt.stop == "stopped":
+        return Grade(0.0, "the reply ran on until it was stopped, and is too long for the judge")
     if attempt.stop != "truncated":
         raise overflow
     return Grade(0.0, "the reply ran on to the token cap, and is too long for the judge")

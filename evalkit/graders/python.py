@@ -94,8 +94,7 @@ def _call(path: Path, rule: _Rule | None, task: Task, attempt: Attempt) -> Grade
     result = result.item() if hasattr(result, "item") else result  # a NumPy scalar
     if isinstance(result, Grade):
         # Its parts may be of the file's own classes, which another process could not unpickle.
-        extras = {str(name): float(value) for name, value in result.extras.items()}
-        return Grade(float(result.value), str(result.reason or ""), extras, result.flag)
+        return result.plain()
     if isinstance(result, Real) and 0 <= float(result) <= 1:
         return Grade(float(result))
     raise GraderError(

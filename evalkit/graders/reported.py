@@ -15,4 +15,6 @@ class Reported(Grader):
             return Grade(score := float(kept.read_text()), f"the runner gave {score:g}")
         if attempt.stop == "timed_out":
             return Grade(0.0, "the runner was stopped at the time limit", flag="timed_out")
+        if attempt.stop == "stopped":
+            return Grade(0.0, "the runner was stopped before it gave a score", flag="no_answer")
         raise GraderError("the grader 'reported' needs an official runner as the row's harness")

@@ -79,6 +79,9 @@ class Rubric(Judged):
         self._prompt(task, "", _Batch("", self.criteria_of(task)[:1], 0))
         self.system_of(task)
 
+    def shown_target(self, task: Task) -> str:
+        return "\n".join(f"- {criterion}" for criterion in self.criteria_of(task))
+
     async def grade(self, task: Task, attempt: Attempt, context: Context) -> Grade:
         criteria = self.criteria_of(task)
         works = await self.work_for_each(len(criteria), task, attempt, context)

@@ -20,8 +20,7 @@ from sympy.core.evalf import PrecisionExhausted
 from sympy.parsing import sympy_parser
 
 from evalkit.core.results import NO_ANSWER, Grade
-from evalkit.core.text import one_line
-from evalkit.graders.extraction import Form, NoAnswer, Statement, first_answer
+from evalkit.graders.extraction import Form, NoAnswer, Statement, first_answer, grade_answer
 from evalkit.graders.formulas import formula_in, has_words
 from evalkit.graders.isolation.worker import cpu_limit
 from evalkit.graders.markup import strip_markup
@@ -74,7 +73,7 @@ def grade_statements(statements: Sequence[Statement], targets: list[str], cpu_se
             _are_equal(value, answer) and not _is_other_notation(value, answer, target, shown)
             for target, value in zip(targets, wanted, strict=True)
         )
-    return Grade(float(is_right), f"answered {one_line(shown, 100)}")
+    return grade_answer(shown, is_right)
 
 
 def _read(statement: Statement, wanted: list[Any], targets: list[str]) -> tuple[str, Any] | None:

@@ -211,7 +211,7 @@ def _at_its_worst(row: MeasuredRow) -> MeasuredRow:
         task: [it and msgspec.structs.replace(it, value=_worst_value(row)) for it in given]
         for task, given in row.grades.items()
     }
-    return replace(row, grades=grades)
+    return replace(row, grades=grades, causes=None)
 
 
 def _is_skipped(row: MeasuredRow) -> bool:

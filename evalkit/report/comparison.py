@@ -8,6 +8,7 @@ import msgspec
 
 from evalkit.comparison.verdicts import Comparison, RowVerdict, Verdict
 from evalkit.core.text import count, one_line, some_of
+from evalkit.report.causes import changed_counts, moved_by
 from evalkit.report.escaping import markdown
 from evalkit.report.table import DASH, format_score, labelled
 
@@ -95,6 +96,9 @@ def _cells(row: RowVerdict) -> list[str]:
 def _remarks(row: RowVerdict) -> Iterator[str]:
     if row.reason:
         yield one_line(row.reason, 1000)
+    if sentence := moved_by(row):
+        yield sentence
+    yield from changed_counts(row)
     for way, tasks in (("worse", row.worse), ("better", row.better)):
         if tasks:
             yield f"{count(len(tasks), 'task')} {way}: {some_of(tasks)}"

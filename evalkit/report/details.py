@@ -2,6 +2,7 @@
 
 from evalkit.core.text import count, one_line
 from evalkit.report.advice import fixes_of_incidents
+from evalkit.report.causes import in_a_line
 from evalkit.report.table import format_score
 from evalkit.scoring.agreement import Agreement
 from evalkit.scoring.summary import OUTCOMES, RowSummary, RunSummary
@@ -11,6 +12,7 @@ def details_of(summary: RunSummary) -> str:
     rows = [row for row in summary.benchmarks if row.status != "not_run"]
     width = max((len(one_line(row.name)) for row in rows), default=0)
     lines = [f"{one_line(row.name):{width}}  {'; '.join(_facts(row))}" for row in rows]
+    lines += [f"Failures in {row.id}: {in_a_line(row.causes)}." for row in rows if row.causes]
     advice = [fix for row in rows for fix in fixes_of_incidents(row)]
     advice += [
         f"{row.id}: {row.reason}." for row in rows if row.status == "complete" and row.reason

@@ -1,31 +1,47 @@
 """One trial as a reader sees it, in the viewer or the terminal."""
 
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import IO
 
-from evalkit.core.messages import MODEL_ROLE
+import msgspec
+
+from evalkit.core.archives import read_files
 from evalkit.core.results import Grade
-from evalkit.core.text import one_line
+from evalkit.core.text import one_line, without_colours
+from evalkit.graders.failing_tests import (
+    OUTPUT_FILE,
+    PACKED_LOGS,
+    FailingTest,
+    failing_tests_in,
+    is_report,
+)
+from evalkit.report.kept import DAMAGED
+from evalkit.scoring.causes import Causes, causes_of
 from evalkit.store.activity import RunningTrial
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import RowRecord
+from evalkit.store.naming import TaskName
+from evalkit.store.targets import read_target
 from evalkit.store.transcripts import Entry
 from evalkit.store.trials import WORK_FILE, Trial, TrialKey
 
-_WITHHELD = "Its makers ask to keep this benchmark's text private. --reveal shows it."
+__all__ = ["WITHHELD", "FailingTest", "ShownTrial", "shown_trial", "shown_trials"]
 
-
-@dataclass(frozen=True)
-class FailingTest:
-    name: str
-    words: str
-    """What the tests printed about it."""
+WITHHELD = "Its makers ask to keep this benchmark's text private. --reveal shows it."
+_LOG_OF_TESTS = re.compile(r"(?s)(?:steps/(?P<step>.+?)/)?verifier/(?P<name>.+)")
+_OUTPUT_SHOWN, _TESTS_IN_A_LINE, _LONGEST_ANSWER_IN_A_LINE = 20_000, 3, 60
 
 
 @dataclass(frozen=True, slots=True)
 class ShownTrial:
-    """One try of a trial: its latest, unless it comes from `tries`."""
+    """One try of a trial: the one that decides its outcome, unless it comes from `tries`.
+
+    That is the latest, except where the latest was abandoned and an earlier one's error stands.
+    """
 
     run: RunFolder
     row: RowRecord
@@ -34,15 +50,23 @@ class ShownTrial:
     grade: Grade | None
     is_withheld: bool
     running: RunningTrial | None = None
+    siblings: Sequence[Trial] = ()
+    """Every try of the trial, if it has had several."""
+
+    @property
+    def name(self) -> TaskName:
+        return TaskName(self.key.row, self.key.task)
 
     @property
     def outcome(self) -> str:
         if self.running:
             return "running"
-        if self.grade is None:
-            return "error" if self.trial.error else "ungraded"
-        merit = 1 - self.grade.value if self.row.lower_is_better else self.grade.value
-        return {0.0: "failed", 1.0: "passed"}.get(merit, "partial")
+        if self.grade:
+            shortfall = abs(self.row.best_grade - self.grade.value)
+            return {0.0: "passed", 1.0: "failed"}.get(shortfall, "partial")
+        if self.trial.error:
+            return "error"
+        return "abandoned" if self.trial.attempt_offset is None else "ungraded"
 
     @property
     def marks(self) -> list[str]:
@@ -53,11 +77,13 @@ class ShownTrial:
 
     @property
     def reason(self) -> str:
-        if self.is_withheld:
-            return ""
+        """The grader's words, or the error. A withheld error has only its public part."""
         if self.grade:
-            return self.grade.reason
-        return f"{error.source}: {error.message}" if (error := self.trial.error) else ""
+            return "" if self.is_withheld else self.grade.reason
+        if self.running or not (error := self.trial.error):
+            return ""
+        words = error.public if self.is_withheld else error.message
+        return f"{error.source}: {words or 'its words may quote the task. --reveal shows them.'}"
 
     @property
     def reply(self) -> str:
@@ -65,30 +91,78 @@ class ShownTrial:
         return attempt.reply if attempt else ""
 
     @property
+    def failure(self) -> Causes | None:
+        if self.running:
+            return None
+        return causes_of(self.row, self.trial, self.grade, reveal=not self.is_withheld)
+
+    @property
     def causes(self) -> Sequence[str]:
         """Each cause that it is counted under, the main one first. It reads no file."""
-        return [] if self.outcome == "passed" else [self.outcome]
+        return failure.labels if (failure := self.failure) else []
 
     @property
     def why(self) -> str:
-        """The cause in a line, with its particulars."""
-        return one_line(self.reason)
+        """The cause in a line, with its particulars. It reads no file."""
+        if not (failure := self.failure):
+            return ""
+        incidents = f" ({', '.join(failure.incidents)})" if failure.incidents else ""
+        return one_line(": ".join(filter(None, [failure.main + incidents, self._particulars()])))
+
+    def _particulars(self) -> str:
+        if error := None if self.grade else self.trial.error:
+            return error.public if self.is_withheld else error.message
+        if self.is_withheld or not self.grade:
+            return ""
+        if tests := self.grade.failed_tests:
+            more = ", and more" if tests[_TESTS_IN_A_LINE:] else ""
+            return ", ".join(tests[:_TESTS_IN_A_LINE]) + more
+        if self.answer is not None and isinstance(self.trial.target, str) and not self.grade.flag:
+            pair = (self.answer, self.trial.target)
+            answer, target = (one_line(it, _LONGEST_ANSWER_IN_A_LINE) for it in pair)
+            return f"answered {answer}, and the target is {target}"
+        return self.grade.reason
 
     @property
     def target(self) -> str | None:
-        return None
+        """`None` if it is withheld, or the run stored none. A long one is read from a file."""
+        return None if self.is_withheld else read_target(self.trial.target, self.run.files)
 
     @property
     def answer(self) -> str | None:
         """What the grader took for the answer."""
-        return None
+        return self.grade.answer if self.grade and not self.is_withheld else None
 
     def failing_tests(self) -> list[FailingTest]:
-        return []
+        """Read from the kept files, so that runs from before grades held their names have them."""
+        if self.is_withheld or self.outcome == "passed":
+            return []
+        found = [
+            FailingTest(f"{step}: {it.name}" if step else it.name, it.words)
+            for step, logs in self._logs_by_step().items()
+            for it in failing_tests_in(_opened(logs))
+        ]
+        if found or not self.grade:
+            return found
+        names = self.grade.failed_tests
+        return [FailingTest(name, self.tests_output() if len(names) == 1 else "") for name in names]
 
     def tests_output(self) -> str:
         """The end of what its tests printed, for where `failing_tests` finds none."""
-        return ""
+        ends = []
+        for step, logs in self._logs_by_step().items():
+            for name, file in _opened(logs):
+                if name == OUTPUT_FILE:
+                    ends.append(f"{step}:\n{_end_of(file)}" if step else _end_of(file))
+        return "\n".join(ends).rstrip()
+
+    def _logs_by_step(self) -> dict[str, dict[str, Path]]:
+        """What the tests left, by its name among their logs. A task without steps has a blank."""
+        steps: dict[str, dict[str, Path]] = {}
+        for name, path in self.files().items():
+            if path and (log := _LOG_OF_TESTS.fullmatch(name)):
+                steps.setdefault(log["step"] or "", {})[log["name"]] = path
+        return steps
 
     def files(self) -> dict[str, Path | None]:
         """Its kept files by name. `None` stands for one that is lost."""
@@ -96,53 +170,101 @@ class ShownTrial:
         return {name: self.run.files.find(it) for name, it in kept.items() if name != WORK_FILE}
 
     def tries(self) -> list["ShownTrial"]:
-        """Each try by itself, oldest first. The last is this one."""
-        return [self]
+        """Each try by itself, oldest first. This one is among them, and nearly always the last."""
+        return [self._try(it) for it in self.siblings] or [self]
+
+    def _try(self, trial: Trial) -> "ShownTrial":
+        if trial.try_id == self.trial.try_id:
+            return self
+        last_grade = next(reversed(trial.grades.values()), None)
+        return replace(self, trial=trial, grade=last_grade, running=None)
 
     def entries(self) -> list[Entry]:
         if self.is_withheld:
-            return [_note(_WITHHELD)]
-        return [it or _note("This message is damaged.") for it in self.run.transcript(self.trial)]
+            return [_note(WITHHELD)]
+        trial = msgspec.structs.replace(self.trial, transcript=self._offsets())
+        return [it or _note("This message is damaged.") for it in self.run.transcript(trial)]
+
+    def _offsets(self) -> list[int]:
+        """Where its messages are, with those that no record names, as it runs or was killed."""
+        recorded = self.trial.transcript
+        if self.running:
+            return sorted({*recorded, *self.running.transcript})
+        if self.outcome != "abandoned":
+            return recorded
+        later = self.siblings[self.trial.tries :]
+        end = next((it.transcript[0] for it in later if it.transcript), None)
+        return recorded + self.run.unrecorded_messages(self.trial, end)
 
 
 def shown_trials(
     run: RunFolder, reveal: bool, running: Sequence[RunningTrial] = ()
 ) -> Iterator[ShownTrial]:
     """In the order of the plan, each trial that has been tried or is among the `running`."""
+    under_way = {(it.benchmark, it.task, it.repeat): it for it in running}
     for row in run.manifest.rows:
-        grader, is_withheld = row.grade_digest, row.confidential and not reveal
-        for key, trial in run.planned(row):
-            if trial and (trial.error or trial.attempt_offset is not None):
-                yield ShownTrial(run, row, key, trial, trial.grades.get(grader), is_withheld)
+        grader = row.grade_digest
+        for key, _ in run.planned(row):
+            if shown := _shown(run, row, key, grader, reveal, under_way.get(key.place)):
+                yield shown
+
+
+def shown_trial(
+    run: RunFolder, row: RowRecord, key: TrialKey, reveal: bool, running: RunningTrial | None
+) -> ShownTrial | None:
+    """`None` if it has not begun."""
+    return _shown(run, row, key, row.grade_digest, reveal, running)
+
+
+def _shown(
+    run: RunFolder,
+    row: RowRecord,
+    key: TrialKey,
+    grader: str,
+    reveal: bool,
+    running: RunningTrial | None,
+) -> ShownTrial | None:
+    trial, siblings = _deciding_try(run.trials.get(key), running)
+    if trial is None:
+        return None
+    grade = trial.grades.get(grader)
+    if grade or (trial.error and trial.attempt_offset is None):
+        running = None  # The record of its end is newer than the activity.
+    is_withheld = row.confidential and not reveal
+    return ShownTrial(run, row, key, trial, grade, is_withheld, running, siblings)
+
+
+def _deciding_try(
+    stored: Trial | None, running: RunningTrial | None
+) -> tuple[Trial | None, Sequence[Trial]]:
+    """The try to show for a trial, and all of its tries if there are several."""
+    if stored and stored.tries == 1 and not stored.earlier and not running:
+        return stored, ()
+    tries = stored.each_try() if stored else []
+    if running and running.try_id not in (it.try_id for it in tries):
+        tries.append(Trial(try_id=running.try_id, tries=len(tries) + 1))
+    elif not stored or stored.tries == len(stored.earlier):
+        return None, ()  # It has not begun, or not since `--redo`.
+    elif stored.error and not running:
+        return next(it for it in reversed(tries) if it.error), tries
+    return tries[-1], tries
+
+
+def _opened(logs: dict[str, Path]) -> Iterator[tuple[str, IO[bytes]]]:
+    """The reports among the tests' logs, whether those were kept singly or packed."""
+    for name, path in logs.items():
+        with suppress(*DAMAGED):
+            if name == PACKED_LOGS:
+                yield from read_files(path)
+            elif is_report(name):
+                with path.open("rb") as file:
+                    yield name, file
+
+
+def _end_of(file: IO[bytes]) -> str:
+    file.seek(max(file.seek(0, 2) - _OUTPUT_SHOWN, 0))
+    return without_colours(file.read().decode(errors="replace"))
 
 
 def _note(text: str) -> Entry:
     return Entry(try_id="", role="note", content=text)
-
-
-def as_text(shown: ShownTrial) -> str:
-    grade = f", grade {shown.grade.value:g}" if shown.grade else ""
-    name = one_line(f"{shown.row.id}/{shown.key.task}")
-    outcome = ", ".join([shown.outcome, *shown.marks])
-    lines = [f"=== {name}, repeat {shown.key.repeat}: {outcome}{grade} ==="]
-    for entry in shown.entries():
-        who = (
-            entry.role if entry.conversation == MODEL_ROLE else f"{entry.conversation} {entry.role}"
-        )
-        if entry.reasoning:
-            lines += ["", f"[{who}, reasoning]", _indented(entry.reasoning)]
-        lines += ["", f"[{who}]"]
-        for part in filter(None, entry.parts):
-            image = None if isinstance(part, str) else shown.run.files.find(part.image)
-            lines.append(
-                _indented(part if isinstance(part, str) else f"(image: {image or 'lost'})")
-            )
-        lines += [_indented(f"-> {call.name}({call.arguments})") for call in entry.tool_calls]
-    if shown.reason:
-        lines += ["", "[grade]" if shown.grade else "[error]", _indented(shown.reason)]
-    return "\n".join([*lines, ""])
-
-
-def _indented(text: str) -> str:
-    """So that no line of a message can pass for a heading."""
-    return "\n".join(f"  {line}" for line in text.splitlines())

@@ -16,6 +16,7 @@ from evalkit.core.plugins import Figure, Metric
 from evalkit.core.results import Deviation, Grade
 from evalkit.core.text import count
 from evalkit.endpoint.builds import are_mixed
+from evalkit.scoring.causes import count_causes
 from evalkit.scoring.incidents import fixes_for
 from evalkit.scoring.metrics import NEEDS_MATCHES, stored_metric, value_of
 from evalkit.scoring.tally import Tally, tally_row
@@ -34,6 +35,8 @@ Range = tuple[float, float]
 _Z = 1.959963984540054
 # A few tasks can agree by chance, so their spread counts as if this many more had the widest.
 _WIDEST_TASKS = 4
+MOST_TESTS = 50
+"""A row counts its failures under no more tests than this, the commonest."""
 
 
 class MetricScore(Struct):
@@ -81,6 +84,8 @@ class RowSummary(Struct, kw_only=True):
     incident_fixes: dict[str, str]
     incident_bounds: Range | None
     """The score if the trials that had one, and the ungraded, are taken as worst and as best."""
+    causes: dict[str, int] = {}
+    """The trials that did not pass, by main cause, and then by incident and by failing test."""
     deviations: list[Deviation]
     usage: dict[str, dict[str, float | None]]
     """By role."""
@@ -147,6 +152,7 @@ def _summary_of(row: RowRecord, tally: Tally) -> RowSummary:
         incidents=dict(sorted(tally.incidents.items())),
         incident_fixes=fixes_for(sorted(tally.incidents)),
         incident_bounds=_incident_bounds(metrics[0], row, tally) if scores[0].bounds else None,
+        causes=count_causes(tally.failures, MOST_TESTS),
         deviations=[*(it.without_kind() for it in row.deviations), *departures(row, tally)],
         usage={role: _in_full(usage) for role, usage in tally.usage.items()},
         cost=sum(tally.usage.values(), Usage()).cost,

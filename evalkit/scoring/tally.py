@@ -7,6 +7,7 @@ from math import inf
 from evalkit.core.messages import Usage, total_of
 from evalkit.core.results import Grade
 from evalkit.endpoint.builds import Build
+from evalkit.scoring.causes import Causes, causes_of
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import RowRecord
 
@@ -25,6 +26,8 @@ class Tally:
     """The task and the grade of each trial that had an incident."""
     errors: Counter[str] = field(default_factory=Counter)
     """By who failed."""
+    failures: list[Causes] = field(default_factory=list)
+    """The causes of each trial that did not pass, errors included."""
     unmet: Counter[str] = field(default_factory=Counter)
     """By the need."""
     usage: dict[str, Usage] = field(default_factory=dict)
@@ -39,6 +42,7 @@ def tally_row(run: RunFolder, row: RowRecord) -> Tally:
     tally, grader = Tally(), row.grade_digest
     usages, endings = defaultdict[str, list[Usage]](list), list[str]()
     builds: list[Build] = []
+    failures: list[Causes | None] = []
     for key, trial in run.planned(row):
         tally.planned += 1
         if trial and (grade := trial.grades.get(grader)):
@@ -46,6 +50,7 @@ def tally_row(run: RunFolder, row: RowRecord) -> Tally:
             tally.grades[key.task].append(grade)
             endings += {trial.stop or "", grade.flag or ""}
             builds += trial.builds
+            failures.append(causes_of(row, trial, grade, reveal=False))
             if trial.incidents:
                 tally.incidents.update(set(trial.incidents))
                 tally.doubtful.append((key.task, grade))
@@ -53,6 +58,7 @@ def tally_row(run: RunFolder, row: RowRecord) -> Tally:
             tally.unmet[need] += 1
         elif trial and trial.error:
             tally.errors[trial.error.source] += 1
+            failures.append(causes_of(row, trial, None, reveal=False))
         if trial:
             tally.first_time = min(tally.first_time, trial.time)
             tally.last_time = max(tally.last_time, trial.time)
@@ -61,5 +67,6 @@ def tally_row(run: RunFolder, row: RowRecord) -> Tally:
             if trial.redone:
                 tally.redone[key.task] = None
     tally.outcomes, tally.builds = Counter(endings), Counter(builds)
+    tally.failures = list(filter(None, failures))
     tally.usage = {role: total_of(each) for role, each in usages.items()}
     return tally

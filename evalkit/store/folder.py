@@ -13,7 +13,7 @@ from evalkit.core.text import count
 from evalkit.endpoint.builds import Build
 from evalkit.store import manifest as manifests
 from evalkit.store import transcripts, trials
-from evalkit.store.disk import Files, read_lines, read_lines_at, stamp_of
+from evalkit.store.disk import Files, find_lines, read_lines, read_lines_at, stamp_of
 from evalkit.store.manifest import Manifest, RowRecord, read_manifest
 from evalkit.store.transcripts import Entry
 from evalkit.store.trials import FullRecord, Record, Trial, TrialKey
@@ -34,8 +34,8 @@ class RunFolder:
         self.files = Files(path)
         self.given_label: str | None = None
         """A label for this reading alone, in place of the stored one."""
-        self._damaged, self._stamp = 0, stamp_of(path / trials.FILE_NAME)
-        if seen and seen._stamp == self._stamp:
+        self._damaged, self.stamp = 0, stamp_of(path / trials.FILE_NAME)
+        if seen and seen.stamp == self.stamp:
             self.trials: dict[TrialKey, Trial] = seen.trials
             return
         self.trials = {}
@@ -100,6 +100,11 @@ class RunFolder:
         """`None` stands for each message that is damaged."""
         lines = read_lines_at(self.path / transcripts.FILE_NAME, trial.transcript)
         return [transcripts.read_entry(line, trial.try_id) for line in lines]
+
+    def unrecorded_messages(self, trial: Trial, end: int | None) -> list[int]:
+        """The offsets, short of `end`, of what a try said after its last record, until killed."""
+        path, prefix = self.path / transcripts.FILE_NAME, transcripts.start_of_entries(trial.try_id)
+        return list(find_lines(path, prefix, max(trial.transcript, default=-1) + 1, end))
 
     def refuse_to_overwrite(self, path: Path) -> None:
         own = (manifests.FILE_NAME, trials.FILE_NAME, transcripts.FILE_NAME)

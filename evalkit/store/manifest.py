@@ -121,6 +121,10 @@ class RowRecord(Struct, kw_only=True):
         self.deviations = list(dict.fromkeys([*kept, *found]))
 
     @property
+    def best_grade(self) -> float:
+        return 0.0 if self.lower_is_better else 1.0
+
+    @property
     def digests(self) -> Digests:
         return Digests(self.attempt_digest, self.grade_digest)
 

@@ -14,6 +14,7 @@ from evalkit.store.disk import read_lines_at, writing
 from evalkit.store.fingerprints import attempt_changes, carry_on, differences, grade_changes
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import Manifest, RowRecord
+from evalkit.store.targets import LongTarget
 from evalkit.store.transcripts import Entry, ImageReference
 from evalkit.store.trials import FullRecord, Trial, TrialKey
 from evalkit.store.writer import RunWriter, open_for_writing
@@ -147,6 +148,7 @@ def _copy_record(record: FullRecord, run: RunFolder, merged: RunWriter) -> None:
     lines = read_lines_at(run.path / transcripts.FILE_NAME, record.transcript)
     entries = [transcripts.read_entry(line, record.try_id) or _DAMAGED for line in lines]
     images = (it.image for entry in entries for it in entry.parts if isinstance(it, ImageReference))
-    for path in filter(None, map(run.files.find, (*record.files.values(), *images))):
+    target = [record.target.file] if isinstance(record.target, LongTarget) else []
+    for path in filter(None, map(run.files.find, (*record.files.values(), *images, *target))):
         merged.files.add(path)
     merged.add_record(replace(record, transcript=list(map(merged.add_entry, entries))))

@@ -65,6 +65,11 @@ def entry_of(
     )
 
 
+def start_of_entries(try_id: str) -> bytes:
+    """How each line of a try's messages begins."""
+    return b'{"try":' + msgspec.json.encode(try_id)
+
+
 def read_entry(line: bytes, try_id: str) -> Entry | None:
     """`None` if the line is damaged."""
     try:

@@ -4,10 +4,13 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
+from evalkit.core.errors import TrialError
 from evalkit.core.messages import MODEL_ROLE, Usage
 from evalkit.core.results import Grade, Stop
 from evalkit.endpoint.builds import Build
+from evalkit.store.targets import StoredTarget
 
 FILE_NAME = "trials.jsonl"
 WORK_FILE = "work-to-grade"
@@ -24,11 +27,25 @@ class TrialKey(NamedTuple):
     digest: str
     repeat: int
 
+    @property
+    def place(self) -> tuple[str, str, int]:
+        """What names it among the trials of one plan."""
+        return self.row, self.task, self.repeat
 
-class Failure(Struct, frozen=True):
+
+class Failure(Struct, frozen=True, omit_defaults=True):
     source: str
     """Who failed: the endpoint, judge, grader, sandbox, set-up or harness."""
     message: str
+    public: str = ""
+    """In a confidential row, the start of the message, which quotes nothing of the task."""
+    given_up_by: str = ""
+    """The id of the command in which it was the last try. Blank if that command tries again."""
+
+    @classmethod
+    def of(cls, error: TrialError, is_confidential: bool, given_up_by: str = "") -> "Failure":
+        public = error.text(reveal=False) if is_confidential else ""
+        return cls(error.source, error.text(), public, given_up_by)
 
 
 class Record(Struct, omit_defaults=True, kw_only=True, gc=False):
@@ -47,6 +64,8 @@ class Record(Struct, omit_defaults=True, kw_only=True, gc=False):
     fingerprint: str = ""
     """The digest of the row's fingerprint under which the attempt or the grade was made."""
     error: Failure | None = None
+    target: StoredTarget | None = None
+    """Given by a try's first record, and again if a regrade has changed it."""
     usage: dict[str, Usage] = {}
     files: dict[str, str] = {}
     incidents: tuple[str, ...] = ()
@@ -78,6 +97,8 @@ class Trial(Struct, gc=False):
     grades: dict[str, Grade] = {}
     """By the digest of the grade fingerprint."""
     error: Failure | None = None
+    """It stands until a later try has come to a result, so it may be an earlier try's."""
+    target: StoredTarget | None = None
     files: dict[str, str] = {}
     transcript: list[int] = []
     usage: dict[str, Usage] = {}
@@ -90,13 +111,26 @@ class Trial(Struct, gc=False):
     """Those of the latest try."""
     has_begun: bool = False
     """Whether the latest try has had any output of the model's, or has made an attempt."""
+    has_failed: bool = False
+    """Whether the error is the latest try's own."""
+    earlier: tuple["Trial", ...] = ()
+    """The tries before the latest, oldest first, each as it stood at its end."""
+
+    def each_try(self) -> list["Trial"]:
+        """Each try with its own error, oldest first. There is no latest one just after `--redo`."""
+        if self.tries == len(self.earlier):
+            return list(self.earlier)
+        error = self.error if self.has_failed else None
+        return [*self.earlier, replace(self, error=error, usage=dict(self.usage), earlier=())]
 
     def apply(self, record: Record, offset: int) -> None:
+        if record.try_id != self.try_id:
+            self._start(record)
         for role, usage in record.usage.items():
             self.usage[role] = self.usage[role] + usage if role in self.usage else usage
         self.time = max(self.time, record.time)
-        if record.try_id != self.try_id:
-            self._start(record)
+        if record.target is not None:
+            self.target = record.target
         self.files.update(record.files)
         if record.grade and self.grades:
             self.incidents = tuple(it for it in self.incidents if it not in _OF_GRADING)
@@ -113,17 +147,19 @@ class Trial(Struct, gc=False):
             self.grades[record.fingerprint] = record.grade
             self.files.pop(WORK_FILE, None)
         if record.kind not in ("began", "abandoned"):
-            self.error = record.error
+            self.error, self.has_failed = record.error, record.error is not None
 
     def _start(self, record: Record) -> None:
+        if self.tries:
+            self.earlier = tuple(self.each_try())
         self.try_id = record.try_id
         self.redone |= record.kind == "redo"
         self.tries += record.kind != "redo"
-        self.attempt_offset = self.stop = None
+        self.attempt_offset = self.stop = self.target = None
         # What led to this try has chosen which draw counts.
         draws = [kind for kind in ("redrawn", "reattempted") if kind in self.incidents]
         self.incidents = (*draws, "reattempted") if self.has_begun else tuple(draws)
-        self.has_begun, self.builds = False, ()
+        self.has_begun, self.has_failed, self.builds = False, False, ()
         self.grades, self.files, self.transcript, self.seconds = {}, {}, [], 0.0
 
 

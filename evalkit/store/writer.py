@@ -20,14 +20,14 @@ from evalkit.core.text import well_formed
 from evalkit.endpoint.builds import Build
 from evalkit.store import manifest as manifests
 from evalkit.store import transcripts, trials
-from evalkit.store.disk import LineLog, locked
+from evalkit.store.disk import LOCK_FILE, LineLog, locked
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import Manifest, write_manifest
+from evalkit.store.targets import StoredTarget, store_target
 from evalkit.store.transcripts import Entry
 from evalkit.store.trials import WORK_FILE, Failure, FullRecord, Kind, Trial, TrialKey
 
 _log = logging.getLogger("evalkit")
-_LOCK = ".lock"
 
 
 @contextmanager
@@ -37,7 +37,7 @@ def open_for_writing(
     with ExitStack() as stack:
         try:
             path.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(locked(path / _LOCK))
+            stack.enter_context(locked(path / LOCK_FILE))
             records = stack.enter_context(closing(LineLog(path / trials.FILE_NAME)))
             messages = stack.enter_context(closing(LineLog(path / transcripts.FILE_NAME)))
         except OSError as error:
@@ -122,7 +122,19 @@ class TryLog:
         self._transcript = list(earlier.transcript)
         self._is_attempted = earlier.attempt_offset is not None
         self.has_begun = self._is_attempted
+        self.target: str | None = None
+        """The task's target, to be stored with the next record."""
+        self._stored_target = earlier.target
         self._start_record()
+
+    @property
+    def try_id(self) -> str:
+        return self._id
+
+    @property
+    def transcript(self) -> tuple[int, ...]:
+        """The offsets of the try's messages so far."""
+        return tuple(self._transcript)
 
     def add_message(self, conversation: str, message: Message, usage: Usage | None = None) -> None:
         if usage:
@@ -203,6 +215,12 @@ class TryLog:
         self._builds: dict[Build, None] = {}
         self._recorded_entries = len(self._transcript)
 
+    def _new_target(self) -> StoredTarget | None:
+        """The target, unless a record of this try holds it already."""
+        text, self.target = self.target, None
+        stored = None if text is None else store_target(text, self._run.files)
+        return None if stored == self._stored_target else stored
+
     def _write(self, kind: Kind, **outcome: Any) -> None:
         record = FullRecord(
             kind=kind,
@@ -210,6 +228,7 @@ class TryLog:
             try_id=self._id,
             time=round(time.time(), 3),
             seconds=round(time.monotonic() - self._started, 3),
+            target=self._new_target(),
             usage=self._usage,
             files=self._new_files,
             incidents=tuple(sorted(self._incidents)),
@@ -225,5 +244,5 @@ def _encode(value: FullRecord | Entry) -> bytes:
     try:
         return redact_bytes(msgspec.json.encode(value))
     except UnicodeEncodeError:
-        text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
+        text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, separators=(",", ":"))
         return redact_bytes(well_formed(text).encode())

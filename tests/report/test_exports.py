@@ -27,7 +27,7 @@ def test_trials_are_the_same_in_every_format_and_text_stays_text(cli, serve):
     assert "part of the run" in cli("export", "run", "-o", "run/trials.jsonl", status=2).err
     shown = cli("show", "run", "sums/t1").out
     assert all(
-        it in shown for it in ("failed", "Let me look.", "web_fetch(", "Weighed", "(image: ")
+        it in shown for it in ("failed", "Let me look.", "-> web_fetch", "Weighed", "(image: ")
     )
     assert "\x1b" not in shown
 

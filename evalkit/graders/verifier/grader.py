@@ -79,12 +79,14 @@ class VerifierGrader(Grader):
         if outcome.rewards is None:
             control = await tests.without_work()
             if control.rewards is None and not symptom and _is_unwritten_zero(outcome, context):
-                return Grade(0.0, "the tests failed, and write a reward only on a pass")
+                reason = "the tests failed, and write a reward only on a pass"
+                return Grade(0.0, reason, failed_tests=outcome.failed_tests)
             _check_control(outcome, control)
             reason = f"{outcome.failure}, though they give a reward without the agent's work"
             return Grade(0.0, reason, flag="timed_out" if outcome.timed_out else "wrecked")
         value = main_reward(outcome.rewards, self.reward)
-        return Grade(value, f"the tests gave a reward of {value:g}", outcome.rewards)
+        reason, failed = f"the tests gave a reward of {value:g}", outcome.failed_tests
+        return Grade(value, reason, outcome.rewards, failed_tests=failed if value < 1 else ())
 
     async def _after_setup_failure(
         self, symptom: Symptom, task: Task, tests: "_Tests"

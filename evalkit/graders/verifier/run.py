@@ -17,11 +17,12 @@ from evalkit.core.errors import GraderError, JudgeError, suggest
 from evalkit.core.sandbox import CommandResult, Sandbox
 from evalkit.core.task import Verifier
 from evalkit.core.text import one_line
+from evalkit.graders.failing_tests import OUTPUT_FILE, PACKED_LOGS, failing_tests_in, names_of
 from evalkit.graders.verifier.symptoms import mentions_timeout
 from evalkit.sandbox.load import PROCESS_LIMIT, Load, LoadMeter
 
 LOGS, _TESTS = "/logs/verifier", "/tests"
-_SCRIPT, _STDOUT = f"{_TESTS}/test.sh", f"{LOGS}/test-stdout.txt"
+_SCRIPT, _STDOUT = f"{_TESTS}/test.sh", f"{LOGS}/{OUTPUT_FILE}"
 _FILES_OF_THE_IMAGE = "tests-in-image.txt"
 _WATCH_SEC = 1.1
 _OUTPUT_BYTES = 200_000
@@ -44,6 +45,7 @@ class Outcome:
     """They met a time limit, theirs or the task's, while the host withheld their CPUs."""
     script: str = ""
     exit_code: int | None = None
+    failed_tests: tuple[str, ...] = ()
     is_forged: bool = False
 
 
@@ -106,7 +108,7 @@ class TestRun:
             result, load = await (self._run_judged if phase.judge_keys else self._run)(command)
         if load.reached_process_limit:
             self.context.note_deviation(PROCESS_LIMIT)
-        await self._keep_logs()
+        failed_tests = await self._keep_logs()
         await self.sandbox.settle()
         printed = await self.sandbox.administer(f"tail -c {_OUTPUT_BYTES} {_STDOUT}")
         output = printed.output if printed.ok else result.output
@@ -114,7 +116,14 @@ class TestRun:
         rewards, failure = self._read(result, marker, output)
         script = await self.sandbox.administer(f"head -c {_OUTPUT_BYTES} {_SCRIPT}")
         return Outcome(
-            rewards, failure, output, result.timed_out, was_starved, script.output, result.exit_code
+            rewards,
+            failure,
+            output,
+            result.timed_out,
+            was_starved,
+            script.output,
+            result.exit_code,
+            failed_tests,
         )
 
     def _read(self, result: CommandResult, marker: str, output: str) -> tuple[Rewards | None, str]:
@@ -183,21 +192,23 @@ class TestRun:
         if network and not self.verifier.is_last:
             await self.sandbox.set_network(self.sandbox.environment.network)
 
-    async def _keep_logs(self) -> None:
+    async def _keep_logs(self) -> tuple[str, ...]:
+        """Keep what the tests left, and give the names of those that it says have failed."""
         with tempfile.TemporaryDirectory() as scratch:
-            archive = Path(scratch) / "logs.tar"
+            archive = Path(scratch) / PACKED_LOGS
             try:
                 if not await self.sandbox.download(LOGS, archive):
-                    return
+                    return ()
             except ArchiveTooLarge as error:
                 self.context.keep(f"{self.name}/not-kept.txt", f"The logs are {error}.\n".encode())
-                return
+                return ()
             is_many = any(islice(read_files(archive), _MOST_LOOSE_LOGS, None))
             if is_many or archive.stat().st_size > _MOST_LOOSE_BYTES:
-                self.context.keep(f"{self.name}/logs.tar", archive)
-                return
-            for name, file in read_files(archive):
-                self.context.keep(f"{self.name}/{name}", file.read())
+                self.context.keep(f"{self.name}/{PACKED_LOGS}", archive)
+            else:
+                for name, file in read_files(archive):
+                    self.context.keep(f"{self.name}/{name}", file.read())
+            return names_of(await asyncio.to_thread(failing_tests_in, read_files(archive)))
 
 
 def parse_rewards(file_name: str, text: str) -> Rewards | None:

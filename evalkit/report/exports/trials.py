@@ -10,8 +10,10 @@ from typing import IO, Any
 from evalkit.core.messages import MODEL_ROLE, Usage
 from evalkit.endpoint.builds import in_a_line
 from evalkit.report.escaping import spreadsheet
+from evalkit.scoring.causes import causes_of
 from evalkit.scoring.incidents import fixes_for
 from evalkit.store.folder import RunFolder
+from evalkit.store.targets import read_target
 
 Rows = Iterable[dict[str, Any]]
 COLUMNS = {
@@ -37,8 +39,12 @@ COLUMNS = {
     "incidents": "string",
     "incident_fixes": "string",
     "build": "string",
+    "target": "string",
+    "answer": "string",
+    "cause": "string",
+    "failed_tests": "string",
 }
-_TEXTS = ("reply", "reason", "error")
+_TEXTS = ("reply", "reason", "error", "target", "answer", "failed_tests")
 _ROWS_A_GROUP = 2000
 
 
@@ -54,6 +60,7 @@ def trial_rows(run: RunFolder, reveal: bool = False) -> Iterator[dict[str, Any]]
             attempt, usage = run.attempt(trial), trial.usage.get(MODEL_ROLE, Usage())
             is_metered = usage.calls and not usage.unmetered_calls
             incidents = sorted(set(trial.incidents))
+            failure = causes_of(row, trial, grade, reveal)
             yield {
                 "benchmark": row.id,
                 "task": key.task,
@@ -77,6 +84,10 @@ def trial_rows(run: RunFolder, reveal: bool = False) -> Iterator[dict[str, Any]]
                 "incidents": incidents,
                 "incident_fixes": fixes_for(incidents),
                 "build": in_a_line(trial.builds),
+                "target": read_target(trial.target, run.files),
+                "answer": grade and grade.answer,
+                "cause": failure and failure.main,
+                "failed_tests": list(grade.failed_tests) if grade else [],
             } | withheld
 
 

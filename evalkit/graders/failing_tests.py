@@ -1,0 +1,169 @@
+"""Reads which tests failed, and their own words, from the reports and the output of test runners.
+
+It moves no grade: it tells a reader where to look. The code under test may have written any of it,
+so nothing here raises, and the time is linear in the text.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import IO
+from xml.etree import ElementTree
+
+import msgspec
+from msgspec import Struct
+
+from evalkit.core.text import one_line, without_colours
+
+OUTPUT_FILE = "test-stdout.txt"
+PACKED_LOGS = "logs.tar"
+"""The kept file that holds the logs, if they are too many or too large to be kept singly."""
+MOST_NAMES = 100
+"""A grade holds no more names than this, since every command loads them."""
+_MOST_BYTES, _LONGEST_LINE, _LONGEST_NAME = 32 << 20, 1_000, 200
+
+
+@dataclass(frozen=True)
+class FailingTest:
+    name: str
+    words: str
+    """What the tests printed about it."""
+
+
+def names_of(tests: Iterable[FailingTest]) -> tuple[str, ...]:
+    """As a grade holds them."""
+    return tuple(it.name for it in tests)[:MOST_NAMES]
+
+
+def is_report(name: str) -> bool:
+    return name == OUTPUT_FILE or name.endswith((".json", ".xml"))
+
+
+def failing_tests_in(logs: Iterable[tuple[str, IO[bytes]]]) -> list[FailingTest]:
+    """From the files of /logs/verifier: its CTRF reports, else its JUnit ones, else its output."""
+    files = {name: file.read(_MOST_BYTES) for name, file in logs if is_report(name)}
+    # The task's own report may leave out tests that do not count, which those of its runners hold.
+    reports = ["ctrf.json"] if "ctrf.json" in files else [it for it in files if it.endswith("json")]
+    return (
+        _each_once(test for name in reports for test in _in_ctrf(files[name]))
+        or _each_once(it for name in files if name.endswith("xml") for it in _in_junit(files[name]))
+        or in_output(files.get(OUTPUT_FILE, b"").decode(errors="replace"))
+    )
+
+
+def _each_once(tests: Iterable[FailingTest]) -> list[FailingTest]:
+    found: dict[str, FailingTest] = {}
+    for test in tests:
+        name = one_line(without_colours(test.name), _LONGEST_NAME)
+        if name and not (name in found and found[name].words):
+            found[name] = FailingTest(name, without_colours(test.words).strip("\n").rstrip())
+    return list(found.values())
+
+
+class _CtrfTest(Struct):
+    name: str
+    status: str
+    message: str | None = None
+    trace: str | None = None
+
+
+class _CtrfResults(Struct):
+    tests: list[_CtrfTest]
+
+
+class _Ctrf(Struct):
+    results: _CtrfResults
+
+
+def _in_ctrf(report: bytes) -> Iterator[FailingTest]:
+    try:
+        tests = msgspec.json.decode(report, type=_Ctrf).results.tests
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return
+    for test in tests:
+        if test.status == "failed":
+            yield FailingTest(test.name, _joined(test.message, test.trace))
+
+
+def _in_junit(report: bytes) -> Iterator[FailingTest]:
+    try:
+        root = ElementTree.fromstring(report)
+    except (ElementTree.ParseError, ValueError, LookupError):
+        return
+    for case in root.iter("testcase"):
+        name = ".".join(dict.fromkeys(filter(None, (case.get("classname"), case.get("name")))))
+        for fault in (it for it in case if it.tag in ("failure", "error")):
+            yield FailingTest(name, _joined(fault.get("message"), fault.text))
+
+
+def _joined(message: str | None, trace: str | None) -> str:
+    """Most runners repeat the message in the trace."""
+    message, trace = message or "", trace or ""
+    return trace if message.partition("\n")[0] in trace else f"{message}\n{trace}"
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """How a runner prints a failure: a heading that names the test, and then its words."""
+
+    heading: str
+    end: str
+    """The first line that is no longer about it."""
+
+    def __call__(self, lines: list[str]) -> Iterator[FailingTest]:
+        heading, end = re.compile(self.heading), re.compile(self.end)
+        name, words = "", list[str]()
+        for line in lines:
+            begun = heading.fullmatch(line)
+            if name and (begun or end.match(line)):
+                yield FailingTest(name, "\n".join(words))
+                name = ""
+            if begun:
+                name, words = begun[1], []
+            elif name:
+                words.append(line)
+        if name:
+            yield FailingTest(name, "\n".join(words))
+
+
+_PYTEST_SUMMARY = re.compile(r"(?:FAILED|ERROR) (\S+\.py(?:::.+?)?)(?: - (.*))?")
+_PYTEST_SECTION = _Layout(
+    r"_+ (?:ERROR (?:at \w+ of|collecting) )?([^_ ].*|_\w.*) _+", r"=+ .* =+$"
+)
+_GO_RUNNING = _Layout(r"=== (?:RUN|CONT|NAME) +(\S+)", r"\s*--- |=== ")
+_GO_FAILED = _Layout(r"\s*--- FAIL: (\S+) \(.*", r"\S|\s+--- ")
+
+
+def _in_pytest(lines: list[str]) -> Iterator[FailingTest]:
+    """Its summary has the whole names, and the sections before it have the words."""
+    sections = list(_PYTEST_SECTION(lines))
+    words: Mapping[str, str] = {it.name: it.words for it in sections}
+    for line in lines:
+        if found := _PYTEST_SUMMARY.fullmatch(line):
+            heading = found[1].partition("::")[2].replace("::", ".") or found[1]
+            yield FailingTest(found[1], words.get(heading) or found[2] or "")
+
+
+def _in_go(lines: list[str]) -> Iterator[FailingTest]:
+    """With -v, a test's words come before its verdict."""
+    earlier = {it.name: it.words for it in _GO_RUNNING(lines) if it.words}
+    for test in _GO_FAILED(lines):
+        yield FailingTest(test.name, test.words or earlier.get(test.name, ""))
+
+
+_RUNNERS: Mapping[str, Callable[[list[str]], Iterator[FailingTest]]] = {
+    "pytest": _in_pytest,
+    "go": _in_go,
+    "unittest": _Layout(r"(?:FAIL|ERROR): (\w+ \([\w.]+\).*)", r"={70}|Ran \d+ test"),
+    "cargo": _Layout(r"---- (.+) stdout ----", r"failures:|successes:|test result:"),
+    "jest": _Layout(r"  ● (?!Console$)(.+)", r"\S"),
+    "vitest": _Layout(r" FAIL +(\S+ > .+)", r"⎯"),
+    "tap": _Layout(
+        r"\s*not ok \d+ (?:- )?(?!.*# (?:TODO|SKIP))(.+)", r"\s*(?:ok |# Subtest|1\.\.)"
+    ),
+}
+
+
+def in_output(output: str) -> list[FailingTest]:
+    lines = [line[:_LONGEST_LINE].rstrip() for line in without_colours(output).splitlines()]
+    return _each_once(test for read in _RUNNERS.values() for test in read(lines))
