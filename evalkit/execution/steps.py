@@ -81,11 +81,13 @@ class StepSequence:
         grades = list(self._grades.values())
         counted = grades[-1:] if self._task.step_score == "final" else grades
         names = {name: None for grade in counted for name in grade.extras}
+        steps = list(self._grades.items())[-len(counted) :]
         return Grade(
             fsum(grade.value for grade in counted) / len(counted),
             "\n".join(f"{name}: {it.value:g}, {it.reason}" for name, it in self._grades.items()),
             {name: fsum(g.extras.get(name, 0) for g in counted) / len(counted) for name in names},
             next((grade.flag for grade in grades if grade.flag), None),
+            failed_tests=tuple(f"{name}: {test}" for name, it in steps for test in it.failed_tests),
         )
 
 
