@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from functools import wraps
 from importlib.util import find_spec
 from inspect import Parameter, signature
@@ -264,7 +264,8 @@ async def drive(
     """
     config, earlier = read_config(options.config), _earlier_run(options)
     sign_off = SignOff.of(options)
-    async with _open_executor(options, config) as executor:
+    async with AsyncExitStack() as resources:
+        executor = await resources.enter_async_context(_open_executor(options, config))
         plan = await plan_run(
             options, config, executor.find_host, earlier, may_download=not confirm
         )
@@ -274,7 +275,8 @@ async def drive(
             confirm(plan)
         if not plan.has_downloads:
             with open_run(plan, executor, earlier) as opened:
-                return await follow(opened, sign_off)
+                async with resources:  # A folder that is free then has no sandbox left.
+                    return await follow(opened, sign_off)
     return await drive(options, follow)
 
 

@@ -7,7 +7,7 @@ import sys
 import click
 from click.shell_completion import shell_complete
 
-from evalkit.cli import automating, comparing, measuring, reading
+from evalkit.cli import automating, comparing, measuring, reading, watching
 from evalkit.cli.console import Exit, log_to_stderr, say
 from evalkit.cli.parsing import Program
 from evalkit.core.errors import EvalkitError, StopRun, blaming_plugins
@@ -31,8 +31,8 @@ def completion_command(shell: str) -> int:
     return shell_complete(cli, {}, "evalkit", "_EVALKIT_COMPLETE", f"{shell}_source")
 
 
-for _group in (measuring.commands, reading.commands, comparing.commands, automating.commands):
-    for _command in _group.commands.values():
+for _module in (measuring, watching, reading, comparing, automating):
+    for _command in _module.commands.commands.values():
         cli.add_command(_command)
 
 

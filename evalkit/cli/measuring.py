@@ -67,14 +67,15 @@ async def fetch_command(allow_skips: bool, **given: Any) -> int:
     from evalkit.execution.local import LocalExecutor
     from evalkit.planning.planner import plan_run
     from evalkit.planning.prefetch import fetch_images
-    from evalkit.report.live import showing_progress
+    from evalkit.report.live import showing
     from evalkit.report.plan import plan_as_text
+    from evalkit.report.status import Status
 
     asked = RunOptions.of(given)
     config = read_config(asked.config)
     async with LocalExecutor(asked, config) as executor:
         plan = await plan_run(asked, config, executor.find_host, calls_models=False)
-        async with showing_progress(list, executor.transfers):
+        async with showing(lambda: Status(transfers=executor.transfers())):
             failures = await fetch_images(plan, executor.sandboxes.prepare)
     emit(plan_as_text(plan) + "\n")
     for it in failures:

@@ -176,7 +176,7 @@ class NightCommand:
             objection = f"cannot be resumed. {change}"
         elif night.work() == work and not is_ready_to_pin:
             objection = f"got no further, so a new one began. {ending.stopped}"
-        if objection and not _is_interrupted():
+        if objection and not (ending.is_by_user or _is_interrupted()):
             self._note(f"The night {name} {objection}")
             return None
         self._note(_what_was_reused(name, ending))

@@ -19,15 +19,16 @@ from evalkit.cli.signals import has_work_to_keep
 from evalkit.comparison.power import Reach
 from evalkit.comparison.signoff import SignOff, refuse_idle_terms
 from evalkit.comparison.verdicts import Comparison
-from evalkit.core.errors import StopRun
+from evalkit.core.errors import StoppedByUser, StopRun
 from evalkit.core.text import count, one_line
 from evalkit.endpoint.address import without_keys
 from evalkit.execution.run import Run
 from evalkit.planning.plan import Plan
 from evalkit.report import comparison as comparisons
 from evalkit.report.details import details_of
-from evalkit.report.live import showing_progress
+from evalkit.report.live import showing
 from evalkit.report.plan import dry_run_as_text, plan_as_data, plan_in_brief
+from evalkit.report.status import Status, live_status
 from evalkit.report.table import Table, build_table
 from evalkit.scoring.summary import Measurement, RunSummary
 
@@ -54,6 +55,8 @@ class Ending:
     may_skip: bool
     comparison: Comparison | None
     """With `--against`."""
+    is_by_user: bool
+    """Whether a signal or `evalkit stop` ended it."""
 
     @property
     def status(self) -> Exit:
@@ -133,17 +136,22 @@ class RunCommand:
             say(f"Reused {count(run.reused.total(), 'trial')} from it.")
         elif not self._options.output:
             say(f"To resume: {_resume_command(self._options, str(run.folder.path))}")
-        stopped = ""
+        stopped, is_by_user = "", False
         try:
-            async with showing_progress(run.progress.rows, run.executor.transfers):
+            async with showing(lambda: _status_now(run)):
                 await run.execute(sign_off.referees(run) if sign_off else {})
         except StopRun as error:
-            stopped = f"Stopped: {error}"
+            stopped, is_by_user = f"Stopped: {error}", isinstance(error, StoppedByUser)
         except asyncio.CancelledError:
-            stopped = "Interrupted. Finished work is kept."
+            stopped, is_by_user = "Interrupted. Finished work is kept.", True
         comparison = sign_off.comparison(run) if sign_off else None
         return Ending(
-            run.summary(), run.measurements, stopped, self._may_skip(run.plan), comparison
+            run.summary(),
+            run.measurements,
+            stopped,
+            self._may_skip(run.plan),
+            comparison,
+            is_by_user,
         )
 
     def table(self, ending: Ending) -> Table:
@@ -158,6 +166,11 @@ class RunCommand:
         if details := details_of(ending.summary):
             say(f"\n{details}\n")
         emit_table(self.table(ending))
+
+
+def _status_now(run: Run) -> Status:
+    measured = [Measurement(run.folder, record) for record in run.records]
+    return live_status(run.folder, measured, run.progress.snapshot())
 
 
 def exit_status(summary: RunSummary, allow_skips: bool) -> Exit:

@@ -10,6 +10,7 @@ from typing import IO
 from msgspec import Struct
 
 from evalkit.cluster.packing import Order
+from evalkit.core.concurrency import Switch
 from evalkit.core.errors import EvalkitError
 from evalkit.core.messages import MODEL_ROLE, Message
 from evalkit.core.secrets import redact
@@ -41,7 +42,7 @@ class Sender:
         self._store, self._check_budget = Files(scratch), check_budget
         self._messages, self._files = list(order.messages), dict(order.files)
         self._queue: deque[Iterator[RemoteEvent]] = deque()
-        self._has_news = asyncio.Event()
+        self._has_news, self.stop = asyncio.Event(), Switch()
 
     def send(self, event: RemoteEvent) -> None:
         events: Iterator[RemoteEvent] = iter([event])

@@ -30,6 +30,8 @@ from evalkit.execution.executor import Channel, Job
 from evalkit.execution.local import LocalExecutor
 from evalkit.sandbox.limits import fitted, how_many_fit
 
+_TRANSFERS_EVERY_SEC = 2.0
+
 
 @contextlib.asynccontextmanager
 async def connect(options: RunOptions, config: Config) -> AsyncIterator["RayExecutor"]:
@@ -46,10 +48,12 @@ async def connect(options: RunOptions, config: Config) -> AsyncIterator["RayExec
     try:
         async with LocalExecutor(options, config) as local:
             executor = RayExecutor(options, config, local)
+            following = asyncio.create_task(executor.follow_transfers())
             try:
                 with contextlib.redirect_stdout(sys.stderr):  # Ray prints there when a node dies.
                     yield executor
             finally:
+                following.cancel()
                 await shielded(executor.call_all("close"))
     finally:
         with _keeping_sigterm():
@@ -104,6 +108,7 @@ class RayExecutor:
         self._options, self._config, self._local = options, config, local
         self.clients, self._is_halted = local.clients, False
         self._members, self._capacity = self._members_for(None), Resources()
+        self._transfers: list[str] = []
 
     def _members_for(self, has_images: bool | None) -> Members:
         bundle = self._config.sandbox.ca_bundle
@@ -124,7 +129,15 @@ class RayExecutor:
         return contextlib.nullcontext()  # Each worker holds those of the trials that it is given.
 
     def transfers(self) -> Sequence[str]:
-        return ()
+        return self._transfers
+
+    async def follow_transfers(self) -> None:
+        """Keep asking the workers what they are pulling and building."""
+        while True:
+            await asyncio.sleep(_TRANSFERS_EVERY_SEC)
+            calls = (member.call("transfers") for member in self._members.live)
+            replies = await asyncio.gather(*calls, return_exceptions=True)
+            self._transfers = [line for it in replies if isinstance(it, list) for line in it]
 
     async def attempt(self, job: Job, channel: Channel) -> None:
         row, reader = job.row, job.row.benchmark.reader
@@ -174,17 +187,21 @@ class RayExecutor:
     async def _carry_out(self, order: Order, member: Member, channel: Channel) -> None:
         id, (packed, paths) = secrets.token_hex(8), pack(order)
         own: dict[Path, str] = {}
+        passing_on = None
         try:
             for path in set(order.files.values()):
                 own[path] = await member.send(path)
             names = own | {path: await member.copy_of(path) for path in paths - own.keys()}
             await shielded(member.call("start", id, packed, names))
+            passing_on = asyncio.create_task(_pass_stop_on(channel, member, id))
             with contextlib.closing(Receiver(channel)) as receiver:
                 while not receiver.has_ended:
                     for event in await member.call("poll", id):
                         receiver.take(event)
                     await self._keep_budget(channel)
         finally:
+            if passing_on:
+                passing_on.cancel()
             await shielded(_clear(member, id, list(own.values())))
 
     async def _keep_budget(self, channel: Channel) -> None:
@@ -194,6 +211,12 @@ class RayExecutor:
             if not self._is_halted:
                 self._is_halted = True
                 await self.call_all("halt", refusal)
+
+
+async def _pass_stop_on(channel: Channel, member: Member, id: str) -> None:
+    await channel.stop.wait()
+    with contextlib.suppress(WorkerLost):  # The try's own poll reports it.
+        await member.call("stop_trial", id)
 
 
 async def _clear(member: Member, id: str, copies: Sequence[str]) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -105,6 +105,14 @@ class Node:
 
     async def poll(self, id: str) -> list[RemoteEvent]:
         return await self._running[id].sender.batch()
+
+    async def stop_trial(self, id: str) -> None:
+        """End the harness's work as the user asks. The try goes on to its grade."""
+        if running := self._running.get(id):
+            running.sender.stop.flip()
+
+    async def transfers(self) -> Sequence[str]:
+        return self._executor.transfers()
 
     async def stop(self, id: str) -> None:
         if running := self._running.pop(id, None):

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 _Result = TypeVar("_Result")
@@ -37,6 +38,42 @@ async def all_of(works: Iterable[Callable[[], Awaitable[_Result]]], at_once: int
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
     return [task.result() for task in tasks]
+
+
+class Switch:
+    """Ends a block from outside, as a time limit would. Once it is flipped, it stays so."""
+
+    def __init__(self) -> None:
+        self._flipped = asyncio.Event()
+        self._scope: asyncio.Timeout | None = None
+
+    @property
+    def is_flipped(self) -> bool:
+        return self._flipped.is_set()
+
+    def flip(self) -> None:
+        if self._scope and not self.is_flipped:
+            self._scope.reschedule(0)
+        self._flipped.set()
+
+    async def wait(self) -> None:
+        await self._flipped.wait()
+
+    @asynccontextmanager
+    async def ending_with(self, error: type[Exception], message: str) -> AsyncIterator[None]:
+        """Cancel the block when the switch is flipped, and then raise that error."""
+        if self.is_flipped:
+            raise error(message)
+        try:
+            async with asyncio.timeout(None) as scope:
+                self._scope = scope
+                yield
+        except TimeoutError:
+            if not scope.expired():
+                raise
+            raise error(message) from None
+        finally:
+            self._scope = None
 
 
 class Limit:

@@ -99,6 +99,8 @@ class Environment:
     """Whether its programs must be able to run `unshare --user`."""
     shared_folders: tuple[Path, ...] = ()
     """The data set's folders outside the task's, which its compose file may mount read-only."""
+    labels: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """Say which trial a sandbox is opened for. evalkit sets them, and they change nothing in it."""
 
     @property
     def image_source(self) -> tuple[object, ...]:

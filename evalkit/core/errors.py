@@ -36,12 +36,16 @@ class StopRun(EvalkitError):
     """Every further trial would fail the same way: a bad key, a rejected setting, a full disk."""
 
 
+class StoppedByUser(StopRun):
+    """`evalkit stop` has ended the whole run."""
+
+
 class Postponed(StopRun):
     """A budget or the deadline leaves a trial for a later command. Calls in flight may finish."""
 
 
 class CalledOff(Postponed):
-    """A trial that has not begun is no longer needed, as its row's verdict is settled."""
+    """A trial that has not begun is given up: its row's verdict is settled, or it was stopped."""
 
 
 class TrialError(EvalkitError):
@@ -106,6 +110,10 @@ class ContextOverflow(EvalkitError):
 
 class ContentFiltered(EvalkitError):
     """The provider refused the request's content. An outcome, so it is graded."""
+
+
+class TrialStopped(EvalkitError):
+    """The user has ended the attempt. It is graded on what exists, with an incident."""
 
 
 class PageError(EvalkitError):

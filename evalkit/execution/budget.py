@@ -12,6 +12,7 @@ from evalkit.catalog.options import RunOptions
 from evalkit.core.errors import Postponed
 from evalkit.core.messages import Usage
 from evalkit.endpoint.settings import Prices
+from evalkit.store.activity import Spending
 from evalkit.store.trials import TrialKey
 from evalkit.store.writer import RunWriter
 
@@ -25,7 +26,8 @@ class Budget:
         self._options, self._run, self._prices = options, run, prices
         self._deadline = options.started + (options.deadline or inf)
         hours = inf if options.budget_hours is None else options.budget_hours
-        self._hours_end = time.monotonic() + hours * 3600 - run.manifest.seconds
+        self._hours_start = time.monotonic() - run.manifest.seconds
+        self._hours_end = self._hours_start + hours * 3600
         self._under_way, self._noted = Counter[str](), Counter[str]()
         self._shares, self._has_changed = defaultdict[str, float](float), asyncio.Event()
         for key in run.trials if options.budget_tokens or options.budget_cost else ():
@@ -34,6 +36,19 @@ class Budget:
     @property
     def seconds_left(self) -> float:
         return min(self._deadline, self._hours_end) - time.monotonic()
+
+    def spending(self) -> Spending:
+        """What has been used, counted as the budgets count it."""
+        options, used = self._options, self._run.by_role
+        is_priced = all(role in self._prices or it.cost is not None for role, it in used.items())
+        return Spending(
+            tokens=round(self._tokens(used)),
+            cost=self._cost(used) if (used and is_priced) or options.budget_cost else None,
+            seconds=round(time.monotonic() - self._hours_start, 1),
+            budget_tokens=options.budget_tokens,
+            budget_cost=options.budget_cost,
+            budget_hours=options.budget_hours,
+        )
 
     def check(self, seconds_needed: float = 0) -> None:
         """Raise `Postponed` if a call, or a trial of that length, may not start."""

@@ -13,6 +13,7 @@ from evalkit.core.messages import MODEL_ROLE, Completion, Message, ToolCall, Usa
 from evalkit.core.results import Deviation
 from evalkit.endpoint.client import Unreachable
 from evalkit.endpoint.failures import Failure
+from evalkit.endpoint.meanings import read_reply
 from evalkit.endpoint.model import Clients, ModelAdapter, Role
 from evalkit.endpoint.replicas import Replica
 from evalkit.endpoint.request import Limits, Request
@@ -130,9 +131,20 @@ class TrialModel(ModelAdapter):
         self._waited_in_vain = self._waited_in_vain + waited if is_cancelled else 0.0
         if self._is_tested and self._drawn and hash(tuple(request.messages)) in self._drawn:
             self._channel.send(events.IncidentNoted("redrawn"))
-        if discarded:
+        if discarded and is_cancelled and self._is_tested and self._channel.stop.is_flipped:
+            self._keep_partial(reply.message(), discarded)
+        elif discarded:
             self._channel.send(events.ReplyDiscarded(self.role.name, discarded))
             self._drawn.add(hash(tuple(request.messages)))
+
+    def _keep_partial(self, message: Message, usage: Usage) -> None:
+        """Record a reply that the user has cut short, as one that the token cap had cut."""
+        usage = replace(usage, discarded_calls=0, discarded_tokens=0)
+        thinks = (
+            self.client.writer.dialect.thinks and self.sampling.get("reasoning_effort") != "none"
+        )
+        cut = read_reply(message, "length", usage, tools=(), thinks=thinks, reports_usage=False)
+        self._conversation.add_reply(cut)
 
     def on_answered(self, replica: Replica, reply: ReplyBuilder) -> None:
         if self._is_tested:

@@ -1,5 +1,6 @@
 """What harnesses, tools and graders are lent during one try of a trial."""
 
+import dataclasses
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from functools import cached_property
@@ -19,6 +20,8 @@ from evalkit.execution import executor as events
 from evalkit.execution.calls import Conversation, TrialModel
 from evalkit.execution.executor import Channel, Job
 from evalkit.execution.sandboxes import SandboxPool
+from evalkit.sandbox.names import row_labels, trial_labels
+from evalkit.store.activity import Phase
 
 
 class TrialContext:
@@ -34,6 +37,7 @@ class TrialContext:
     ) -> None:
         self._row, self._clients, self._sandboxes, self._web = job.row, clients, sandboxes, web
         self._channel, self.send, self.repeat = channel, channel.send, job.repeat
+        self.stop, self._task_id = channel.stop, job.task.id
         self.clock, self.conversation = AgentClock(), Conversation(MODEL_ROLE, channel)
         self.agent_sandbox: Sandbox | None = None
         self._open_sandboxes = 0
@@ -86,6 +90,7 @@ class TrialContext:
     @asynccontextmanager
     async def admitted(self, environment: Environment | None) -> AsyncIterator[None]:
         """Wait for room for the agent's sandbox, then for a slot at the model, and open it."""
+        self.begin_phase("waiting")
         if environment is None:
             await self._channel.take_slot()
             yield
@@ -93,6 +98,7 @@ class TrialContext:
         try:
             async with self._sandboxes.room(environment):
                 await self._channel.take_slot()
+                self.begin_phase("preparing")
                 async with self._opened(environment) as self.agent_sandbox:
                     yield
         except errors.SandboxWrecked as error:
@@ -120,9 +126,10 @@ class TrialContext:
     async def borrow(
         self, environment: Environment, start: Callable[[Sandbox], Awaitable[SomeWorker]]
     ) -> AsyncIterator[SomeWorker]:
+        shared = dataclasses.replace(environment, labels=row_labels(self._row.id))
         async with (
             self.reserve(environment),
-            self._sandboxes.lend(environment, start, self.keep) as worker,
+            self._sandboxes.lend(shared, start, self.keep) as worker,
         ):
             yield worker
 
@@ -136,6 +143,8 @@ class TrialContext:
 
     @asynccontextmanager
     async def _opened(self, environment: Environment) -> AsyncIterator[Sandbox]:
+        labels = trial_labels(self._row.id, self._task_id, self.repeat)
+        environment = dataclasses.replace(environment, labels=labels)
         self._open_sandboxes += 1
         try:
             async with self._sandboxes.open(environment, self.keep) as sandbox:
@@ -143,10 +152,14 @@ class TrialContext:
         finally:
             self._open_sandboxes -= 1
 
+    def begin_phase(self, phase: Phase) -> None:
+        self.send(events.PhaseBegan(phase))
+
     def begin_step(self, name: str) -> None:
         """Give a task's next step a folder and a conversation of its own."""
         self.folder, self.step_start = f"steps/{name}/", len(self.transcript())
         self.conversation.start_again()
+        self.begin_phase("preparing")
 
     def record(self, *messages: Message) -> None:
         for message in messages:

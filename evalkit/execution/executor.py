@@ -11,6 +11,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from evalkit.core.concurrency import Switch
 from evalkit.core.environment import Environment
 from evalkit.core.messages import Message, Usage
 from evalkit.core.results import Attempt, Deviation, Grade, Incident
@@ -19,6 +20,7 @@ from evalkit.endpoint.builds import Build
 from evalkit.endpoint.model import Clients
 from evalkit.planning.plan import PlannedRow
 from evalkit.sandbox.backend import SandboxHost
+from evalkit.store.activity import Phase
 from evalkit.store.trials import WORK_FILE, TrialKey
 
 
@@ -84,6 +86,10 @@ class BuildNoted(Struct, frozen=True):
     build: Build
 
 
+class PhaseBegan(Struct, frozen=True):
+    phase: Phase
+
+
 class WorkBegan(Struct, frozen=True):
     """The waiting is over, so the trial's own time starts."""
 
@@ -100,13 +106,17 @@ class Graded(Struct, frozen=True):
     grade: Grade
 
 
-Milestone = WorkBegan | OutputBegan | ModelReleased | Attempted | Graded
+Milestone = PhaseBegan | WorkBegan | OutputBegan | ModelReleased | Attempted | Graded
 _Noted = IncidentNoted | DeviationsNoted | BuildNoted
 Event = MessageAdded | ReplyDiscarded | NoteAdded | FileKept | _Noted | Milestone
 
 
 class Channel(Protocol):
     """One try's link to the run that it belongs to."""
+
+    @property
+    def stop(self) -> Switch:
+        """It is flipped when the user stops the trial."""
 
     def send(self, event: Event) -> None: ...
 

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import assert_never
 
-from evalkit.core.concurrency import Slot
+from evalkit.core.concurrency import Slot, Switch
 from evalkit.core.errors import (
     CalledOff,
     EndpointHung,
@@ -26,10 +26,12 @@ from evalkit.endpoint.model import HOW_TO_LIFT
 from evalkit.execution import executor as events
 from evalkit.execution.budget import Budget
 from evalkit.execution.executor import Event, Job
+from evalkit.execution.progress import Progress
 from evalkit.execution.trial import UNAUDITED_GRADE, blaming
 from evalkit.store.manifest import RowRecord, Settled
+from evalkit.store.targets import target_as_text
 from evalkit.store.trials import WORK_FILE, Failure
-from evalkit.store.writer import RunWriter, TryLog
+from evalkit.store.writer import TryLog
 
 _log = logging.getLogger("evalkit")
 _RETRY_WAIT_SEC, _ERRORS_SHOWN_PER_ROW = 1.0, 3
@@ -43,16 +45,13 @@ class Recorder:
     """What one command knows of all its trials. It alone changes their rows' records."""
 
     def __init__(
-        self, run: RunWriter, records: Sequence[RowRecord], budget: Budget, retries: int
+        self, progress: Progress, records: Sequence[RowRecord], budget: Budget, retries: int
     ) -> None:
-        self.run, self.budget, self.retries, self._records = run, budget, retries, records
+        self.progress, self.run, self._records = progress, progress.run, records
+        self.budget, self.retries = budget, retries
         self.digests = {record.id: record.digests for record in records}
-        self.errors: Counter[str] = Counter()
-        """By row, for this command alone: earlier errors are being run again."""
         self.refusal: Postponed | None = None
         """Set once any trial has been postponed."""
-        self.settled: set[str] = set()
-        """The rows of which no further trial is to begin."""
         self._announced: set[str] = set()
         self._longest: defaultdict[str, float] = defaultdict(float)
 
@@ -78,7 +77,7 @@ class Recorder:
 
     def check_time_for(self, job: Job) -> None:
         """Raise `Postponed` if it could not finish: by its time limit, or its row's longest yet."""
-        if job.row.id in self.settled:
+        if self.progress.rows[job.row.id].is_settled:
             raise CalledOff("Its verdict is settled.")
         self.budget.check(job.row.longest_time(job.task) or self._longest[job.row.id])
 
@@ -87,8 +86,9 @@ class Recorder:
         self._longest[job.row.id] = max(self._longest[job.row.id], seconds)
 
     def note_error(self, job: Job, error: TrialError) -> None:
-        self.errors[job.row.id] += 1
-        if self.errors[job.row.id] <= _ERRORS_SHOWN_PER_ROW:
+        counted = self.progress.rows[job.row.id]
+        counted.errors += 1
+        if counted.errors <= _ERRORS_SHOWN_PER_ROW:
             # Logs get published.
             words = one_line(error.text(reveal=not job.row.benchmark.file.confidential), 600)
             name = one_line(f"{job.row.id}/{job.task.id}")
@@ -96,12 +96,13 @@ class Recorder:
 
     def note_unmet(self, job: Job, need: UnmetNeed) -> None:
         """Leave a task out for a need that shows only inside its sandbox, such as glibc."""
+        self.progress.rows[job.row.id].total -= 1
         for record in self._records_of(job.row.id):
             record.unmet[job.task.id] = str(need)
 
     def note_settled(self, row: str, verdict: str, how: Settled) -> None:
         """End a row early."""
-        self.settled.add(row)
+        self.progress.rows[row].is_settled = True
         for record in self._records_of(row):
             record.settled = how
         self.run.save_manifest()
@@ -155,13 +156,19 @@ class Tries:
             await asyncio.sleep(wait_sec)
         return wait_sec is not None
 
-    @contextmanager
-    def recording(self, log: TryLog) -> Iterator[None]:
+    @asynccontextmanager
+    async def recording(self, log: TryLog) -> AsyncIterator[None]:
         """Store the block's events and its ending. Only what stops the whole run is raised."""
-        self._log = log
+        self._log, progress = log, self._recorder.progress
+        with suppress(Exception):  # A target that cannot be shown must not cost its trial.
+            log.target = target_as_text(self._job.row.grader.shown_target(self._job.task))
+        self._open = progress.begin(
+            log, calls_model=bool(self._job.row.model), is_grading=not self._slot
+        )
         try:
             with blaming(TrialError):
-                yield
+                async with self._open.call_off.ending_with(CalledOff, "The user stopped it."):
+                    yield
         except TrialError as error:
             self._fail(error)
         except UnmetNeed as need:
@@ -170,6 +177,7 @@ class Tries:
             self._recorder.note_unmet(self._job, need)
         except CalledOff:
             self.has_given_up = True
+            progress.answer(self._open, "called_off")
             log.abandoned()
         except Postponed as refusal:
             self._recorder.refusal, self.has_given_up = refusal, True
@@ -179,6 +187,7 @@ class Tries:
                 log.abandoned()
             raise
         finally:
+            progress.end(self._open)
             if self._beginning:
                 self._beginning.cancel()
             self._release_slot()
@@ -189,23 +198,33 @@ class Tries:
         if recorder.is_graded(job) or (is_stored and not job.row.is_graded_live(job.task)):
             _log.warning(f"Cleaning up after {job.row.id}/{job.task.id}: {error}")
             return
-        self._log.failed(Failure(error.source, error.text()))
+        is_confidential = job.row.benchmark.file.confidential
+        may_retry = is_stored or not self._open.is_to_stop
         for kinds, left in self._retries.items():
-            if left and isinstance(error, kinds):
+            if may_retry and left and isinstance(error, kinds):
+                self._log.failed(Failure.of(error, is_confidential))
                 # With the work stored, it is the grading that is tried again.
                 self._retries[kinds] = left - 1
                 self._wait_sec = None if is_stored else _RETRY_WAIT_SEC
                 return
+        self._log.failed(Failure.of(error, is_confidential, recorder.progress.command_id))
         self.has_given_up = True
         recorder.note_error(job, error)
+
+    @property
+    def stop(self) -> Switch:
+        return self._open.stop
 
     def send(self, event: Event) -> None:
         log = self._log
         match event:
             case events.MessageAdded(role, message, usage):
                 log.add_message(role, message, usage)
-                if role == MODEL_ROLE and usage and message.tool_calls:
-                    log.began()
+                if role == MODEL_ROLE and usage:
+                    self._open.steps += 1
+                    self._open.has_work = True
+                    if message.tool_calls:
+                        log.began()
             case events.ReplyDiscarded(role, usage):
                 log.add_usage(role, usage)
             case events.NoteAdded(role, text):
@@ -214,6 +233,7 @@ class Tries:
                 log.keep(name, content)
             case events.IncidentNoted(kind):
                 log.add_incident(kind)
+                self._open.is_cut |= kind == "stopped"
             case events.BuildNoted(build):
                 log.add_build(build)
             case events.DeviationsNoted(deviations):
@@ -223,19 +243,27 @@ class Tries:
 
     def _advance(self, event: events.Milestone) -> None:
         log, digests = self._log, self._recorder.digests[self._job.row.id]
+        progress, running = self._recorder.progress, self._open
         match event:
+            case events.PhaseBegan(phase):
+                running.enter(phase)
             case events.WorkBegan():
                 log.restart_timer()
             case events.OutputBegan():
+                running.has_work = True
                 loop = asyncio.get_running_loop()
                 self._beginning = loop.call_later(_BEGUN_AFTER_SEC, self._note_beginning)
             case events.ModelReleased():
                 self._release_slot()
             case events.Attempted(attempt):
                 log.attempted(attempt, digests.attempt)
+                running.phase, running.is_attempted = "grading", True
+                progress.answer(running, "stopped" if running.is_cut else "too_late")
                 self._release_slot()
             case events.Graded(grade):
                 log.graded(grade, digests.grade)
+                progress.rows[self._job.row.id].graded += 1
+                running.is_graded = True
             case _:
                 assert_never(event)
 

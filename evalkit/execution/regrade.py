@@ -9,8 +9,10 @@ from evalkit.catalog.options import RunOptions
 from evalkit.core.errors import StopRun, UsageError
 from evalkit.core.text import count
 from evalkit.execution.budget import Budget
+from evalkit.execution.control import under_control
 from evalkit.execution.executor import Executor, Job
 from evalkit.execution.local import LocalExecutor
+from evalkit.execution.progress import Progress, RowCount
 from evalkit.execution.recorder import Recorder
 from evalkit.execution.scheduler import Scheduler
 from evalkit.planning.plan import Plan, PlannedRow
@@ -34,15 +36,20 @@ async def regrade(run: RunWriter, options: RunOptions, again: bool) -> list[RowR
         plan = await plan_regrade(records, options, config, executor.find_host)
         jobs = [_jobs(run, *pair) for pair in zip(records, plan.rows, strict=True)]
         _refuse_live([job for each in jobs for job in each])
-        for record, row, each in zip(records, plan.rows, jobs, strict=True):
-            earlier = deepcopy(record)
-            _adopt(record, record_of(row, plan), asks_again=again or not row.all_judges)
-            await _grade_row(run, record, earlier, each, plan, executor)
+        budget = Budget(plan.options, run, plan.prices)
+        progress = Progress("regrade", run, budget, executor.transfers)
+        progress.rows = {it.id: RowCount(len(each)) for it, each in zip(records, jobs, strict=True)}
+        async with under_control(progress):
+            for record, row, each in zip(records, plan.rows, jobs, strict=True):
+                earlier = deepcopy(record)
+                _adopt(record, record_of(row, plan), asks_again=again or not row.all_judges)
+                recorder = Recorder(progress, [record], budget, plan.options.trial_retries)
+                await _grade_row(recorder, record, earlier, each, plan, executor)
     return records
 
 
 async def _grade_row(
-    run: RunWriter,
+    recorder: Recorder,
     record: RowRecord,
     earlier: RowRecord,
     jobs: Sequence[Job],
@@ -50,9 +57,9 @@ async def _grade_row(
     executor: Executor,
 ) -> None:
     """Grade a row's jobs. If none gets a grade, as with a mistyped key, the row stays as it was."""
+    run = recorder.run
     run.save_manifest()
-    budget = Budget(plan.options, run, plan.prices)
-    recorder = Recorder(run, [record], budget, plan.options.trial_retries)
+    recorder.progress.rows[record.id].graded_before = sum(map(recorder.is_graded, jobs))
     try:
         waiting = list(filter(recorder.awaits_grade, jobs))
         await Scheduler(executor, recorder, plan.options, paced=None).run(waiting, {})

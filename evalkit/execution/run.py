@@ -4,9 +4,8 @@ import asyncio
 import re
 import time
 from collections import Counter
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from itertools import count, product
@@ -16,18 +15,19 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from evalkit.catalog.options import RUNS_FOLDER
+from evalkit.core.concurrency import shielded
 from evalkit.core.errors import StopRun, UsageError
 from evalkit.execution.budget import Budget
+from evalkit.execution.control import under_control
 from evalkit.execution.executor import Executor, Job
 from evalkit.execution.gate import Referee
+from evalkit.execution.progress import Progress, RowCount
 from evalkit.execution.recorder import Recorder
 from evalkit.execution.resume import check_build, reconcile, trials_to_redo
 from evalkit.execution.scheduler import Scheduler
 from evalkit.planning.plan import Plan, PlannedRow
 from evalkit.planning.record import record_of
-from evalkit.scoring.metrics import stored_metric
-from evalkit.scoring.summary import Measurement, RunSummary, score_metric, summarize
-from evalkit.scoring.tally import tally_row
+from evalkit.scoring.summary import Measurement, RunSummary, summarize
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import Manifest, RowRecord
 from evalkit.store.writer import RunWriter, open_for_writing
@@ -62,7 +62,8 @@ class Run:
         self.records = list(filter(None, map(_own_part, plan.rows, records)))
         """The rows as this command selects them. The folder's may cover more."""
         budget = Budget(plan.options, folder, plan.prices)
-        self._recorder = Recorder(folder, self.records, budget, plan.options.trial_retries)
+        self.progress = Progress("run", folder, budget, executor.transfers)
+        self._recorder = Recorder(self.progress, self.records, budget, plan.options.trial_retries)
         self.jobs: list[Job] = []
         graded = Counter({row.id: len(row.finished) * row.repeats for row in plan.rows})
         for row in plan.rows:
@@ -76,7 +77,9 @@ class Run:
         self._reopen({job.row.id for job in self.jobs})
         stored = filter(self._recorder.awaits_grade, self.jobs)
         self.reused = graded + Counter(job.row.id for job in stored)
-        self.progress = Progress(folder, self.records, graded, self._recorder.errors)
+        left = Counter(job.row.id for job in self.jobs)
+        for id in (record.id for record in self.records):
+            self.progress.rows[id] = RowCount(graded[id] + left[id], graded[id])
 
     def _reopen(self, rows: Container[str]) -> None:
         """These rows go on. In the folder, one that this command takes only part of stays ended."""
@@ -92,6 +95,10 @@ class Run:
 
         A row that has a referee ends once its verdict is settled.
         """
+        async with under_control(self.progress):
+            await self._run_jobs(referees)
+
+    async def _run_jobs(self, referees: Mapping[str, Referee]) -> None:
         options, model, budget = self.plan.options, self.plan.model, self._recorder.budget
         await check_build(self.folder, model, self.executor.clients)
         is_fixed = options.concurrency or options.ray
@@ -112,7 +119,7 @@ class Run:
             work.result()
         finally:
             work.cancel()
-            await asyncio.wait([work])
+            await shielded(asyncio.wait([work]))
             with suppress(StopRun):  # A full disk has been reported already, or will be on closing.
                 self._save()
 
@@ -153,43 +160,3 @@ def _new_folder(label: str) -> Path:
         except OSError as error:
             problem = f"Cannot make {path}: {error.strerror}. Name a folder with -o."
             raise UsageError(problem) from None
-
-
-@dataclass(frozen=True)
-class RowProgress:
-    name: str
-    done: int
-    total: int
-    errors: int
-    score: float | None
-    tokens: int
-    seconds_left: float | None
-
-
-class Progress:
-    def __init__(
-        self, run: RunWriter, rows: Sequence[RowRecord], graded: Counter[str], errors: Counter[str]
-    ) -> None:
-        """Both count by row: the trials graded before this command, and its own errors so far."""
-        self._run, self._rows = run, [row for row in rows if len(row.tasks) > len(row.unmet)]
-        self._started, self._graded_before, self._errors = time.monotonic(), graded, errors
-
-    def rows(self) -> list[RowProgress]:
-        return [self._of(row) for row in self._rows]
-
-    def _of(self, row: RowRecord) -> RowProgress:
-        tally = tally_row(self._run, row)
-        done, total = tally.graded + self._errors[row.id], tally.planned - tally.unmet.total()
-        if row.settled:
-            total = done
-        newly_done = done - self._graded_before[row.id]
-        elapsed = time.monotonic() - self._started
-        return RowProgress(
-            name=row.name,
-            done=done,
-            total=total,
-            errors=self._errors[row.id],
-            score=score_metric(stored_metric(row.metrics[0]), row, tally).score,
-            tokens=self._run.tokens[row.id],
-            seconds_left=(total - done) * elapsed / newly_done if newly_done else None,
-        )

@@ -144,7 +144,7 @@ class Scheduler:
         async with lease.images if lease else nullcontext():
             async with recorder.budget.reserve(job.key):
                 while await tries.another():
-                    with tries.recording(recorder.run.new_try(job.key)):
+                    async with tries.recording(recorder.run.new_try(job.key)):
                         recorder.check_time_for(job)
                         await self._executor.attempt(job, tries)
                         recorder.note_duration(job)
@@ -181,7 +181,7 @@ class Scheduler:
     async def _grade(self, job: Job) -> None:
         run, tries = self._recorder.run, Tries(self._recorder, job)
         while await tries.another():
-            with tries.recording(run.continue_try(job.key)):
+            async with tries.recording(run.continue_try(job.key)):
                 attempt = run.attempt(run.trials[job.key])
                 assert attempt is not None
                 await self._executor.grade(job, attempt, tries)

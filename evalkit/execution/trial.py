@@ -34,6 +34,7 @@ _STOPS: dict[type[errors.EvalkitError], Stop] = {
     errors.ContextOverflow: "overflow",
     errors.ContentFiltered: "filtered",
     errors.SandboxWrecked: "wrecked",
+    errors.TrialStopped: "stopped",
 }
 _Watch = Callable[[Awaitable[Attempt]], Awaitable[Attempt]]
 
@@ -110,6 +111,7 @@ async def _prepare(job: Job, context: TrialContext) -> Task:
 
     The grader's images come now too: an attempt that cannot be graded is not worth paying for.
     """
+    context.begin_phase("preparing")
     if job.row.model:
         await context.model.client.read_listing()  # Agent programs are told the window.
     for environment in job.row.environments(job.task):
@@ -121,13 +123,19 @@ async def _prepare(job: Job, context: TrialContext) -> Task:
 
 
 async def _attempt(row: PlannedRow, task: Task, context: TrialContext) -> Attempt:
-    """Run the harness within the task's time limit, and note what the host did to it."""
+    """Run the harness until it ends, runs out of time or is stopped, and note what the host did.
+
+    A stop holds for a task's later steps too. Their tests still run, since leaving them out of the
+    mean would reward the stop.
+    """
     meter = await _furnish(row, task, context) if context.agent_sandbox else None
+    context.begin_phase("working")
     started = time.monotonic()
     async with _watching_host(context.sandbox) if meter else nullcontext():
         with blaming(errors.TrialError):
             try:
                 async with (
+                    context.stop.ending_with(errors.TrialStopped, "The user stopped it."),
                     context.clock.limit(row.time_limit(task)) as limit,
                     _judge_for_agent(row, task, context) as (given, watch),
                 ):
@@ -139,11 +147,14 @@ async def _attempt(row: PlannedRow, task: Task, context: TrialContext) -> Attemp
             except tuple(_STOPS) as outcome:
                 stop = next(it for kind, it in _STOPS.items() if isinstance(outcome, kind))
                 attempt = _cut_short(row, stop, context)
+    context.begin_phase("grading")
     is_sound = isinstance(attempt, Attempt) and isinstance(attempt.reply, str)
     if not (is_sound and attempt.stop in get_args(Stop)):
         rule = f"the harness must return an Attempt with a text and a stop of {get_args(Stop)}"
         raise errors.TrialError(rule, confidential=f", not {attempt!r:.200}")
-    if row.model:
+    if attempt.stop == "stopped":
+        context.note_incident("stopped")
+    elif row.model:
         used = min(time.monotonic() - started, row.time_limit(task) or inf)
         context.model.check_not_hung(used, is_out_of_time=attempt.stop == "timed_out")
     if meter and attempt.stop != "wrecked":
@@ -246,7 +257,11 @@ async def _grade(
                 context.keep(UNAUDITED_GRADE, msgspec.json.encode(grade))
             grade = await audited(grade, task, context, file.audit.judge, file.audit.rule)
     # Graders flag work that they could not examine. Silence must not earn the best score.
-    return Grade(worst, grade.reason, grade.extras, grade.flag) if grade.flag and worst else grade
+    if grade.flag and worst:
+        grade = msgspec.structs.replace(grade, value=worst)
+    if attempt.stop == "stopped" and grade.flag == "no_answer":  # That was not the model's choice.
+        grade = msgspec.structs.replace(grade, flag=None)
+    return grade
 
 
 def _storable(grade: object) -> Grade:
@@ -255,10 +270,10 @@ def _storable(grade: object) -> Grade:
         raise TypeError(f"the grader must return a Grade, not {grade!r}")
     if grade.flag not in (None, *get_args(Flag)):
         raise ValueError(f"a grade's flag must be one of {get_args(Flag)}, not {grade.flag!r}")
-    extras = {str(name): float(value) for name, value in grade.extras.items()}
-    if not all(map(isfinite, extras.values())):
-        raise ValueError(f"a grade's extras must be finite numbers, not {extras}")
-    return Grade(float(grade.value), str(grade.reason or ""), extras, grade.flag)
+    plain = grade.plain()
+    if not all(map(isfinite, plain.extras.values())):
+        raise ValueError(f"a grade's extras must be finite numbers, not {plain.extras}")
+    return plain
 
 
 @contextmanager

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from evalkit.core.errors import UsageError
 from evalkit.endpoint.builds import Build, in_a_line
+from evalkit.store.activity import is_in_use
 from evalkit.store.disk import locked, write_atomically, writing
 from evalkit.store.folder import RunFolder
-from evalkit.store.manifest import read_manifest
+from evalkit.store.manifest import is_run, read_manifest
 
 _NAME = re.compile(r"\d{8}-\d{6}(-\d+)?")
 _UNFINISHED = "unfinished"
@@ -146,11 +147,20 @@ class Nights:
 
     def _all(self) -> list[Night]:
         """Oldest first."""
-        paths = sorted(self.folder.glob("*"))
-        return [Night(path) for path in paths if _NAME.fullmatch(path.name) and path.is_dir()]
+        return list(map(Night, _nights_in(self.folder)))
 
     def _holds_baseline(self, night: Night) -> bool:
         return Path(os.path.realpath(self.baseline)).is_relative_to(night.path.resolve())
+
+
+def run_or_latest_night(folder: Path) -> Path:
+    """The folder itself, or among a job's nights the one that is going, or else the last."""
+    nights = [] if is_run(folder) else list(filter(is_run, _nights_in(folder)))
+    return max(nights, key=lambda night: (is_in_use(night), night), default=folder)
+
+
+def _nights_in(folder: Path) -> list[Path]:
+    return [it for it in sorted(folder.glob("*")) if _NAME.fullmatch(it.name) and it.is_dir()]
 
 
 def change_of_build(earlier: Collection[Build], current: Collection[Build]) -> str:

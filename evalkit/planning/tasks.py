@@ -245,10 +245,15 @@ def _of_other_shards(row: str, tasks: Sequence[Task], options: RunOptions) -> fr
     """Deal tasks out in the order that `--limit` takes them, so a larger limit moves none."""
     if options.shard is None:
         return frozenset()
-    own, shards = options.shard
     ids = sorted((task.id for task in tasks), key=lambda id: rank(options.seed, id))
+    return frozenset(ids) - {ids[place] for place in shard_places(row, len(ids), options.shard)}
+
+
+def shard_places(row: str, tasks: int, shard: tuple[int, int]) -> range:
+    """The places, among so many of a row's tasks, of those that are dealt to a shard."""
+    own, shards = shard
     first = int.from_bytes(rank(0, row)[:4])
-    return frozenset(id for place, id in enumerate(ids, first) if place % shards != own - 1)
+    return range((own - 1 - first) % shards, tasks, shards)
 
 
 def narrowed(rows: list[PlannedRow], options: RunOptions) -> list[PlannedRow]:

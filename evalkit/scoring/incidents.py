@@ -25,6 +25,10 @@ _KINDS = {
         "went on from saved files, without the processes and other state of its sandbox",
         "remove what interrupted it, and run the task again with --redo",
     ),
+    "stopped": (
+        "had an attempt that the user stopped, graded on what existed then",
+        "run the task again with --redo, and let it end",
+    ),
     "starved": (
         "ran out of time while the host withheld the declared CPUs",
         "run less beside it",

@@ -9,6 +9,7 @@ import pytest
 from tests.support.cli import shared, wait_until
 from tests.support.server import Refusal, Reply
 from tests.support.tasks import commit_all
+from tests.support.watching import start_run
 
 STAND_IN = """
 import json, os, pathlib, sys, urllib.request
@@ -86,6 +87,15 @@ def test_a_runner_s_results_are_trials_and_no_failure_is_a_score(cli, serve, sta
     assert b"JUDGE" in (stored := cli.stored_bytes()) and b"another-secret" not in stored
     assert b"[redacted]" not in stored
     assert cli.run(row, model, *options, status=3).row["reused"] == 2
+
+
+def test_a_runner_that_is_stopped_has_no_score_to_give(cli, serve, stand_in):
+    model, judge = serve(lambda _: Reply("So far", lingers=600)), serve(lambda _: "OK")
+    running = start_run(cli, stand_in("one"), model, *judging(judge))
+    wait_until(lambda: model.requests)
+    assert "graded on what exists" in cli("stop", "run", "one").out
+    row = cli.finish(running).row
+    assert (row["score"], row["incident_bounds"], row["no_answer"]) == (0, [0, 100], 0)
 
 
 CARELESS = """

@@ -139,6 +139,24 @@ def test_a_row_ends_at_the_verdict_that_a_local_run_reaches(cli, serve, cluster)
         assert rows["ray"][key] == rows["local"][key]
 
 
+def test_a_trial_on_a_worker_is_seen_and_stopped_and_then_the_run(cli, serve, agents, cluster):
+    write_task(cli, "early")
+    suite, ray = write_task(cli, "late"), ("--ray", cluster.address)
+    server = serve(lambda asked: asyncio.sleep(600) if asked.turn else bash("touch /tmp/done"))
+    running = cli.start("run", "--suite", suite, "--base-url", server.url, "-o", "run", *ray)
+    wait_until(lambda: server.in_flight == 2 and len(server.requests) == 4)
+    assert "graded on what exists" in cli("stop", "run", "early").out
+    wait_until(lambda: cli("status", "run", "--json").row["graded"])
+    wait_until(lambda: len(cli("status", "run", "--json").json["running"]) == 1)
+    [late] = cli("status", "run", "--json").json["running"]
+    assert (late["task"], late["phase"], late["steps"]) == ("late", "working", 1)
+    cli("stop", "run")
+    assert not cluster.copies()
+    cli.finish(running, 3)
+    row = cli("status", "run", "--json").row
+    assert (row["score"], row["not_run"], row["incidents"]) == (100, 1, {"stopped": 1})
+
+
 def test_a_wrong_address_is_refused_at_once(cli, serve):
     cli.sums()
     with socket.socket() as unused:

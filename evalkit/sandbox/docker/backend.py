@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
 from typing import Any
@@ -24,6 +23,7 @@ from evalkit.sandbox.docker.engine import Engine, EngineRefusal, connect
 from evalkit.sandbox.docker.gpus import Gpus
 from evalkit.sandbox.docker.images import Build, Images, Source
 from evalkit.sandbox.docker.network import Networks
+from evalkit.sandbox.names import unique_name
 from evalkit.sandbox.owner import remove_from_engine
 from evalkit.sandbox.settings import SandboxSettings
 
@@ -153,7 +153,7 @@ class DockerBackend(Backend):
         self, environment: Environment, image: dict[str, Any], gpus: list[str]
     ) -> AsyncIterator[Sandbox]:
         container = Container(
-            f"evalkit-{secrets.token_hex(6)}",
+            unique_name(environment),
             environment,
             specification.workdir(environment, image["Config"] or {}),
             limits.memory_limit_mb(environment, self.capacity),

@@ -38,7 +38,7 @@ def container_config(
         "Env": [
             f"{name}={value}" for name, value in {**variables, **environment.variables}.items()
         ],
-        "Labels": ownership(keep=keep),
+        "Labels": {**environment.labels, **ownership(keep=keep)},
         "Healthcheck": {"Test": ["NONE"]},
         "HostConfig": {
             "Init": needs_init(image),

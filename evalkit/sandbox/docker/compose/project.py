@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import secrets
 import tarfile
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -23,6 +22,7 @@ from evalkit.sandbox.docker.compose.reading import Document, command_variables
 from evalkit.sandbox.docker.container import Container
 from evalkit.sandbox.docker.engine import Engine
 from evalkit.sandbox.docker.network import Networks
+from evalkit.sandbox.names import unique_name
 from evalkit.sandbox.owner import ownership, remove_labelled
 from evalkit.sandbox.settings import SandboxSettings
 
@@ -42,11 +42,16 @@ class Project:
         networks: Networks,
         settings: SandboxSettings,
     ) -> None:
-        self.name = f"evalkit-{secrets.token_hex(6)}"
+        longest = max([MAIN_SERVICE, *document.get("services", ())], key=len)
+        self.name = unique_name(environment, reserved=len(f"-{longest}-1"))
         self.services: dict[str, Service] = {}
         self._environment, self._settings = environment, settings
         self._engine, self._networks = engine, networks
-        self._labels = {**ownership(keep=settings.keep), _PROJECT_LABEL: self.name}
+        self._labels = {
+            **environment.labels,
+            **ownership(keep=settings.keep),
+            _PROJECT_LABEL: self.name,
+        }
         self._copy = IsolatedCopy(document, environment, self.name, self._labels)
         self._is_public = environment.network.mode == "public"
         self._memory_mb = dict.fromkeys(

@@ -1,0 +1,83 @@
+"""What `evalkit status` does: read a run folder and print its status, once or until it ends."""
+
+import asyncio
+import sys
+import time
+from pathlib import Path
+
+import msgspec
+
+from evalkit.cli.console import emit, emit_json, terminal_width
+from evalkit.report.dashboard import as_text
+from evalkit.report.live import log_intervals, showing
+from evalkit.report.status import Status, live_status, status_as_data, stored_status
+from evalkit.scoring.summary import Measurement
+from evalkit.store.activity import is_in_use, last_activity, read_activity
+from evalkit.store.folder import RunFolder
+
+_LOOK_EVERY_SEC = 0.25
+_COLUMNS_OF_A_LOG = 160
+
+
+def show_status(path: Path, *, watch: bool, as_json: bool) -> None:
+    reader = _Reader(path)
+    if watch and as_json:
+        _print_json_lines(reader)
+    elif as_json:
+        emit_json(reader.as_data())
+    else:
+        if watch and is_in_use(path):
+            asyncio.run(_watch(reader))
+        _print(reader.status())
+
+
+class _Reader:
+    """Reads a folder again and again. The activity comes first, so no ending lacks its trials."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._run = path, RunFolder(path)
+
+    def status(self) -> Status:
+        activity, is_live = last_activity(self.path)
+        is_held = not is_live and is_in_use(self.path)
+        if not (is_live or is_held):  # It may have come and gone between the two looks.
+            activity, is_live = last_activity(self.path)
+        run = self._read()
+        if activity and is_live:
+            return live_status(run, Measurement.all_of(run), activity)
+        return stored_status(run, activity, is_in_use=is_held)
+
+    def as_data(self) -> dict[str, object]:
+        activity = read_activity(self.path)
+        return status_as_data(self._read(), activity.running if activity else [])
+
+    def _read(self) -> RunFolder:
+        self._run = RunFolder(self.path, seen=self._run)
+        return self._run
+
+
+def _print(status: Status) -> None:
+    width = terminal_width()
+    emit(as_text(status, width or _COLUMNS_OF_A_LOG, is_terminal=bool(width)))
+
+
+async def _watch(reader: _Reader) -> None:
+    if not sys.stdout.isatty():
+        _print(reader.status())
+    async with showing(reader.status, sys.stdout) as display:
+        while is_in_use(reader.path) and not display.done():
+            await asyncio.sleep(_LOOK_EVERY_SEC)
+        if display.done():
+            display.result()
+
+
+def _print_json_lines(reader: _Reader) -> None:
+    """A line now, a line now and then, and a last one once the run has ended."""
+    for wait in log_intervals():
+        is_going = is_in_use(reader.path)
+        emit(msgspec.json.encode(reader.as_data()).decode() + "\n")
+        if not is_going:
+            return
+        until = time.monotonic() + wait
+        while time.monotonic() < until and is_in_use(reader.path):
+            time.sleep(_LOOK_EVERY_SEC)

@@ -1,0 +1,211 @@
+"""What there is to say about a run at this moment, whether it is going or over."""
+
+import shlex
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import msgspec
+
+from evalkit.core.messages import MODEL_ROLE, Usage, total_of
+from evalkit.core.text import count, one_line
+from evalkit.planning.tasks import shard_places
+from evalkit.scoring.incidents import described
+from evalkit.scoring.summary import Measurement, summarize
+from evalkit.store.activity import Activity, RowProgress, RunningTrial, Speed, Spending
+from evalkit.store.folder import RunFolder
+from evalkit.store.manifest import Manifest
+
+_RUNNING_FIELDS = ("benchmark", "task", "repeat", "phase", "steps", "seconds")
+_SILENT_AFTER_SEC = 10
+
+
+@dataclass(frozen=True)
+class RowStatus:
+    name: str
+    done: int
+    total: int
+    errors: int
+    score: float | None
+    tokens: int
+    seconds_left: float | None
+    is_final: bool = False
+    """Whether its score is of all its trials."""
+
+
+@dataclass(frozen=True)
+class Status:
+    """What a display shows. It holds no text of any task's."""
+
+    heading: str = ""
+    rows: Sequence[RowStatus] = ()
+    notes: Sequence[str] = ()
+    """The most pressing first."""
+    transfers: Sequence[str] = ()
+    running: Sequence[RunningTrial] = ()
+    is_going: bool = True
+
+
+def status_as_data(run: RunFolder, running: Sequence[RunningTrial]) -> dict[str, Any]:
+    trials = [{name: getattr(trial, name) for name in _RUNNING_FIELDS} for trial in running]
+    return msgspec.structs.asdict(summarize(run, Measurement.all_of(run))) | {"running": trials}
+
+
+def live_status(run: RunFolder, measured: Sequence[Measurement], activity: Activity) -> Status:
+    """Of a run whose command is running trials. The counts are that command's own."""
+    by_id = {it.record.id: it for it in measured}
+    taken = [(by_id[it.id], it) for it in activity.rows if it.id in by_id and it.total]
+    rows = [_live_row(measurement, progress) for measurement, progress in taken]
+    measured = [measurement for measurement, _ in taken]
+    doing = "a regrade" if activity.command == "regrade" else "a run"
+    heading = f"Going: {doing} of {_name(run)}"
+    if seconds_left := time_left(rows):
+        heading += f", with about {duration(seconds_left)} left"
+    notes = [
+        *_silence(activity),
+        *_errors(run, measured, sum(row.errors for row in rows)),
+        _spent(activity.spending),
+        *_speed(activity.speed),
+        *_incidents(measured),
+    ]
+    return Status(f"{heading}.", rows, notes, activity.transfers, activity.running)
+
+
+def stored_status(run: RunFolder, last: Activity | None, *, is_in_use: bool) -> Status:
+    """Of a run that reports no trial as running. `last` is what its latest command wrote last."""
+    measured = Measurement.all_of(run)
+    rows = [row for it in measured if (row := _stored_row(it, run.manifest)).total]
+    used = [usage for it in measured for usage in it.tally.usage.values()]
+    model = total_of([it.tally.usage.get(MODEL_ROLE, Usage()) for it in measured])
+    is_metered = model.seconds and not model.unmetered_calls
+    spending = msgspec.structs.replace(
+        last.spending if last else Spending(),
+        tokens=total_of(used).tokens,
+        cost=total_of(used).cost,
+        seconds=run.manifest.seconds,
+    )
+    notes = [
+        *_errors(run, measured, sum(row.errors for row in rows)),
+        _spent(spending),
+        *_speed(Speed(per_stream=model.completion_tokens / model.seconds) if is_metered else None),
+        *_incidents(measured),
+    ]
+    if unmet := sum(it.summary.unmet for it in measured):
+        notes.append(f"Left out: {count(unmet, 'trial')} with needs that were not met.")
+    if is_in_use:
+        heading = (
+            f"Going: a command holds the run of {_name(run)}, but reports no trials. It is "
+            "starting or cleaning up, or it is an earlier evalkit."
+        )
+    else:
+        heading = _ending(run, last, rows)
+    return Status(heading, rows, notes, is_going=is_in_use)
+
+
+def _ending(run: RunFolder, last: Activity | None, rows: Sequence[RowStatus]) -> str:
+    has_trials_left = any(row.done < row.total for row in rows)
+    subject = f"the {last.command if last else 'run'} of {_name(run)}"
+    when = f" at {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(last.time))}" if last else ""
+    state = last.ending if last else None
+    if state == "finished" or not (has_trials_left or (last and last.command == "regrade")):
+        said = f"Finished: {subject} ended{when}."
+        if not (has_trials_left or any(row.errors for row in rows)):
+            return said
+        said += " Some trials have no grade."
+    elif last is None:
+        said = f"Stopped or killed: {subject} has trials left, and no record of how it ended."
+    elif state == "stopped":
+        said = f"Stopped: {subject} ended{when}. {one_line(last.reason, 600)}"
+    else:
+        said = f"Killed, or copied while it ran: {subject} was last heard from{when}."
+    return f"{said} Its own command resumes it."
+
+
+def _name(run: RunFolder) -> str:
+    shards = ", ".join(f"{own}/{of}" for own, of in run.manifest.shards)
+    return one_line(run.label, 80) + (f" (shard {shards})" if shards else "")
+
+
+def _live_row(measurement: Measurement, progress: RowProgress) -> RowStatus:
+    summary = measurement.summary
+    return RowStatus(
+        name=summary.name,
+        done=progress.done,
+        total=progress.total,
+        errors=progress.errors,
+        # Until a regrade reaches a row, the folder has its earlier grades.
+        score=summary.score if progress.done else None,
+        tokens=progress.tokens,
+        seconds_left=progress.seconds_left,
+    )
+
+
+def _stored_row(measurement: Measurement, manifest: Manifest) -> RowStatus:
+    summary, record = measurement.summary, measurement.record
+    done, planned = summary.graded + summary.errors, summary.planned
+    if manifest.shards and record.tasks:  # The folder lists the other shards' tasks too.
+        own = sum(len(shard_places(record.id, len(record.tasks), it)) for it in manifest.shards)
+        planned = min(planned, planned * own // len(record.tasks))
+    return RowStatus(
+        name=summary.name,
+        done=done,
+        total=done if summary.ended_early else max(planned - summary.unmet, done),
+        errors=summary.errors,
+        score=summary.score,
+        tokens=sum(usage.tokens for usage in measurement.tally.usage.values()),
+        seconds_left=None,
+        is_final=summary.status == "complete",
+    )
+
+
+def time_left(rows: Sequence[RowStatus]) -> float | None:
+    """That of the slowest, since rows run side by side. `None` while any row's is unknown."""
+    times = [row.seconds_left for row in rows]
+    return None if None in times else max((left or 0.0 for left in times), default=None)
+
+
+def duration(seconds: float) -> str:
+    span = timedelta(seconds=round(seconds))
+    return f"{span.days}d {span.seconds // 3600}h" if span.days else str(span)
+
+
+def _silence(activity: Activity) -> Iterator[str]:
+    if (age := time.time() - activity.time) > _SILENT_AFTER_SEC:
+        yield (
+            f"Warning: this is {duration(age)} old. Process {activity.pid} on "
+            f"{one_line(activity.host)} is suspended or stuck, or cannot write to the folder."
+        )
+
+
+def _errors(run: RunFolder, measured: Sequence[Measurement], counted: int) -> Iterator[str]:
+    errors = sum((it.tally.errors for it in measured), Counter[str]())
+    if counted and errors:
+        kinds = ", ".join(f"{n:,} {one_line(source)}" for source, n in errors.most_common())
+        again = ", with those that are to be tried again" if errors.total() > counted else ""
+        command = f"evalkit show {shlex.quote(one_line(str(run.path)))}"
+        yield f"Errors: {kinds}{again}. `{command}` gives their causes."
+
+
+def _spent(spent: Spending) -> str:
+    def of(budget: float | None, form: str) -> str:
+        return "" if budget is None else f" of {budget:{form}}"
+
+    parts = [f"{spent.tokens:,}{of(spent.budget_tokens, ',')} tokens"]
+    if spent.cost is not None:
+        parts.append(f"a cost of {spent.cost:,.2f}{of(spent.budget_cost, ',.2f')}")
+    hours = "" if spent.budget_hours is None else f" of {duration(spent.budget_hours * 3600)}"
+    return f"Spent: {', '.join(parts)}, in {duration(spent.seconds)}{hours}."
+
+
+def _speed(speed: Speed | None) -> Iterator[str]:
+    if speed:
+        in_all = "" if speed.in_all is None else f", and {speed.in_all:,.0f} in all"
+        yield f"Endpoint: {speed.per_stream:,.0f} output tokens a second for each stream{in_all}."
+
+
+def _incidents(measured: Sequence[Measurement]) -> list[str]:
+    incidents = sum((it.tally.incidents for it in measured), Counter[str]())
+    return [f"Incident: {one_line(it, 600)}." for it in described(dict(incidents.most_common()))]
