@@ -50,4 +50,5 @@ class AllRubrics(VerifierGrader):
             raise GraderError("the verifier did not print how many rubrics passed")
         passed, rubrics = map(int, counts[-1])
         value = 1.0 if passed == rubrics else min(grade.value, _ALL_BUT)
-        return Grade(value, f"{passed} of {rubrics} rubrics passed", grade.extras)
+        reason = f"{passed} of {rubrics} rubrics passed"
+        return Grade(value, reason, grade.extras, failed_tests=grade.failed_tests)

@@ -25,6 +25,7 @@ from evalkit.core.text import count, one_line
 from evalkit.data.fetch.programs import install, with_python
 from evalkit.data.sources import fetch_hub_files, hub_files_entry
 from evalkit.graders.deliverables import keep_file
+from evalkit.graders.failing_tests import CTRF_FILE, FailingTest, as_ctrf, each_once, names_of
 from evalkit.sandbox.limits import MOST_PROCESSES
 from evalkit.sandbox.owner import ownership
 
@@ -125,7 +126,7 @@ class OfficialEvaluator(Grader):
         if (submission := context.kept(_SUBMISSION)) is None:
             return Grade(0.0, "the agent removed its workspace", flag="no_answer")
         async with context.reserve(self.environments(task)[0]) as image:
-            counts, report = await _evaluate(task, submission, image, context)
+            counts, report, failed = await _evaluate(task, submission, image, context)
         _refuse_outages(report)
         passed, tests = counts["passed"], counts["tests"]
         if not tests:
@@ -136,12 +137,15 @@ class OfficialEvaluator(Grader):
             said += f": {report['error_code']}, {one_line(report['error_details'] or '', 200)}"
         elif steps.get("install_rerunfailures"):
             said += "; flaky tests had no rerun, as pytest-rerunfailures could not be installed"
-        return Grade(passed / tests, said, {"passed": passed, "tests": tests})
+        context.keep(f"verifier/{CTRF_FILE}", as_ctrf(failed))
+        extras: dict[str, float] = {"passed": passed, "tests": tests}
+        return Grade(passed / tests, said, extras, failed_tests=names_of(failed))
 
 
 async def _evaluate(
     task: Task, submission: Path, image: str | None, context: Context
-) -> tuple[dict[str, int], dict[str, Any]]:
+) -> tuple[dict[str, int], dict[str, Any], list[FailingTest]]:
+    """The counts of its tests, the evaluator's report, and the failures among those that count."""
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         (scratch / _SUBMISSION).symlink_to(submission.resolve())  # Its name says that it is packed.
@@ -152,6 +156,7 @@ async def _evaluate(
             "image": image,
             "submission": _SUBMISSION,
             "report": "eval.json",
+            "failures": "failures.json",
             "cpus": _CPUS,
             "flags": [*labels, f"--pids-limit={MOST_PROCESSES}"],
         }
@@ -165,7 +170,9 @@ async def _evaluate(
             raise SandboxError(f"the evaluator exited with {status}: {one_line(lines[-1])}")
         context.keep("evaluator/eval.json", scratch / "eval.json")
         counts = json.loads(next(line for line in reversed(lines) if line.startswith("{")))
-        return counts, json.loads((scratch / "eval.json").read_text())
+        failures = json.loads((scratch / "failures.json").read_text())
+        failed = each_once(FailingTest(*it) for it in failures.items())
+        return counts, json.loads((scratch / "eval.json").read_text()), failed
 
 
 def _refuse_outages(report: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from evalkit.core.errors import UsageError
 from evalkit.core.secrets import redact
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
-_COLOURS = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
+_COLOURS = re.compile(r"\x1b\[[0-?]{0,40}[@-~]")
 _SLIPS = {
     r"(?m)^```": "Remove the ``` lines around it.",
     r"(?m)^ *\u00a0|[:=-]\u00a0": "It has a no-break space; type a plain one.",
@@ -56,7 +56,7 @@ def one_line(text: str, limit: int = 300) -> str:
 
 
 def without_colours(text: str) -> str:
-    """A program's output without the codes that colour it."""
+    """A program's output without the codes that colour it or move the cursor."""
     return _COLOURS.sub("", text)
 
 

@@ -18,7 +18,7 @@ from evalkit.core.templates import Template, render_text
 from evalkit.core.text import one_line
 from evalkit.graders.code_blocks import extract_code
 from evalkit.graders.extraction import READING
-from evalkit.graders.failing_tests import OUTPUT_FILE
+from evalkit.graders.failing_tests import OUTPUT_FILE, in_output, names_of
 
 _FOLDER = "/tmp/graded"
 _FRAME_OF_TESTS = re.compile(r'(?m)^  File "tests\.py", line (\d{1,9}), in ')
@@ -98,7 +98,8 @@ class Code(Grader):
             return Grade(0.0, f"the code ran for more than {self.timeout:g} s", flag="timed_out")
         last_line = result.output.strip().rpartition("\n")[2]
         reason = one_line(last_line) or "the code exited before the tests had ended"
-        return Grade(0.0, reason, failed_tests=_failed_line(tests, result.output))
+        failed = names_of(in_output(result.output)) or _failed_line(tests, result.output)
+        return Grade(0.0, reason, failed_tests=failed)
 
 
 def _failed_line(tests: str, traceback: str) -> tuple[str, ...]:

@@ -13,9 +13,9 @@ from xml.etree import ElementTree
 import msgspec
 from msgspec import Struct
 
-from evalkit.core.text import one_line, without_colours
+from evalkit.core.text import one_line, well_formed, without_colours
 
-OUTPUT_FILE = "test-stdout.txt"
+OUTPUT_FILE, CTRF_FILE = "test-stdout.txt", "ctrf.json"
 PACKED_LOGS = "logs.tar"
 """The kept file that holds the logs, if they are too many or too large to be kept singly."""
 MOST_NAMES = 100
@@ -43,21 +43,26 @@ def failing_tests_in(logs: Iterable[tuple[str, IO[bytes]]]) -> list[FailingTest]
     """From the files of /logs/verifier: its CTRF reports, else its JUnit ones, else its output."""
     files = {name: file.read(_MOST_BYTES) for name, file in logs if is_report(name)}
     # The task's own report may leave out tests that do not count, which those of its runners hold.
-    reports = ["ctrf.json"] if "ctrf.json" in files else [it for it in files if it.endswith("json")]
+    reports = [CTRF_FILE] if CTRF_FILE in files else [it for it in files if it.endswith("json")]
     return (
-        _each_once(test for name in reports for test in _in_ctrf(files[name]))
-        or _each_once(it for name in files if name.endswith("xml") for it in _in_junit(files[name]))
+        each_once(test for name in reports for test in _in_ctrf(files[name]))
+        or each_once(it for name in files if name.endswith("xml") for it in _in_junit(files[name]))
         or in_output(files.get(OUTPUT_FILE, b"").decode(errors="replace"))
     )
 
 
-def _each_once(tests: Iterable[FailingTest]) -> list[FailingTest]:
+def each_once(tests: Iterable[FailingTest]) -> list[FailingTest]:
+    """Under names of one line, and without colours."""
     found: dict[str, FailingTest] = {}
     for test in tests:
-        name = one_line(without_colours(test.name), _LONGEST_NAME)
+        name = one_line(_plain(test.name), _LONGEST_NAME)
         if name and not (name in found and found[name].words):
-            found[name] = FailingTest(name, without_colours(test.words).strip("\n").rstrip())
+            found[name] = FailingTest(name, _plain(test.words).strip("\n").rstrip())
     return list(found.values())
+
+
+def _plain(text: str) -> str:
+    return well_formed(without_colours(text))
 
 
 class _CtrfTest(Struct):
@@ -73,6 +78,12 @@ class _CtrfResults(Struct):
 
 class _Ctrf(Struct):
     results: _CtrfResults
+
+
+def as_ctrf(tests: Iterable[FailingTest]) -> bytes:
+    """A report of these failures, for a grader whose tests leave none that is read here."""
+    failed = [_CtrfTest(it.name, "failed", trace=it.words) for it in tests]
+    return msgspec.json.encode(_Ctrf(_CtrfResults(failed)))
 
 
 def _in_ctrf(report: bytes) -> Iterator[FailingTest]:
@@ -102,6 +113,9 @@ def _joined(message: str | None, trace: str | None) -> str:
     return trace if message.partition("\n")[0] in trace else f"{message}\n{trace}"
 
 
+_RULE = re.compile("-{20,}")
+
+
 @dataclass(frozen=True)
 class _Layout:
     """How a runner prints a failure: a heading that names the test, and then its words."""
@@ -120,13 +134,13 @@ class _Layout:
                 name = ""
             if begun:
                 name, words = begun[1], []
-            elif name:
+            elif name and not _RULE.fullmatch(line):  # A rule says nothing.
                 words.append(line)
         if name:
             yield FailingTest(name, "\n".join(words))
 
 
-_PYTEST_SUMMARY = re.compile(r"(?:FAILED|ERROR) (\S+\.py(?:::.+?)?)(?: - (.*))?")
+_PYTEST_SUMMARY = re.compile(r"(?:FAILED|ERROR) (\S+?\.py(?:::[^ \[]+(?:\[.*?\])?)?)(?: - (.*))?")
 _PYTEST_SECTION = _Layout(
     r"_+ (?:ERROR (?:at \w+ of|collecting) )?([^_ ].*|_\w.*) _+", r"=+ .* =+$"
 )
@@ -166,4 +180,4 @@ _RUNNERS: Mapping[str, Callable[[list[str]], Iterator[FailingTest]]] = {
 
 def in_output(output: str) -> list[FailingTest]:
     lines = [line[:_LONGEST_LINE].rstrip() for line in without_colours(output).splitlines()]
-    return _each_once(test for read in _RUNNERS.values() for test in read(lines))
+    return each_once(test for read in _RUNNERS.values() for test in read(lines))

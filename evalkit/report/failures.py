@@ -10,7 +10,7 @@ from rich.cells import cell_len
 
 from evalkit.core.errors import UsageError, suggest
 from evalkit.core.text import count, one_line
-from evalkit.report.page import INDENT, Page
+from evalkit.report.page import INDENT, Page, fold
 from evalkit.report.trials import ShownTrial
 from evalkit.scoring.causes import FAILED_TESTS, count_causes
 from evalkit.store.manifest import RowRecord
@@ -126,7 +126,7 @@ def _counts(row: RowFailures, page: Page) -> Iterator[str]:
         most = len(overlapping) if page.is_unfolded else _MOST_OVERLAPPING
         yield from ("Among those:", *overlapping[:most])
         if overlapping[most:]:
-            yield f"... {count(len(overlapping) - most, 'more cause')}, which --all lists"
+            yield fold(count(len(overlapping) - most, "more cause"))
 
 
 def _trials(row: RowFailures, page: Page) -> Iterator[str]:
@@ -142,7 +142,7 @@ def _trials(row: RowFailures, page: Page) -> Iterator[str]:
     for name, shown in listed:
         yield page.fitted(f"{INDENT}{name}{' ' * (width - cell_len(name))}  {_why(shown)}")
     if more := len(row.failures) - len(listed):
-        yield f"... {count(more, 'more trial')}: choose a --cause, or list --all"
+        yield f"... {count(more, 'more trial')} (--cause chooses, and --all unfolds)"
 
 
 def _name(shown: ShownTrial) -> str:

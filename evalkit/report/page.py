@@ -21,6 +21,11 @@ _FIRST_LINES, _LAST_LINES, _LONGEST_LINE, _FEWEST_COLUMNS = 12, 18, 2_000, 20
 _FEWEST_FOLDED = 10
 
 
+def fold(what: str) -> str:
+    """The line that stands for what is left out."""
+    return f"... {what} (--all unfolds)"
+
+
 @dataclass(frozen=True)
 class Page:
     width: int = 0
@@ -35,7 +40,7 @@ class Page:
             yield from self._wrapped(lines, first, rest)
             return
         yield from self._wrapped(lines[:_FIRST_LINES], first, rest)
-        yield f"... {count(folded, 'line')} folded"
+        yield fold(count(folded, "line"))
         yield from self._wrapped(lines[-_LAST_LINES:], rest, rest)
 
     def labelled(self, label: str, text: str) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -9,11 +10,16 @@ from evalkit.core.messages import ToolCall
 from evalkit.store.transcripts import Entry, ImageReference
 
 _COMMAND_KEYS = ("command", "cmd")
-_BOILERPLATE = re.compile(r"(?s)<(system-reminder|environment_context)>.*?</\1>\s*")
+_BOILERPLATE = re.compile(
+    r"(?s)<(system-reminder|environment_context)>.*?(?:</\1>\s*|(?P<unclosed>\Z))"
+    # Codex starts each result so. That of a failure is left in view.
+    r"|\AChunk ID: \w+\nWall time: [^\n]*\nProcess exited with code 0\n(?:[^\n]*\n)?Output:\n?"
+)
 # Tools report a failure only in words. This moves no grade: it shows a reader where to look.
 _FAILURE = re.compile(
-    r"\A(?:Exit code [1-9]|Error\b|<tool_use_error>)|\[(?:Exit status [1-9]|The command timed out)"
-    r"|(?m:^Process exited with code [1-9]|^Traceback \(most recent call last\))"
+    r"\A(?:Exit code [1-9]|Error\b|<tool_use_error>|unsupported call: )"
+    r"|\[(?:Exit status [1-9]|The command timed out)"
+    r"|(?m:^(?:Process exited with code [1-9]|<system>ERROR: |Traceback \(most recent call last))"
 )
 
 
@@ -93,6 +99,8 @@ def _parts_of(entry: Entry) -> Iterator[Part]:
 def _split(text: str) -> Iterator[Part]:
     start = 0
     for found in _BOILERPLATE.finditer(text):
+        if found["unclosed"] is not None:
+            break
         if text[start : found.start()].strip():
             yield text[start : found.start()]
         yield Boilerplate(found[0])
@@ -108,10 +116,17 @@ def _action_of(call: ToolCall) -> Action:
         given = None
     if not isinstance(given, dict):
         return Action(call.name, arguments={"": call.arguments})
-    key = next((it for it in _COMMAND_KEYS if isinstance(given.get(it), str)), None)
-    command = given.pop(key) if key else ""
+    key = next((it for it in _COMMAND_KEYS if _command_of(given.get(it))), None)
+    command = _command_of(given.pop(key)) if key else ""
     arguments = {
         name: it if isinstance(it, str) else json.dumps(it, ensure_ascii=False)
         for name, it in given.items()
     }
     return Action(call.name, command, arguments)
+
+
+def _command_of(given: object) -> str:
+    """Some tools take a command as a list of words."""
+    if isinstance(given, list) and all(isinstance(word, str) for word in given):
+        return shlex.join(given)
+    return given if isinstance(given, str) else ""

@@ -12,11 +12,11 @@ from rich.filesize import decimal
 from evalkit.core.messages import MODEL_ROLE
 from evalkit.core.text import count, one_line, some_of
 from evalkit.report.kept import DAMAGED, is_archive, members_of
-from evalkit.report.page import INDENT, Page
+from evalkit.report.page import INDENT, Page, fold
 from evalkit.report.steps import Action, Boilerplate, Part, Step, conversations_of
 from evalkit.report.trials import ShownTrial
 
-_MOST_TESTS, _MOST_FILES, _MOST_MEMBERS = 10, 40, 10
+_MOST_TESTS, _MOST_FILES, _MOST_MEMBERS, _SHORT_LINE = 10, 40, 5, 160
 # Listing a compressed archive reads all of it.
 _LARGEST_LISTED = 50 << 20
 
@@ -124,10 +124,10 @@ class TryText:
                 yield from self.page.block(part)
             elif not isinstance(part, Boilerplate):
                 yield f"{INDENT}(image: {self.shown.run.files.find(part.image) or 'lost'})"
-            elif self.page.is_unfolded:
+            elif self.page.is_unfolded or _is_one_short_line(part.text):
                 yield from self.page.block(part.text)
             else:
-                yield f"... {count(len(part.text.splitlines()), 'line')} of boilerplate folded"
+                yield fold(f"{count(len(part.text.splitlines()), 'line')} of boilerplate")
 
     def files(self) -> Iterator[str]:
         if not (files := self.shown.files()):
@@ -139,11 +139,11 @@ class TryText:
             if path and is_archive(name):
                 yield from self.members(name, path)
         if len(files) > most:
-            yield f"... {count(len(files) - most, 'file')} folded"
+            yield fold(count(len(files) - most, "more file"))
 
     def members(self, name: str, archive: Path) -> Iterator[str]:
         if archive.stat().st_size > _LARGEST_LISTED and not self.page.is_unfolded:
-            yield "... its files are folded"
+            yield fold("its files")
             return
         try:
             with members_of(name, archive) as members:
@@ -151,13 +151,18 @@ class TryText:
                 for member in members[:most]:
                     yield from self._file(f"{name}/{member.name}", member.size)
                 if members[most:]:
-                    yield f"... {count(len(members) - most, 'file')} folded"
+                    yield fold(count(len(members) - most, "more file"))
         except DAMAGED:
             yield "... it does not open as an archive"
 
     def _file(self, name: str, size: int | None) -> Iterator[str]:
         shown_size = "lost" if size is None else decimal(size)
         return self.page.block(one_line(name, 1000), f"{shown_size:>11}  ", " " * 13)
+
+
+def _is_one_short_line(text: str) -> bool:
+    """Such as a row's own system prompt, which takes no more room than its fold would."""
+    return len(text) <= _SHORT_LINE and "\n" not in text.strip()
 
 
 def trials_as_lines(trials: Sequence[ShownTrial], page: Page) -> Iterator[str]:

@@ -35,8 +35,11 @@ def main(job: dict[str, Any]) -> None:
     ).run()
     report = Path(job["report"])
     report.write_text(result.model_dump_json())
-    passes = list(test_results_map(report, instance).values())
-    print(json.dumps({"passed": sum(passes), "tests": len(passes)}))
+    passes = test_results_map(report, instance)
+    failed = [it for it in result.test_results if passes.get(it.full_name) is False]
+    words = {it.name: str(it.extra.get("text") or it.extra.get("message") or "") for it in failed}
+    Path(job["failures"]).write_text(json.dumps(words))
+    print(json.dumps({"passed": sum(passes.values()), "tests": len(passes)}))
 
 
 # As an exception, so that the evaluator removes its containers and its image.

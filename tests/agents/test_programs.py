@@ -28,7 +28,7 @@ SEARCH = (
     "grep -rlas 'sk-canar[y]-0' /tmp/seen /logs /etc /root | wc -l | sed 's/^/holders=/'"
 )
 STEPS = [
-    "echo 20 > /tmp/first; ls /sys/class/net",
+    "echo 20 > /tmp/first; ls /sys/class/net /absent",
     SEARCH,
     "expr $(cat /tmp/first) + 22 > /tmp/done",
 ]
@@ -61,6 +61,12 @@ def test_a_program_solves_a_task_with_the_cards_settings(cli, serve, program):
     turns = [entry["role"] for entry in said if entry["role"] in ("assistant", "tool")]
     assert turns == ["assistant", "tool"] * 3 + ["assistant"]
     assert b'"agent/output.txt"' in stored
+    if program in ("claude-code", "kimi-code", "codex"):
+        shown = cli("show", "run", "add").out
+        assert f"[step 3, reasoning]\n  thought 2\n$ {STEPS[2]}\n" in shown
+        assert "Steps with a failed call: 1\n" in shown
+        opening = shown.partition("[step 1")[0].partition("[system]")[2].splitlines()
+        assert [line for line in opening if line.startswith(" ")] == ["  Do add."]
 
 
 @pytest.mark.parametrize("program", PROGRAMS)

@@ -44,6 +44,9 @@ def test_submissions_get_the_official_scores(cli, serve, calculator):
     grades = [trials[kind]["grade"] for kind in commands]
     assert grades == [official("correct"), official("incorrect"), 0]
     assert (official("correct"), official("incorrect")) == (0.5, 0)
+    incorrect = cli("show", "run", ID, "--repeat", trials["incorrect"]["repeat"]).out
+    assert "Failing test: eval.tests.test_calculator.test_addition" in incorrect
+    assert "assert '42' == '5'" in incorrect
     reason = trials["unbuilt"]["reason"]
     assert "compile_failed" in reason and "agent: command not" in reason
     assert row["score"] == 0

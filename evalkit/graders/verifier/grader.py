@@ -100,7 +100,7 @@ class VerifierGrader(Grader):
         control = await tests.without_work()
         shown = self._setup_failure(task, control)
         if shown and shown.is_sure and symptom.is_sure:
-            raise GraderError(f"{failure}, as they do without it. Check the network and the image")
+            raise _failed(f"{failure}, as they do without it. Check the network and the image")
         if symptom.is_sure and not shown:
             _check_control(Outcome(failure=failure), control)
         tests.context.note_incident("doubtful_setup")
@@ -207,9 +207,14 @@ def _check_control(outcome: Outcome, control: Outcome) -> None:
     """Raise if tests that gave no reward fail without the agent's work too."""
     if control.rewards is None:
         again = "it is the same" if control.failure == outcome.failure else control.failure
-        raise GraderError(f"{outcome.failure}; without the agent's work, {again}")
+        raise _failed(f"{outcome.failure}; without the agent's work, {again}")
     if control.rewards.get("reward", 0) < 0:
-        raise GraderError(f"{outcome.failure}; without the agent's work they report a crash")
+        raise _failed(f"{outcome.failure}; without the agent's work they report a crash")
+
+
+def _failed(how: str) -> GraderError:
+    """How they failed quotes what the tests printed, which may be a task's text."""
+    return GraderError("the verifier failed", confidential=f": {how}")
 
 
 def _verifier_of(task: Task) -> Verifier:
