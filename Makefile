@@ -97,15 +97,23 @@ bench: $(INSTALLED) $(patsubst $(CURDIR)/%,%,$(LM_EVAL) $(INSPECT) $(HARBOR))
 	$(BIN)/python -m compileall -q evalkit
 	LM_EVAL=$(LM_EVAL) INSPECT=$(INSPECT) HARBOR=$(HARBOR) $(BIN)/python -m bench $(PARTS)
 
-lint: $(INSTALLED)
+# The tools that check the viewer's scripts. evalkit itself needs no Node.js.
+SCRIPT_TOOLS := node_modules/.package-lock.json
+$(SCRIPT_TOOLS): package-lock.json
+	npm ci --silent --no-audit --no-fund
+
+lint: $(INSTALLED) $(SCRIPT_TOOLS)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	node_modules/.bin/biome ci --error-on-warnings
+	node_modules/.bin/tsc
 
-format: $(INSTALLED)
+format: $(INSTALLED) $(SCRIPT_TOOLS)
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
+	node_modules/.bin/biome check --write
 
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

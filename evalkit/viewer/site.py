@@ -1,135 +1,178 @@
-"""The viewer's files, each made when it is asked for.
+"""The viewer's files: each one when a server is asked for it, or all in turn to be written.
 
 Data comes as scripts, since a page that is opened from disk may load those but may not fetch.
+`assets/shapes.d.ts` describes it.
 """
 
+import logging
 import re
+import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cache
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from evalkit.catalog.published import Published
-from evalkit.report.advice import advice_on
-from evalkit.report.formats import as_html, cell_as_data
-from evalkit.report.table import build_table, labelled
-from evalkit.report.trials import ShownTrial, shown_trials
-from evalkit.scoring.summary import Measurement
+from evalkit.core.digest import digest_value
+from evalkit.core.errors import UsageError
+from evalkit.core.text import well_formed
+from evalkit.endpoint.builds import in_a_line
+from evalkit.report.columns import short_name
+from evalkit.report.table import labelled
 from evalkit.store.folder import RunFolder
-from evalkit.store.transcripts import Entry, ImageReference
+from evalkit.viewer import history
+from evalkit.viewer.changes import changes_between
+from evalkit.viewer.runs import LINES_PER_FILE, ViewedRun, id_of
+from evalkit.viewer.scores import scores_of
+from evalkit.viewer.trial import MAIN_PIECE
 
-_ASSETS = Path(__file__).with_name("assets")
-_TRIALS_A_FILE, _EXCERPT = 25, 160
-_DATA_FILE = re.compile(r"data/(?:trials-(\d+)|transcripts-(\d+)-(\d+))\.js")
+OVERVIEW = "data/overview.js"
+_ASSETS = {
+    path.name: path
+    for path in Path(__file__).with_name("assets").iterdir()
+    if path.suffix in (".html", ".css", ".js")
+}
+_MOST_RUNNING = 50
+# A written site compares every two runs, if that takes no more trials than these in all.
+_MOST_COMPARED = 200_000
 
 
 class Site:
     def __init__(self, runs: Sequence[RunFolder], cited: Sequence[Published], reveal: bool) -> None:
-        self._runs, self._cited = sorted(runs, key=lambda run: run.manifest.created), cited
-        self._measured = [Measurement.all_of(run) for run in self._runs]
-        self._trials = cache(lambda run: list(shown_trials(self._runs[run], reveal)))
-        self._files = {path.name: path for path in _ASSETS.iterdir()}
-        """An image joins them once a transcript has named it."""
+        in_order = sorted(runs, key=lambda run: run.manifest.created)
+        ids = Counter(map(id_of, in_order))  # Copies of one folder differ only in their paths.
+        viewed = (ViewedRun(id_of(it, by_path=ids[id_of(it)] > 1), it, reveal) for it in in_order)
+        self._runs, self._cited = list(viewed), cited
+        self._by_id = {run.id: run for run in self._runs}
+        self._read_at = time.time()
 
-    def names(self) -> Iterator[str]:
-        """To be read as they come, for the images at the end to be known."""
-        yield "data/overview.js"
-        for run in range(len(self._runs)):
-            yield f"data/trials-{run}.js"
-            for start in range(0, len(self._trials(run)), _TRIALS_A_FILE):
-                yield f"data/transcripts-{run}-{start // _TRIALS_A_FILE}.js"
-        yield from self._files
+    @property
+    def trials(self) -> int:
+        return sum(len(run.now.folder.trials) for run in self._runs)
 
-    def read(self, name: str) -> bytes | None:
-        if name in self._files:
-            return self._files[name].read_bytes()
-        if (data := self._data(name)) is None:
-            return None
-        # The browser parses JSON in a string faster than the same as a literal.
-        text = msgspec.json.encode(msgspec.json.encode(data).decode())
-        return b"receive(%b,%b)" % (msgspec.json.encode(name), text)
+    def refresh(self) -> None:
+        """Take in what has been added to the runs. One that cannot be read stays as it was."""
+        for run in self._runs:
+            try:
+                run.refresh()
+            except UsageError as error:
+                logging.getLogger("evalkit").debug("A run was not read again: %s", error)
+        self._read_at = time.time()
 
-    def _data(self, name: str) -> object:
-        if name == "data/overview.js":
-            return self._overview()
-        found = _DATA_FILE.fullmatch(name)
-        if not found or (run := int(found[1] or found[2])) >= len(self._runs):
-            return None
-        if found[1]:
-            return list(map(_listed, self._trials(run)))
-        start = int(found[3]) * _TRIALS_A_FILE
-        return list(map(self._in_full, self._trials(run)[start : start + _TRIALS_A_FILE]))
+    def read(self, name: str) -> bytes | Path | None:
+        if found := re.fullmatch(r"data/(.+)\.js", name):
+            return _script(self._data(found[1].split("/")))
+        files = (_ASSETS, *(run.attachments for run in self._runs))
+        return next((it[name] for it in files if name in it), None)
 
-    def _overview(self) -> dict[str, Any]:
-        everything = [it for each in self._measured for it in each]
-        table = build_table(everything, self._cited)
-        if not any(
-            it.kind == "cited" and n in r.cells
-            for r in table.rows
-            for n, it in enumerate(table.columns)
-        ):
-            table = build_table(everything, [])
-        stand_ins = {it.record.id for it in everything if it.record.stand_in}
+    def files(self) -> Iterator[tuple[str, bytes | Path]]:
+        for name, data in self._all_data():
+            yield f"data/{name}.js", _script(data)
+        for files in (*(run.attachments for run in self._runs), _ASSETS):
+            yield from files.items()
+
+    def _data(self, path: Sequence[str]) -> object:
+        match path:
+            case ["pulse"]:
+                return self._pulse()
+            case ["overview"]:
+                return self._overview(None)
+            case ["scores"]:
+                return scores_of(self._runs, self._cited)
+            case ["history"]:
+                lines = history.timelines(self._runs)
+                return [(row, history.as_data(points)) for row, points in lines.items()]
+            case [run, "changes", earlier] if {run, earlier} <= self._by_id.keys():
+                return changes_between(self._by_id[earlier].now, self._by_id[run].now)
+            case [run, *rest] if run in self._by_id:
+                return _of_run(self._by_id[run], "/".join(rest))
+        return None
+
+    def _all_data(self) -> Iterator[tuple[str, object]]:
+        pairs = self._pairs_to_write()
+        yield "overview", self._overview(pairs)
+        names = ["scores", "history", *(f"{run}/changes/{earlier}" for earlier, run in pairs)]
+        yield from ((name, self._data(name.split("/"))) for name in names)
+        for run in self._by_id.values():
+            yield from ((f"{run.id}/{name}", data) for name, data in run.everything())
+        # A page that is open looks here to learn of new files, so it comes last.
+        yield "pulse", self._pulse() | {"written": self._read_at}
+
+    def _pairs_to_write(self) -> list[tuple[str, str]]:
+        if (len(self._runs) - 1) * self.trials <= _MOST_COMPARED:
+            return list(combinations(self._by_id, 2))
+        points = (it for row in history.timelines(self._runs).values() for it in row)
+        return list(dict.fromkeys((it.before.run.id, it.run.id) for it in points if it.before))
+
+    def _pulse(self) -> dict[str, Any]:
         return {
-            "table": as_html(table),
-            "advice": advice_on(table),
-            "trialsPerFile": _TRIALS_A_FILE,
-            "runs": list(map(_run, self._runs, self._measured)),
-            "rows": [
+            "version": digest_value([(it.id, it.version) for it in self._runs])[:12],
+            "going": [_progress(run) for run in self._by_id.values() if run.now.activity],
+            "written": None,
+        }
+
+    def _overview(self, pairs: Sequence[tuple[str, str]] | None) -> dict[str, Any]:
+        """`pairs` are the runs that can be compared, unless any two can."""
+        folders = [run.now.folder for run in self._runs]
+        lines = history.timelines(self._runs)
+        records = {it.id: it for folder in folders for it in folder.manifest.rows}
+        return {
+            "linesPerFile": LINES_PER_FILE,
+            "pairs": pairs,
+            "rows": [(id, labelled(it.name, it.lower_is_better)) for id, it in records.items()],
+            "runs": [
                 {
-                    "id": row.id,
-                    "name": labelled(row.name, row.lower_is_better),
-                    "marks": [
-                        {"name": column.name, "kind": column.kind, "cell": cell_as_data(cell)}
-                        for column, cell in zip(table.columns, table.cells(row), strict=True)
-                        if cell.scores and cell.scores[0] is not None
-                        if column.kind == "measured" or row.id not in stand_ins
+                    "id": run.id,
+                    "version": run.version,
+                    "name": well_formed(short_name(run.now.folder, folders)),
+                    "label": run.now.folder.label,
+                    "time": run.now.folder.manifest.created,
+                    "build": in_a_line(run.now.folder.builds()),
+                    "rows": [
+                        (row, it.before and it.before.run.id)
+                        for row, points in lines.items()
+                        for it in points
+                        if it.run is run
                     ],
                 }
-                for row in table.rows
+                for run in self._by_id.values()
             ],
         }
 
-    def _in_full(self, shown: ShownTrial) -> dict[str, Any]:
-        earlier = [it for it in shown.trial.grades.values() if it is not shown.grade]
-        return {
-            "reason": shown.reason,
-            "earlier": [[it.value, "" if shown.is_withheld else it.reason] for it in earlier],
-            "files": list(shown.trial.files),
-            "messages": [self._message(shown.run, entry) for entry in shown.entries()],
-        }
 
-    def _message(self, run: RunFolder, entry: Entry) -> dict[str, Any]:
-        return {
-            "conversation": entry.conversation,
-            "role": entry.role,
-            "reasoning": entry.reasoning,
-            "calls": entry.tool_calls,
-            "parts": [it if isinstance(it, str) else self._image(run, it) for it in entry.parts],
-        }
-
-    def _image(self, run: RunFolder, image: ImageReference) -> str | dict[str, str]:
-        if (path := run.files.find(image.image)) is None:
-            return "[a lost image]"
-        self._files[name := f"images/{image.file_name}"] = path
-        return {"image": name}
+def _of_run(run: ViewedRun, name: str) -> object:
+    if name == "list":
+        return run.listed()
+    if name == "index/head":
+        return run.index_head()
+    if found := re.fullmatch(r"index/(\d{1,4})-of-([1-9]\d{0,3})", name):
+        return run.index_file(int(found[1]), int(found[2]))
+    if found := re.fullmatch(r"excerpts/(\d{1,9})", name):
+        return run.excerpts(int(found[1]))
+    if found := re.fullmatch(r"trials/(\w+)(?:-(.+))?", name):
+        return run.piece(found[1], found[2] or MAIN_PIECE)
+    return None
 
 
-def _run(run: RunFolder, measured: Sequence[Measurement]) -> dict[str, Any]:
-    scores = {
-        it.record.id: {
-            "score": it.summary.score,
-            "ci95": it.summary.ci95,
-            "status": it.summary.status,
-        }
-        for it in measured
+def _progress(run: ViewedRun) -> dict[str, Any]:
+    rows = [it.summary for it in run.now.measurements]
+    running = run.now.activity.running if run.now.activity else []
+    longest = sorted(running, key=lambda it: -it.seconds)[:_MOST_RUNNING]
+    return {
+        "run": run.id,
+        "graded": sum(it.graded for it in rows),
+        "errors": sum(it.errors for it in rows),
+        "planned": sum(it.planned - it.unmet for it in rows),
+        "running": len(running),
+        "longest": [
+            (it.benchmark, it.task, it.repeat, it.phase, it.steps, it.seconds) for it in longest
+        ],
     }
-    return {"name": run.name, "label": run.label, "time": run.manifest.created, "scores": scores}
 
 
-def _listed(shown: ShownTrial) -> list[Any]:
-    key, grade, reply = shown.key, shown.grade and shown.grade.value, shown.reply
-    texts = ("…" + reply[-_EXCERPT:] if reply[_EXCERPT:] else reply), shown.reason[:_EXCERPT]
-    return [key.row, key.task, key.repeat, [shown.outcome, *shown.marks], grade, *texts]
+def _script(data: object) -> bytes:
+    # The browser parses JSON in a string faster than the same as a literal.
+    return b"receive(%b)" % msgspec.json.encode(msgspec.json.encode(data).decode())

@@ -247,7 +247,7 @@ def test_a_night_is_resumed_only_on_the_build_that_began_it(job, serve):
     job(model=wrong_on(range(12)), status=1)
     assert job.calls == 20 and "/bf16, and the build is now vLLM 0.21.0" in job.summary
     # The viewer's scores have one column for the job, whichever builds its nights met.
-    assert (job.report / "viewer/data/overview.js").read_text().count("(measured, max)") == 1
+    assert (job.report / "viewer/data/scores.js").read_text().count("(measured, max)") == 1
 
 
 def test_a_change_of_build_that_only_replies_show_begins_a_new_night_too(job):

@@ -37,8 +37,8 @@ def test_unlabelled_runs_at_two_addresses_have_two_columns_until_they_are_joined
         assert "ours joins runs of different endpoints" in joined
     assert "different endpoints or builds" in cli("merge", "fp4", "bf16-more", "-o", "both").err
     cli("view", "ours=fp4", "ours=bf16", "-o", "site")
-    overview = (cli.folder / "site/data/overview.js").read_text()
-    assert "ours joins runs" in overview and "kimi-k3.1-pro" not in overview
+    scores = (cli.folder / "site/data/scores.js").read_text()
+    assert "ours joins runs" in scores and "kimi-k3.1-pro" not in scores
 
 
 def test_two_models_behind_one_address_are_not_joined_unseen(cli, serve):
