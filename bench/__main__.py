@@ -1,15 +1,13 @@
 """`make bench`: every speed target. Name parts to run only those. Exits with 1 on a miss."""
 
 import json
-import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 
-from bench import graders, harbor, peers
+from bench import graders, harbor, peers, viewer
 from bench.bench import Bench
 
 _IMAGE = "evalkit-test/base"
@@ -101,25 +99,10 @@ def large(bench: Bench) -> None:
     bench.report("Time to print that run's table", printed, 3, "s")
     written = bench.evalkit("view", bench.last_run, "-o", "site").seconds
     bench.report("Time to write that run's viewer", written, 15, "s")
-    _time_viewer(bench)
 
 
-def _time_viewer(bench: Bench) -> None:
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        started = time.perf_counter()
-        page.goto(f"{(bench.folder / 'site/index.html').as_uri()}#page=trials")
-        page.get_by_text("50,000 of 50,000 trials").wait_for()
-        bench.report("Time to list its trials in the viewer", time.perf_counter() - started, 2, "s")
-        started = time.perf_counter()
-        page.get_by_label("Text").fill("49999")
-        page.get_by_role("link", name="49999").click()
-        page.get_by_text("What is 49999").wait_for()
-        bench.report(
-            "Time to find and open one trial in the viewer", time.perf_counter() - started, 1, "s"
-        )
+def viewing(bench: Bench) -> None:
+    viewer.speed(bench, _IMAGE)
 
 
 def sandboxes(bench: Bench) -> None:
@@ -131,7 +114,7 @@ def grading(bench: Bench) -> None:
 
 
 def main() -> int:
-    measures = (questions, busy, chunks, loops, commands, large, grading, sandboxes)
+    measures = (questions, busy, chunks, loops, commands, large, viewing, grading, sandboxes)
     parts = {it.__name__: it for it in measures}
     if not parts.keys() >= {*sys.argv[1:]}:
         sys.exit(f"The parts are: {', '.join(parts)}.")

@@ -1,18 +1,21 @@
 """A model that costs almost no CPU, on loopback. Its name says how it behaves.
 
-instant, wait-SECONDS, reason-CHUNKS, loop-STEPS
+instant, wait-SECONDS, reason-CHUNKS, loop-STEPS, essay-KILOBYTES, essays-STEPS
 """
 
 import asyncio
 import json
+import random
 import re
+import string
 import time
+from functools import cache
 from typing import Any, cast
 
 _LENGTH = re.compile(rb"(?i)content-length: *(\d+)")
 _USAGE = {"prompt_tokens": 20, "completion_tokens": 5, "total_tokens": 25}
 _ENVELOPE = {"id": "chatcmpl-0123456789abcdef", "created": 1700000000, "model": "kimi-k3.1-pro"}
-_CHUNKS_A_WRITE = 50
+_CHUNKS_A_WRITE, _STEP_KB = 50, 34
 
 
 def _event(delta: dict[str, Any], finish: str | None = None) -> bytes:
@@ -60,7 +63,9 @@ class Exchange(asyncio.Protocol):
         started, (kind, _, amount) = time.monotonic(), request["model"].partition("-")
         if kind == "wait":
             await asyncio.sleep(float(amount))
-        message = _message(request, int(amount) if kind == "loop" else 0)
+        message = _message(request, int(amount) if kind in ("loop", "essays") else 0)
+        if kind in ("essay", "essays"):
+            message["reasoning_content"] = _essay(int(amount) if kind == "essay" else _STEP_KB)
         finish = "tool_calls" if "tool_calls" in message else "stop"
         if request.get("stream"):
             self._transport.write(_opening("text/event-stream"))
@@ -93,6 +98,23 @@ def _message(request: dict[str, Any], steps: int) -> dict[str, Any]:
     }
     call = {"index": 0, "id": f"call_{step}", "type": "function", "function": function}
     return {"role": "assistant", "reasoning_content": f"Step {step}. " * 40, "tool_calls": [call]}
+
+
+def _essay(kilobytes: int) -> str:
+    return "\n\n".join(random.choices(_paragraphs(), k=2 * kilobytes))
+
+
+@cache
+def _paragraphs() -> list[str]:
+    """Of about 500 bytes each, with some markdown and maths. Their words follow Zipf's law."""
+    chance = random.Random(0)
+    words = ["the", "of", "and", "then", "therefore", "value"]
+    words += ["".join(chance.choices(string.ascii_lowercase, k=3 + n % 7)) for n in range(30_000)]
+    drawn = chance.choices(words, [1 / rank for rank in range(1, len(words) + 1)], k=400_000)
+    return [
+        f"**Step {n}.** {' '.join(drawn[n : n + 76])} so $x^2 = \\frac{{{n}}}{{2}}$."
+        for n in range(0, len(drawn), 76)
+    ]
 
 
 async def main() -> None:
