@@ -38,10 +38,13 @@ def emit(result: str) -> None:
     print(result, end="", file=sys.__stdout__, flush=True)
 
 
-def emit_json(value: object) -> None:
+def emit_json(value: object, *, as_one_line: bool = False) -> None:
+    """JSON lets some control characters stand, so those are escaped here."""
     import msgspec
 
-    emit(msgspec.json.format(msgspec.json.encode(value)).decode() + "\n")
+    encoded = msgspec.json.encode(value)
+    text = (encoded if as_one_line else msgspec.json.format(encoded)).decode()
+    emit(_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n")
 
 
 def emit_table(table: "Table") -> None:

@@ -176,7 +176,7 @@ class NightCommand:
             objection = f"cannot be resumed. {change}"
         elif night.work() == work and not is_ready_to_pin:
             objection = f"got no further, so a new one began. {ending.stopped}"
-        if objection and not (ending.is_by_user or _is_interrupted()):
+        if objection and not ending.is_by_user:
             self._note(f"The night {name} {objection}")
             return None
         self._note(_what_was_reused(name, ending))
@@ -275,8 +275,3 @@ def _what_was_reused(night: str, ending: Ending) -> str:
 
 def _rows_with_errors(ending: Ending) -> set[str]:
     return {row.id for row in ending.summary.benchmarks if row.errors}
-
-
-def _is_interrupted() -> bool:
-    task = asyncio.current_task()
-    return bool(task and task.cancelling())

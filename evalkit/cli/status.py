@@ -5,8 +5,6 @@ import sys
 import time
 from pathlib import Path
 
-import msgspec
-
 from evalkit.cli.console import emit, emit_json, terminal_width
 from evalkit.report.dashboard import as_text
 from evalkit.report.live import log_intervals, showing
@@ -75,7 +73,7 @@ def _print_json_lines(reader: _Reader) -> None:
     """A line now, a line now and then, and a last one once the run has ended."""
     for wait in log_intervals():
         is_going = is_in_use(reader.path)
-        emit(msgspec.json.encode(reader.as_data()).decode() + "\n")
+        emit_json(reader.as_data(), as_one_line=True)
         if not is_going:
             return
         until = time.monotonic() + wait

@@ -4,16 +4,17 @@ import asyncio
 import logging
 import re
 from collections.abc import AsyncIterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
 
 from msgspec.structs import replace
 
-from evalkit.core.concurrency import Switch, shielded
+from evalkit.core.concurrency import Switch
 from evalkit.core.errors import EvalkitError, StoppedByUser, StopRun
 from evalkit.core.text import one_line
 from evalkit.execution.progress import Progress
 from evalkit.store.activity import Activity, ActivityWriter
-from evalkit.store.stops import take_requests
+from evalkit.store.stops import StopRequest, take_requests
 
 _log = logging.getLogger("evalkit")
 _EVERY_SEC = 1.0
@@ -27,9 +28,7 @@ async def under_control(progress: Progress) -> AsyncIterator[None]:
 
     Raises `StoppedByUser` if the whole run is to stop.
     """
-    with closing(ActivityWriter(progress.run.path)) as writer:
-        control = _Control(progress, writer)
-        control.write(progress.snapshot())
+    with closing(_Control(progress)) as control:
         serving = asyncio.create_task(control.serve())
         reason = "It met an unexpected error."
         try:
@@ -44,44 +43,50 @@ async def under_control(progress: Progress) -> AsyncIterator[None]:
             raise
         finally:
             serving.cancel()
-            try:
-                await shielded(asyncio.wait([serving]))
-            finally:
-                last = progress.snapshot()
-                control.write(
-                    replace(last, ending="stopped" if reason else "finished", reason=reason)
-                )
+            control.publish(ending="stopped" if reason else "finished", reason=reason)
 
 
 class _Control:
-    def __init__(self, progress: Progress, writer: ActivityWriter) -> None:
-        self._progress, self._writer = progress, writer
+    """Has a thread of its own for the disk, so that it and the trials never wait for each other."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._writer = progress, ActivityWriter(progress.run.path)
+        self._thread = ThreadPoolExecutor(1, "evalkit-activity")
         self.stop, self._has_warned = Switch(), False
 
     async def serve(self) -> None:
-        """The disk is used from a thread, so that a slow one holds up no stream."""
-        progress = self._progress
+        folder, command_id = self._progress.run.path, self._progress.command_id
         while True:
+            await asyncio.wrap_future(self.publish())
             await asyncio.sleep(_EVERY_SEC)
-            found = await asyncio.to_thread(take_requests, progress.run.path, progress.command_id)
-            for name, request in found.items():
-                if name in progress.answers:
-                    continue  # It could not be removed.
-                if request.trial:
-                    progress.stop_trial(name, request.trial)
-                    if progress.answers[name] == "received":
-                        row, task, _ = request.trial
-                        _log.warning(f"{one_line(f'{row}/{task}')}: `evalkit stop` is ending it.")
-                else:
-                    progress.answers[name] = "received"
-                    self.stop.flip()
-            await shielded(asyncio.to_thread(self.write, progress.snapshot()))
+            taking = self._thread.submit(take_requests, folder, command_id)
+            for name, request in (await asyncio.wrap_future(taking)).items():
+                if name not in self._progress.answers:  # One that cannot be removed comes again.
+                    self._obey(name, request)
 
-    def write(self, activity: Activity) -> None:
+    def publish(self, **changes: str) -> Future[None]:
+        return self._thread.submit(self._write, replace(self._progress.snapshot(), **changes))
+
+    def close(self) -> None:
+        """Wait for what has been published to be written."""
+        self._thread.shutdown()
+        self._writer.close()
+
+    def _obey(self, name: str, request: StopRequest) -> None:
+        if request.trial is None:
+            self._progress.answers[name] = "received"
+            self.stop.flip()
+            return
+        self._progress.stop_trial(name, request.trial)
+        if self._progress.answers[name] == "received":
+            row, task, _ = request.trial
+            _log.warning(f"{one_line(f'{row}/{task}')}: `evalkit stop` is ending it.")
+
+    def _write(self, activity: Activity) -> None:
         """No result depends on this file, so a failure is only a warning."""
         try:
             self._writer.write(activity)
-        except (StopRun, UnicodeEncodeError) as error:
+        except StopRun as error:
             if not self._has_warned:
                 _log.warning(f"Warning: `evalkit status` may be out of date. {error}")
             self._has_warned = True

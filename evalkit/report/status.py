@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-import msgspec
+from msgspec.structs import asdict, replace
 
 from evalkit.core.messages import MODEL_ROLE, Usage, total_of
 from evalkit.core.text import count, one_line
@@ -43,7 +43,7 @@ class Status:
     heading: str = ""
     rows: Sequence[RowStatus] = ()
     notes: Sequence[str] = ()
-    """The most pressing first."""
+    """Where room is short, the last ones are left out."""
     transfers: Sequence[str] = ()
     running: Sequence[RunningTrial] = ()
     is_going: bool = True
@@ -51,7 +51,7 @@ class Status:
 
 def status_as_data(run: RunFolder, running: Sequence[RunningTrial]) -> dict[str, Any]:
     trials = [{name: getattr(trial, name) for name in _RUNNING_FIELDS} for trial in running]
-    return msgspec.structs.asdict(summarize(run, Measurement.all_of(run))) | {"running": trials}
+    return asdict(summarize(run, Measurement.all_of(run))) | {"running": trials}
 
 
 def live_status(run: RunFolder, measured: Sequence[Measurement], activity: Activity) -> Status:
@@ -78,15 +78,13 @@ def stored_status(run: RunFolder, last: Activity | None, *, is_in_use: bool) -> 
     """Of a run that reports no trial as running. `last` is what its latest command wrote last."""
     measured = Measurement.all_of(run)
     rows = [row for it in measured if (row := _stored_row(it, run.manifest)).total]
-    used = [usage for it in measured for usage in it.tally.usage.values()]
+    used = total_of([usage for it in measured for usage in it.tally.usage.values()])
     model = total_of([it.tally.usage.get(MODEL_ROLE, Usage()) for it in measured])
     is_metered = model.seconds and not model.unmetered_calls
-    spending = msgspec.structs.replace(
-        last.spending if last else Spending(),
-        tokens=total_of(used).tokens,
-        cost=total_of(used).cost,
-        seconds=run.manifest.seconds,
-    )
+    spending = last.spending if last else Spending()
+    if spending.tokens <= used.tokens:  # It knows more only of calls that no record here holds.
+        seconds = max(spending.seconds, run.manifest.seconds)
+        spending = replace(spending, tokens=used.tokens, cost=used.cost, seconds=seconds)
     notes = [
         *_errors(run, measured, sum(row.errors for row in rows)),
         _spent(spending),

@@ -56,8 +56,12 @@ def take_requests(folder: Path, command_id: str) -> dict[str, StopRequest]:
 
 
 def _read_if_from(owner: int, path: Path) -> StopRequest | None:
+    def opener(name: str, flags: int) -> int:
+        """A link could lead to a file of the owner's, and a pipe could block for ever."""
+        return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+
     try:
-        with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        with open(path, "rb", opener=opener) as file:
             made = os.fstat(file.fileno())
             is_shared = made.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
             if made.st_uid != owner or is_shared or not stat.S_ISREG(made.st_mode):

@@ -15,7 +15,7 @@ from tests.support.server import Refusal
 from tests.support.watching import never, start_run, wait_for_running, words
 
 RELEASED = ROOT / "tests/releases/a119324/runs"
-ODD_ID = "odd\x1b]0;title\x07[red]"
+ODD_ID = "odd\x1b]0;title\x07\x9b[red]"
 
 
 def test_a_run_is_followed_while_it_goes_and_never_mistaken_once_it_is_killed(cli, serve):
@@ -44,7 +44,9 @@ def test_a_run_is_followed_while_it_goes_and_never_mistaken_once_it_is_killed(cl
     ):
         assert expected in words(going)
     assert "\x1b" not in going and "private" not in going and "+ 1" not in going
-    [trial] = cli("status", "run", "--json").json["running"]
+    as_json = cli("status", "run", "--json")
+    [trial] = as_json.json["running"]
+    assert "\x9b" not in as_json.out + going
     assert trial.pop("seconds") > 0
     assert trial == {
         "benchmark": "sums",

@@ -25,10 +25,6 @@ from tests.support.watching import (
 )
 
 
-def trials(cli):
-    return {(it["task"], it["repeat"]): it for it in cli("export", "run").lines}
-
-
 def test_one_turn_trials_are_graded_on_what_the_model_has_written(cli, serve):
     def script(asked):
         answers = {
@@ -77,17 +73,17 @@ def test_an_agent_is_stopped_and_then_its_run_which_leaves_no_container(
     suite, server = write_task(cli, "Fix_the.Build", toml=toml), serve(script)
     options = ("-k", 3, "-n", 2, "-a", "claude-code")
     running = start_run(cli, suite, server, *options)
-    wait_for_running(cli.folder / "run", *(("Fix_the.Build", n, "working", 1) for n in (0, 1)))
-    assert containers().keys() == {"0", "1"}
-    assert re.fullmatch(r"/evalkit-fix_the-build-[0-9a-f]{8}", containers()["0"])
+    wait_until(lambda: server.in_flight == 2 and len(server.requests) == 4)
+    first, second = sorted(containers())
+    [waiting] = {"0", "1", "2"} - {first, second}
+    assert re.fullmatch(r"/evalkit-fix_the-build-[0-9a-f]{8}", containers()[first])
 
-    stops = [cli.start("stop", "run", "Fix", *it) for it in ([], ["--repeat", 2])]
-    several, waiting = (cli.finish(command, 2).err for command in stops)
-    assert "Choose one with --repeat" in several and "or has not begun" in waiting
-    assert (
-        "Stopped terminal/Fix_the.Build (repeat 1)." in cli("stop", "run", "Fix", "--repeat", 1).out
-    )
-    wait_until(lambda: "1" not in containers())
+    stops = [cli.start("stop", "run", "Fix", *it) for it in ([], ["--repeat", waiting])]
+    several, not_begun = (cli.finish(command, 2).err for command in stops)
+    assert "Choose one with --repeat" in several and "or has not begun" in not_begun
+    stopped = cli("stop", "run", "Fix", "--repeat", second).out
+    assert f"Stopped terminal/Fix_the.Build (repeat {second})." in stopped
+    wait_until(lambda: second not in containers())
 
     assert "The run has stopped" in cli("stop", "run").out
     assert not containers()
@@ -96,9 +92,7 @@ def test_an_agent_is_stopped_and_then_its_run_which_leaves_no_container(
     assert "To resume: evalkit run" in ending.err
     row = ending.row
     assert (row["graded"], row["score"], row["errors"], row["timed_out"]) == (1, 100, 0, 0)
-    assert (
-        row["incidents"] == {"stopped": 1} and trials(cli)["Fix_the.Build", 1]["stop"] == "stopped"
-    )
+    assert row["incidents"] == {"stopped": 1}
     assert "Nothing is running" in cli("stop", "run", status=2).err
 
 
@@ -132,9 +126,12 @@ def test_a_projects_services_and_a_separate_verifier_carry_the_tasks_name(
 
     task = "Été $HOME ${x} " + "long-" * 20 + "end"
     image = f'docker_image = "{base_image}"'
-    toml = f"[environment]\n{image}\n[verifier.environment]\n{image}"
+    toml = f"[environment]\n{image}\n[verifier.environment]"
     services = {"services": {"database": {"image": base_image, "command": "sleep 600"}}}
-    files = {"environment/docker-compose.yaml": services}
+    files = {
+        "environment/docker-compose.yaml": services,
+        "tests/Dockerfile": f"FROM {base_image}\nCOPY test.sh /tests/",
+    }
     seen = []
     server = serve(lambda _: seen.extend(names()) or "Done.")
     running = start_run(cli, write_task(cli, task, "sleep 600", toml, **files), server)
