@@ -198,6 +198,7 @@ def _print_file(tries: list["ShownTrial"], name: str) -> None:
     with found.opened() as file:
         if not width:
             shutil.copyfileobj(file, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
             return
         if not is_text(file.read(_BLOCK)):
             raise UsageError(f"{found} is not text. Send it to a file, with `> FILE`.")

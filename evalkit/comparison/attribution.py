@@ -39,10 +39,13 @@ class Side:
         """Each task's value and weight."""
         return task_values(self.metric, self.row.record, self.grades)
 
+    @property
+    def _failures(self) -> Mapping[str, list[Causes | None]]:
+        return self.row.causes or {}
+
     def _causes(self, task: str, *, graded: bool) -> list[Causes | None]:
-        assert self.row.causes is not None
         given = self.row.grades[task]
-        pairs = zip(given, self.row.causes.get(task) or [None] * len(given), strict=True)
+        pairs = zip(given, self._failures.get(task) or [None] * len(given), strict=True)
         return [causes for grade, causes in pairs if (grade is not None) == graded]
 
     def _counted(self, task: str) -> list[Causes | None]:
@@ -50,11 +53,13 @@ class Side:
 
     @cached_property
     def graded_failures(self) -> list[Causes]:
-        return [it for task in self.grades for it in self._counted(task) if it]
+        tasks = (task for task in self._failures if task in self.grades)
+        return [it for task in tasks for it in self._counted(task) if it]
 
     @cached_property
     def errors(self) -> list[Causes]:
-        return [it for task in self.tasks for it in self._causes(task, graded=False) if it]
+        tasks = (task for task in self.tasks if None in self.row.grades[task])
+        return [it for task in tasks for it in self._causes(task, graded=False) if it]
 
     @property
     def names_tests(self) -> bool:

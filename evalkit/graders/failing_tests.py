@@ -142,7 +142,7 @@ class _Layout:
 
 _PYTEST_SUMMARY = re.compile(r"(?:FAILED|ERROR) (\S+?\.py(?:::[^ \[]+(?:\[.*?\])?)?)(?: - (.*))?")
 _PYTEST_SECTION = _Layout(
-    r"_+ (?:ERROR (?:at \w+ of|collecting) )?([^_ ].*|_\w.*) _+", r"=+ .* =+$"
+    r"_+ (?:ERROR (?:at \w+ of|collecting) )?([^_ ].*|_\w.*) _+", r"=+ .* =+$|-+ Captured "
 )
 _GO_RUNNING = _Layout(r"=== (?:RUN|CONT|NAME) +(\S+)", r"\s*--- |=== ")
 _GO_FAILED = _Layout(r"\s*--- FAIL: (\S+) \(.*", r"\S|\s+--- ")

@@ -47,6 +47,7 @@ class TryText:
             (it.number, act) for it in conversations.get(MODEL_ROLE, ()) for act in it.actions
         )
         if failed := dict.fromkeys(str(number) for number, act in actions if act.has_failed):
+            yield ""
             yield from self.page.labelled("Steps with a failed call", some_of(list(failed), 20))
         for _, passage in self.passages(conversations):
             yield from passage()

@@ -131,6 +131,20 @@ def test_a_grade_that_reaches_the_metrics_mark_costs_nothing(tmp_path):
     }
 
 
+def test_incidents_overlap_the_main_causes_and_take_no_points(cli, serve):
+    leaking = wrong_on({0, 1}, "Answer: -1<|close|>message<|sep|>")
+    cli.sums()
+    night(cli, serve(right), "old")
+    assert night(cli, serve(leaking), "new").row["causes"] == {
+        "wrong answer": 2,
+        "leaked markup": 2,
+    }
+    row = compare_results(
+        *map(read_results, (cli.folder / "old", cli.folder / "new")), ["sums"], Terms()
+    ).benchmarks[0]
+    assert shifts(row) == {"wrong answer": (0, 2, -20), "leaked markup": (0, 2, None)}
+
+
 def failing(*tests):
     return "done", Grade(0.0, failed_tests=tests)
 

@@ -41,7 +41,7 @@ def test_fine(): pass
 def test_total():
     assert open("/tmp/n").read() == "42", "off"
 """
-PYTEST = "PYTHONPATH=/tests/lib python3 -m pytest -rA /tests/test_outputs.py >&2"
+PYTEST = "PYTHONPATH=/tests/lib python3 -m pytest -q -rA /tests/test_outputs.py >&2"
 
 
 @contextmanager
