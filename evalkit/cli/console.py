@@ -12,6 +12,7 @@ from evalkit.core.secrets import redact
 if TYPE_CHECKING:
     from evalkit.report.table import Table
 
+COLUMNS_OF_A_LOG = 160
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 

@@ -4,7 +4,7 @@ import asyncio
 import shlex
 import sys
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import click
@@ -14,7 +14,15 @@ from evalkit.api import drive, preview
 from evalkit.catalog.options import RunOptions
 from evalkit.catalog.published import read_all_published
 from evalkit.cli.comparing import status_of
-from evalkit.cli.console import Exit, emit, emit_json, emit_table, say, terminal_width
+from evalkit.cli.console import (
+    COLUMNS_OF_A_LOG,
+    Exit,
+    emit,
+    emit_json,
+    emit_table,
+    say,
+    terminal_width,
+)
 from evalkit.cli.signals import has_work_to_keep
 from evalkit.comparison.power import Reach
 from evalkit.comparison.signoff import SignOff, refuse_idle_terms
@@ -26,14 +34,14 @@ from evalkit.execution.run import Run
 from evalkit.planning.plan import Plan
 from evalkit.report import comparison as comparisons
 from evalkit.report.details import details_of
-from evalkit.report.live import showing
+from evalkit.report.live import Throttled, showing
 from evalkit.report.plan import dry_run_as_text, plan_as_data, plan_in_brief
-from evalkit.report.status import Status, live_status
+from evalkit.report.status import Status, live_status, summaries_of
 from evalkit.report.table import Table, build_table
 from evalkit.scoring.summary import Measurement, RunSummary
 
 _MANY_TRIALS, _MANY_AGENT_TRIALS = 2000, 100
-_COLUMNS_OF_A_LOG = 160
+_SHARE_FOR_SCORES = 0.02
 _OF_A_SIGN_OFF = (
     "--against",
     "--margin",
@@ -120,7 +128,7 @@ class RunCommand:
     def _show(self, plan: Plan) -> None:
         if plan is not self._shown:
             self._shown = plan
-            say(plan_in_brief(plan, terminal_width(2) or _COLUMNS_OF_A_LOG))
+            say(plan_in_brief(plan, terminal_width(2) or COLUMNS_OF_A_LOG))
 
     def _confirm(self, plan: Plan) -> None:
         if _is_large(plan) and not plan.is_resumed:
@@ -138,7 +146,7 @@ class RunCommand:
             say(f"To resume: {_resume_command(self._options, str(run.folder.path))}")
         stopped, is_by_user = "", False
         try:
-            async with showing(lambda: _status_now(run)):
+            async with showing(_live_view(run)):
                 await run.execute(sign_off.referees(run) if sign_off else {})
         except StopRun as error:
             stopped, is_by_user = f"Stopped: {error}", isinstance(error, StoppedByUser)
@@ -168,9 +176,9 @@ class RunCommand:
         emit_table(self.table(ending))
 
 
-def _status_now(run: Run) -> Status:
-    measured = [Measurement(run.folder, record) for record in run.records]
-    return live_status(run.folder, measured, run.progress.snapshot())
+def _live_view(run: Run) -> Callable[[], Status]:
+    summaries = Throttled(lambda: summaries_of(run.folder, run.records), _SHARE_FOR_SCORES)
+    return lambda: live_status(run.folder, summaries(), run.progress.snapshot())
 
 
 def exit_status(summary: RunSummary, allow_skips: bool) -> Exit:

@@ -5,16 +5,16 @@ import sys
 import time
 from pathlib import Path
 
-from evalkit.cli.console import emit, emit_json, terminal_width
+from evalkit.cli.console import COLUMNS_OF_A_LOG, emit, emit_json, terminal_width
 from evalkit.report.dashboard import as_text
-from evalkit.report.live import log_intervals, showing
-from evalkit.report.status import Status, live_status, status_as_data, stored_status
-from evalkit.scoring.summary import Measurement
+from evalkit.report.live import Throttled, log_intervals, showing
+from evalkit.report.status import Status, live_status, status_as_data, stored_status, summaries_of
+from evalkit.scoring.summary import RowSummary
 from evalkit.store.activity import is_in_use, last_activity, read_activity
 from evalkit.store.folder import RunFolder
 
 _LOOK_EVERY_SEC = 0.25
-_COLUMNS_OF_A_LOG = 160
+_SHARE_FOR_SCORES = 0.2
 
 
 def show_status(path: Path, *, watch: bool, as_json: bool) -> None:
@@ -34,20 +34,24 @@ class _Reader:
 
     def __init__(self, path: Path) -> None:
         self.path, self._run = path, RunFolder(path)
+        self._summaries = Throttled(self._summarize, _SHARE_FOR_SCORES)
 
     def status(self) -> Status:
         activity, is_live = last_activity(self.path)
         is_held = not is_live and is_in_use(self.path)
         if not (is_live or is_held):  # It may have come and gone between the two looks.
             activity, is_live = last_activity(self.path)
-        run = self._read()
         if activity and is_live:
-            return live_status(run, Measurement.all_of(run), activity)
-        return stored_status(run, activity, is_in_use=is_held)
+            return live_status(self._run, self._summaries(), activity)
+        return stored_status(self._read(), activity, is_in_use=is_held)
 
     def as_data(self) -> dict[str, object]:
         activity = read_activity(self.path)
         return status_as_data(self._read(), activity.running if activity else [])
+
+    def _summarize(self) -> dict[str, RowSummary]:
+        run = self._read()
+        return summaries_of(run, run.manifest.rows)
 
     def _read(self) -> RunFolder:
         self._run = RunFolder(self.path, seen=self._run)
@@ -56,7 +60,7 @@ class _Reader:
 
 def _print(status: Status) -> None:
     width = terminal_width()
-    emit(as_text(status, width or _COLUMNS_OF_A_LOG, is_terminal=bool(width)))
+    emit(as_text(status, width or COLUMNS_OF_A_LOG, is_terminal=bool(width)))
 
 
 async def _watch(reader: _Reader) -> None:

@@ -4,7 +4,7 @@ import os
 import secrets
 import socket
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -71,6 +71,8 @@ class Progress:
         self.run, self._budget, self._transfers = run, budget, transfers
         self._command, self.command_id = command, secrets.token_hex(8)
         self.rows: dict[str, RowCount] = {}
+        self.errors: Counter[str] = Counter()
+        """By who failed."""
         self._tries: dict[TrialKey, OpenTry] = {}
         self._steps_to_grade: dict[TrialKey, int] = {}
         """The steps of each attempt that this command has stored and not yet graded."""
@@ -135,6 +137,7 @@ class Progress:
             pid=os.getpid(),
             time=round(time.time(), 3),
             rows=[self._row(id, row, now) for id, row in self.rows.items()],
+            errors=dict(self.errors),
             running=sorted(running, key=lambda it: -it.seconds),
             transfers=list(self._transfers()),
             spending=self._budget.spending(),

@@ -88,6 +88,7 @@ class Recorder:
     def note_error(self, job: Job, error: TrialError) -> None:
         counted = self.progress.rows[job.row.id]
         counted.errors += 1
+        self.progress.errors[error.source] += 1
         if counted.errors <= _ERRORS_SHOWN_PER_ROW:
             # Logs get published.
             words = one_line(error.text(reveal=not job.row.benchmark.file.confidential), 600)

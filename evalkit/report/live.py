@@ -5,14 +5,30 @@ import sys
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
-from typing import TextIO
+from typing import Generic, TextIO, TypeVar
 
 from evalkit.report.dashboard import as_log, draw
 from evalkit.report.status import Status
 
-_LIVE_EVERY_SEC, _FIRST_LINE_SEC, _LINES_EVERY_SEC = 0.25, 5.0, 60.0
-# Working the figures out takes at most this share of the time, however large the run.
-_LARGEST_SHARE = 0.02
+_LIVE_EVERY_SEC, _FIRST_LINE_SEC, _LINES_EVERY_SEC = 1.0, 5.0, 60.0
+_Value = TypeVar("_Value")
+
+
+class Throttled(Generic[_Value]):
+    """Works a value out anew only so often that this takes a given share of the time.
+
+    The scores of a large run take long to count, and the rest of a display should not wait.
+    """
+
+    def __init__(self, compute: Callable[[], _Value], share: float) -> None:
+        self._compute, self._share, self._due = compute, share, 0.0
+
+    def __call__(self) -> _Value:
+        if time.monotonic() >= self._due:
+            started = time.thread_time()
+            self._value = self._compute()
+            self._due = time.monotonic() + (time.thread_time() - started) / self._share
+        return self._value
 
 
 @asynccontextmanager
@@ -47,11 +63,9 @@ async def _redraw(look: Callable[[], Status], stream: TextIO) -> None:
     console = Console(file=stream)
     with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
         while True:
-            started = time.process_time()
             # The cursor takes a line.
             live.update(draw(look(), console, console.height - 1), refresh=True)
-            spent = time.process_time() - started
-            await asyncio.sleep(max(_LIVE_EVERY_SEC, spent / _LARGEST_SHARE))
+            await asyncio.sleep(_LIVE_EVERY_SEC)
 
 
 async def _log(look: Callable[[], Status], stream: TextIO) -> None:

@@ -3,7 +3,7 @@
 import shlex
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -14,10 +14,10 @@ from evalkit.core.messages import MODEL_ROLE, Usage, total_of
 from evalkit.core.text import count, one_line
 from evalkit.planning.tasks import shard_places
 from evalkit.scoring.incidents import described
-from evalkit.scoring.summary import Measurement, summarize
+from evalkit.scoring.summary import Measurement, RowSummary, summarize, summarize_row
 from evalkit.store.activity import Activity, RowProgress, RunningTrial, Speed, Spending
 from evalkit.store.folder import RunFolder
-from evalkit.store.manifest import Manifest
+from evalkit.store.manifest import Manifest, RowRecord
 
 _RUNNING_FIELDS = ("benchmark", "task", "repeat", "phase", "steps", "seconds")
 _SILENT_AFTER_SEC = 10
@@ -54,22 +54,25 @@ def status_as_data(run: RunFolder, running: Sequence[RunningTrial]) -> dict[str,
     return asdict(summarize(run, Measurement.all_of(run))) | {"running": trials}
 
 
-def live_status(run: RunFolder, measured: Sequence[Measurement], activity: Activity) -> Status:
+def summaries_of(run: RunFolder, rows: Sequence[RowRecord]) -> dict[str, RowSummary]:
+    """By id. This is the part of a live status that takes long in a large run."""
+    return {row.id: summarize_row(run, row) for row in rows}
+
+
+def live_status(run: RunFolder, summaries: Mapping[str, RowSummary], activity: Activity) -> Status:
     """Of a run whose command is running trials. The counts are that command's own."""
-    by_id = {it.record.id: it for it in measured}
-    taken = [(by_id[it.id], it) for it in activity.rows if it.id in by_id and it.total]
-    rows = [_live_row(measurement, progress) for measurement, progress in taken]
-    measured = [measurement for measurement, _ in taken]
+    taken = [it for it in activity.rows if it.id in summaries and it.total]
+    rows = [_live_row(summaries[it.id], it) for it in taken]
     doing = "a regrade" if activity.command == "regrade" else "a run"
     heading = f"Going: {doing} of {_name(run)}"
     if seconds_left := time_left(rows):
         heading += f", with about {duration(seconds_left)} left"
     notes = [
         *_silence(activity),
-        *_errors(run, measured, sum(row.errors for row in rows)),
+        *_errors(run, Counter(activity.errors)),
         _spent(activity.spending),
         *_speed(activity.speed),
-        *_incidents(measured),
+        *_incidents(summaries[it.id] for it in taken),
     ]
     return Status(f"{heading}.", rows, notes, activity.transfers, activity.running)
 
@@ -86,10 +89,10 @@ def stored_status(run: RunFolder, last: Activity | None, *, is_in_use: bool) -> 
         seconds = max(spending.seconds, run.manifest.seconds)
         spending = replace(spending, tokens=used.tokens, cost=used.cost, seconds=seconds)
     notes = [
-        *_errors(run, measured, sum(row.errors for row in rows)),
+        *_errors(run, sum((it.tally.errors for it in measured), Counter[str]())),
         _spent(spending),
         *_speed(Speed(per_stream=model.completion_tokens / model.seconds) if is_metered else None),
-        *_incidents(measured),
+        *_incidents(it.summary for it in measured),
     ]
     if unmet := sum(it.summary.unmet for it in measured):
         notes.append(f"Left out: {count(unmet, 'trial')} with needs that were not met.")
@@ -127,8 +130,7 @@ def _name(run: RunFolder) -> str:
     return one_line(run.label, 80) + (f" (shard {shards})" if shards else "")
 
 
-def _live_row(measurement: Measurement, progress: RowProgress) -> RowStatus:
-    summary = measurement.summary
+def _live_row(summary: RowSummary, progress: RowProgress) -> RowStatus:
     return RowStatus(
         name=summary.name,
         done=progress.done,
@@ -178,13 +180,11 @@ def _silence(activity: Activity) -> Iterator[str]:
         )
 
 
-def _errors(run: RunFolder, measured: Sequence[Measurement], counted: int) -> Iterator[str]:
-    errors = sum((it.tally.errors for it in measured), Counter[str]())
-    if counted and errors:
+def _errors(run: RunFolder, errors: Counter[str]) -> Iterator[str]:
+    if errors:
         kinds = ", ".join(f"{n:,} {one_line(source)}" for source, n in errors.most_common())
-        again = ", with those that are to be tried again" if errors.total() > counted else ""
         command = f"evalkit show {shlex.quote(one_line(str(run.path)))}"
-        yield f"Errors: {kinds}{again}. `{command}` gives their causes."
+        yield f"Errors: {kinds}. `{command}` gives their causes."
 
 
 def _spent(spent: Spending) -> str:
@@ -204,6 +204,6 @@ def _speed(speed: Speed | None) -> Iterator[str]:
         yield f"Endpoint: {speed.per_stream:,.0f} output tokens a second for each stream{in_all}."
 
 
-def _incidents(measured: Sequence[Measurement]) -> list[str]:
-    incidents = sum((it.tally.incidents for it in measured), Counter[str]())
+def _incidents(rows: Iterable[RowSummary]) -> list[str]:
+    incidents = sum((Counter(row.incidents) for row in rows), Counter[str]())
     return [f"Incident: {one_line(it, 600)}." for it in described(dict(incidents.most_common()))]

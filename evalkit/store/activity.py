@@ -88,6 +88,8 @@ class Activity(Struct, frozen=True, kw_only=True):
     reason: str = ""
     """Why it stopped, as a sentence."""
     rows: list[RowProgress] = []
+    errors: dict[str, int] = {}
+    """The rows' errors, by who failed."""
     running: list[RunningTrial] = []
     """The longest-running first."""
     transfers: list[str] = []
