@@ -55,13 +55,16 @@ def speed(bench: Bench, image: str) -> None:
 
 def _sites(bench: Bench, runs: Sequence[Path], what: str) -> Iterator[tuple[str, str]]:
     command = [sys.executable, "-m", "evalkit", "view", *map(str, runs)]
+    started = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
         try:
             assert server.stdout
-            yield "served", server.stdout.readline().decode().strip()
+            url = server.stdout.readline().decode().strip()
+            print(f"Starting the server of {what} took {time.perf_counter() - started:.1f} s.")
+            yield "served", url
         finally:
             server.kill()
-    cost = bench.evalkit("view", *runs, "-o", site := bench.folder / "viewed")
+    cost = bench.evalkit("view", *runs, "-o", site := bench.folder / f"site-of-{runs[0].name}")
     print(f"Writing the viewer of {what} took {cost.seconds:.0f} s and {cost.megabytes:.0f} MB.")
     yield "written", (site / "index.html").as_uri()
 

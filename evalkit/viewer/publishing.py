@@ -18,8 +18,8 @@ from evalkit.store.manifest import is_run
 from evalkit.viewer.site import OVERVIEW, Site
 
 _log = logging.getLogger("evalkit")
-_REFRESH_SEC, _REPORT_SEC = 1.0, 15.0
-# Keeping up with a run takes at most this share of the time, however large it is.
+_REFRESH_SEC, _MOST_PAUSE_SEC, _REPORT_SEC = 1.0, 30.0, 15.0
+# A large run is read less often, so that keeping up with it takes about this share of the time.
 _LARGEST_SHARE = 0.2
 
 
@@ -50,17 +50,21 @@ class _LiveSite:
     """A site for a server's threads. It takes in new trials when a page asks for news."""
 
     def __init__(self, site: Site) -> None:
-        self._site, self._lock, self._due = site, threading.Lock(), 0.0
+        self._site, self._lock = site, threading.Lock()
+        self._refreshed = self._busy_sec = 0.0
 
     def read(self, name: str) -> bytes | Path | None:
         with self._lock:
             started = time.monotonic()
-            if name != "data/pulse.js" or started < self._due:
-                return self._site.read(name)
-            self._site.refresh()
-            pulse = self._site.read(name)
-            self._due = started + max(_REFRESH_SEC, (time.monotonic() - started) / _LARGEST_SHARE)
-            return pulse
+            pause_sec = max(_REFRESH_SEC, self._busy_sec / _LARGEST_SHARE)
+            if name == "data/pulse.js" and started > self._refreshed + min(
+                pause_sec, _MOST_PAUSE_SEC
+            ):
+                self._refreshed, self._busy_sec = started, 0.0
+                self._site.refresh()
+            content = self._site.read(name)
+            self._busy_sec += time.monotonic() - started
+            return content
 
 
 def open_server(site: Site, port: int) -> tuple[ThreadingHTTPServer, str]:
@@ -92,6 +96,7 @@ def open_server(site: Site, port: int) -> tuple[ThreadingHTTPServer, str]:
         server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
     except OSError as error:
         raise UsageError(f"Cannot listen on port {port}: {error.strerror}. Try another.") from None
+    site.warm_up()
     return server, f"http://127.0.0.1:{server.server_port}{prefix}"
 
 

@@ -15,15 +15,16 @@ from evalkit.core.digest import digest_value
 from evalkit.core.text import one_line
 from evalkit.report.trials import ShownTrial, shown_trials
 from evalkit.scoring.summary import Measurement
-from evalkit.store import manifest, trials
+from evalkit.store import manifest, transcripts, trials
 from evalkit.store.activity import Activity, read_activity
 from evalkit.store.disk import stamp_of
 from evalkit.store.folder import RunFolder
 from evalkit.viewer.search import Index
-from evalkit.viewer.trial import MAIN_PIECE, TrialData
+from evalkit.viewer.trial import MAIN_PIECE, Piece, TrialData
 
 LINES_PER_FILE = 50
 _EXCERPT, _INDEXING_SEC = 200, 0.4
+_PACK_BYTES, _LEAST_TRIAL_BYTES = 64_000, 600
 
 
 def id_of(folder: RunFolder, *, by_path: bool = False) -> str:
@@ -128,7 +129,7 @@ class ViewedRun:
         data = self._data_of(shown)
         self.attachments |= data.attachments
         piece = next((it for it in data.pieces(only=name) if it.name == name), None)
-        return {"stamp": data.stamp, "content": piece.rendered()} if piece else None
+        return _for_file(trial, data, piece) if piece else None
 
     def index_head(self) -> dict[str, Any]:
         """Index for a moment more. The browser asks until all is done, and shows the progress."""
@@ -148,18 +149,33 @@ class ViewedRun:
     def index_file(self, number: int, files: int) -> object:
         return self._index.file(number, files)
 
+    @cached_property
+    def packs(self) -> int:
+        """Over how many files a written site spreads the trials. A file each would be slow."""
+        stamp = stamp_of(self.now.folder.path / transcripts.FILE_NAME)
+        size = (stamp[1] if stamp else 0) + _LEAST_TRIAL_BYTES * len(self.now.folder.trials)
+        return 1 << (size // _PACK_BYTES).bit_length()
+
     def everything(self) -> Iterator[tuple[str, object]]:
         """Each file of its data by name, for a site that is written. A trial is read once."""
         yield "list", self.listed()
         for file in range(ceil(len(self._names) / LINES_PER_FILE)):
             yield f"excerpts/{file}", self.excerpts(file)
-        for name, shown in self.now.trials.items():
-            data = self._data_of(shown)
-            self.attachments |= data.attachments
-            for piece in data.pieces():
-                self._index.add(self._numbers[name], piece)
-                suffix = "" if piece.name == MAIN_PIECE else f"-{piece.name}"
-                yield f"trials/{name}{suffix}", {"stamp": data.stamp, "content": piece.rendered()}
+        packed = defaultdict(list)
+        for name in self.now.trials:
+            packed[int(name[:8], 16) % self.packs].append(name)
+        for number, names in packed.items():
+            pack: dict[str, Any] = {}
+            for name in names:
+                data = self._data_of(self.now.trials[name])
+                self.attachments |= data.attachments
+                for piece in data.pieces():
+                    self._index.add(self._numbers[name], piece)
+                    if piece.name == MAIN_PIECE:
+                        pack |= _for_file(name, data, piece)
+                    else:
+                        yield f"trials/{name}-{piece.name}", _for_file(name, data, piece)
+            yield f"packs/{number}-of-{self.packs}", pack
         yield "index/head", self._index.head()
         for number in range(files := self._index.files):
             yield f"index/{number}-of-{files}", self._index.file(number, files)
@@ -173,6 +189,10 @@ class ViewedRun:
 
     def _data_of(self, shown: ShownTrial) -> TrialData:
         return TrialData(shown, self.now.repeats(shown.key.row, shown.key.task))
+
+
+def _for_file(trial: str, data: TrialData, piece: Piece) -> dict[str, Any]:
+    return {trial: {"stamp": data.stamp, "content": piece.rendered()}}
 
 
 def _stamp_of(path: Path) -> object:

@@ -35,6 +35,7 @@ _ASSETS = {
     for path in Path(__file__).with_name("assets").iterdir()
     if path.suffix in (".html", ".css", ".js")
 }
+_COSTLY = re.compile(r"overview|scores|history|[^/]+/(?:list|changes/[^/]+)")
 _MOST_RUNNING = 50
 # A written site compares every two runs, if that takes no more trials than these in all.
 _MOST_COMPARED = 200_000
@@ -48,6 +49,8 @@ class Site:
         self._runs, self._cited = list(viewed), cited
         self._by_id = {run.id: run for run in self._runs}
         self._read_at = time.time()
+        self._costly: dict[str, bytes] = {}
+        """The files that take a pass over every trial, until a run changes."""
 
     @property
     def trials(self) -> int:
@@ -55,16 +58,31 @@ class Site:
 
     def refresh(self) -> None:
         """Take in what has been added to the runs. One that cannot be read stays as it was."""
+        before = self._version
         for run in self._runs:
             try:
                 run.refresh()
             except UsageError as error:
                 logging.getLogger("evalkit").debug("A run was not read again: %s", error)
         self._read_at = time.time()
+        if self._version != before:
+            self._costly.clear()
+
+    def warm_up(self) -> None:
+        """Make the files of the pages that a reader is likely to open first."""
+        newest, names = self._runs[-1], ["overview", "scores", "history"]
+        names += [f"{later}/changes/{it}" for it, later in self._neighbours() if later == newest.id]
+        for name in [*names, f"{newest.id}/list"]:
+            self.read(f"data/{name}.js")
 
     def read(self, name: str) -> bytes | Path | None:
+        if name in self._costly:
+            return self._costly[name]
         if found := re.fullmatch(r"data/(.+)\.js", name):
-            return _script(self._data(found[1].split("/")))
+            script = _script(self._data(found[1].split("/")))
+            if _COSTLY.fullmatch(found[1]):
+                self._costly[name] = script
+            return script
         files = (_ASSETS, *(run.attachments for run in self._runs))
         return next((it[name] for it in files if name in it), None)
 
@@ -104,18 +122,26 @@ class Site:
     def _pairs_to_write(self) -> list[tuple[str, str]]:
         if (len(self._runs) - 1) * self.trials <= _MOST_COMPARED:
             return list(combinations(self._by_id, 2))
+        return self._neighbours()
+
+    def _neighbours(self) -> list[tuple[str, str]]:
+        """Each run after each one that the history compares a row of it with."""
         points = (it for row in history.timelines(self._runs).values() for it in row)
         return list(dict.fromkeys((it.before.run.id, it.run.id) for it in points if it.before))
 
+    @property
+    def _version(self) -> str:
+        return digest_value([(it.id, it.version) for it in self._runs])[:12]
+
     def _pulse(self) -> dict[str, Any]:
         return {
-            "version": digest_value([(it.id, it.version) for it in self._runs])[:12],
+            "version": self._version,
             "going": [_progress(run) for run in self._by_id.values() if run.now.activity],
             "written": None,
         }
 
     def _overview(self, pairs: Sequence[tuple[str, str]] | None) -> dict[str, Any]:
-        """`pairs` are the runs that can be compared, unless any two can."""
+        """A written site has the `pairs` of runs that it compares. A server compares any two."""
         folders = [run.now.folder for run in self._runs]
         lines = history.timelines(self._runs)
         records = {it.id: it for folder in folders for it in folder.manifest.rows}
@@ -127,6 +153,7 @@ class Site:
                 {
                     "id": run.id,
                     "version": run.version,
+                    "packs": None if pairs is None else run.packs,
                     "name": well_formed(short_name(run.now.folder, folders)),
                     "label": run.now.folder.label,
                     "time": run.now.folder.manifest.created,

@@ -124,14 +124,16 @@ def test_a_search_is_kept_and_reads_only_the_trials_that_have_its_words(nights, 
     page.on("request", lambda request: requests.append(request.url))
     page.goto(site_in(nights) + "#page=trials")
     status = page.get_by_role("status")
-    for text, hits, read in (("THIN", 12, 0), ("think that", 0, 12), ("think  about", 12, 12)):
+    # Twelve replies are "Let me think about that for". No trial has both "think" and "night".
+    by_index = [("THIN", 12, False), ("think night", 0, False)]
+    for text, hits, is_read in (*by_index, ("think that", 0, True), ("think  about", 12, True)):
         requests.clear()
         page.get_by_label("Text").fill(text)
         expect(status).to_have_text("0 of 68 trials")
         page.keyboard.press("Enter")
         expect(page.locator(".searching")).to_be_empty()
         expect(status).to_have_text(f"{hits} of 68 trials")
-        assert sum("/trials/" in it for it in requests) == read
+        assert any("/packs/" in it for it in requests) == is_read
     page.get_by_role("link", name="t33").click()
     expect(page.locator(".found")).to_contain_text("Let me think about")
     requests.clear()

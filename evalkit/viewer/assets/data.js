@@ -76,8 +76,21 @@ function trialName({ row, task, repeat }) {
   return sums.map((it) => it.toString(16).padStart(8, "0")).join("");
 }
 
-/** @param {TrialKey} key @param {string} piece */
-const pieceFile = (key, piece) => `trials/${trialName(key)}${piece && `-${piece}`}`;
+/**
+ * A piece of a trial's data, or null if there is none. The main piece has a blank name.
+ * @param {Run} run @param {TrialKey} key @param {string} piece @param {typeof loadAnew} loader
+ */
+async function loadPiece(run, key, piece, loader = load, version = run.version) {
+  const name = trialName(key);
+  const file =
+    piece || !run.packs
+      ? `trials/${name}${piece && `-${piece}`}`
+      : `packs/${Number.parseInt(name.slice(0, 8), 16) % run.packs}-of-${run.packs}`;
+  const pieces = /** @type {Record<string, Piece<unknown>> | null} */ (
+    await loader(`${run.id}/${file}`, version)
+  );
+  return pieces?.[name] ?? null;
+}
 
 /** @param {string | null | undefined} id */
 const findRun = (id) => overview.runs.find((run) => run.id === id);

@@ -77,6 +77,7 @@ class Search {
     const candidates = head.pieces
       .filter((_, place) => holders.every((it) => it.has(place)))
       .filter((it) => it !== null);
+    candidates.sort(([one], [other]) => one - other);
     if (words[0] !== this.phrase) return this.#read(candidates);
     for (const [trial, piece] of candidates.reverse()) this.hits.set(trial, piece);
   }
@@ -134,7 +135,7 @@ class Search {
   async #readOne([trial, piece]) {
     const key = this.keyOf(trial);
     if (!key || this.hits.has(trial)) return;
-    const data = await loadAnew(`${this.run.id}/${pieceFile(key, piece)}`, this.run.version);
+    const data = await loadPiece(this.run, key, piece, loadAnew);
     if (holds(data, this.phrase) && !this.hits.has(trial)) this.hits.set(trial, piece);
   }
 

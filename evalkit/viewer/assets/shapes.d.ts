@@ -39,6 +39,8 @@ interface Overview {
 interface Run {
   id: string;
   version: string;
+  /** Over how many files its trials are spread. It is null if each has its own. */
+  packs: number | null;
   name: string;
   label: string;
   time: number;

@@ -90,7 +90,7 @@ async function taskPane(place, keys) {
   const { row = "", task = "" } = place;
   /** @param {number} repeat */
   const loadTrial = async (repeat) =>
-    /** @type {Piece<Trial> | null} */ (await loadOfRun(run, pieceFile({ row, task, repeat }, "")));
+    /** @type {Piece<Trial> | null} */ (await loadPiece(run, { row, task, repeat }, ""));
   const chosen = place[keys.repeat];
   const loaded =
     (await loadTrial(Number(chosen ?? place.repeat))) ?? (chosen ? null : await loadTrial(0));
@@ -174,7 +174,7 @@ function paneOf(place, keys, run, { stamp, content }) {
     addressOf: (step) => address({ ...place, [keys.step]: step }),
     async piece(name) {
       const piece = /** @type {Piece<Content[]> | null} */ (
-        await load(`${run.id}/${pieceFile(content, name)}`, stamp)
+        await loadPiece(run, content, name, load, stamp)
       );
       if (piece?.stamp !== stamp)
         throw new Error("This trial has changed since the page was drawn. Load the page again.");
