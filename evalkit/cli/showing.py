@@ -98,10 +98,10 @@ class _Showing:
 
     def list_failures(self, cause: str | None, as_json: bool) -> None:
         from evalkit.report import failures
-        from evalkit.report.trials import shown_trials
+        from evalkit.report.trials import running_trials, shown_trials
         from evalkit.scoring.summary import FORMAT
 
-        trials = shown_trials(self.run, self.reveal, self.activity.running if self.activity else ())
+        trials = shown_trials(self.run, self.reveal, running_trials(self.run, self.activity))
         rows = failures.failures_by_row(self.rows, trials)
         rows = rows if cause is None else failures.with_cause(rows, cause)
         if as_json:
@@ -160,12 +160,12 @@ class _Showing:
         self, task: str, repeat: int | None
     ) -> list[tuple["RowRecord", "TrialKey", "ShownTrial | None"]]:
         """The task's chosen trials, whether or not they have been tried."""
-        from evalkit.report.trials import shown_trial
+        from evalkit.report.trials import running_trials, shown_trial
         from evalkit.store.naming import TaskName, find_in_each_row
 
         known = (TaskName(row.id, id) for row in self.rows for id in row.tasks)
         names = find_in_each_row(task, known, f"{self.run.path} has no trial")
-        running = self.activity.running if self.activity else ()
+        running = running_trials(self.run, self.activity)
         under_way = {(it.benchmark, it.task, it.repeat): it for it in running}
         planned = [
             (row, key, shown_trial(self.run, row, key, self.reveal, under_way.get(key.place)))

@@ -59,7 +59,7 @@ class TryText:
         yield from page.line(f"=== {title_of(shown)}: {shown.outcome}{grade} ===")
         failure, running = shown.failure, shown.running
         facts = {
-            "Phase": running and f"{running.phase}, after {count(running.steps, 'step')}",
+            "Phase": running and running.phase,
             "Cause": failure and failure.main,
             "Marks": ", ".join(shown.marks),
             "Target": shown.target,

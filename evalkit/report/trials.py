@@ -21,7 +21,7 @@ from evalkit.graders.failing_tests import (
 )
 from evalkit.report.kept import DAMAGED
 from evalkit.scoring.causes import Causes, causes_of
-from evalkit.store.activity import RunningTrial
+from evalkit.store.activity import Activity, RunningTrial
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import RowRecord
 from evalkit.store.naming import TaskName
@@ -29,7 +29,7 @@ from evalkit.store.targets import read_target
 from evalkit.store.transcripts import Entry
 from evalkit.store.trials import WORK_FILE, Trial, TrialKey
 
-__all__ = ["WITHHELD", "FailingTest", "ShownTrial", "shown_trial", "shown_trials"]
+__all__ = ["WITHHELD", "FailingTest", "ShownTrial", "running_trials", "shown_trial", "shown_trials"]
 
 WITHHELD = "Its makers ask to keep this benchmark's text private. --reveal shows it."
 _LOG_OF_TESTS = re.compile(r"(?s)(?:steps/(?P<step>.+?)/)?verifier/(?P<name>.+)")
@@ -195,6 +195,27 @@ class ShownTrial:
         later = self.siblings[self.trial.tries :]
         end = next((it.transcript[0] for it in later if it.transcript), None)
         return recorded + self.run.unrecorded_messages(self.trial, end)
+
+
+def running_trials(run: RunFolder, activity: Activity | None) -> list[RunningTrial]:
+    """Those of the activity, and those that have begun since, which would look abandoned."""
+    if activity is None:
+        return []
+    listed = {it.try_id for it in activity.running}
+    begun = [
+        RunningTrial(
+            benchmark=key.row,
+            task=key.task,
+            repeat=key.repeat,
+            phase="working",
+            steps=0,
+            seconds=trial.seconds,
+            try_id=trial.try_id,
+        )
+        for key, trial in run.trials.items()
+        if trial.time >= activity.time and trial.try_id not in listed and trial.is_open
+    ]
+    return [*activity.running, *begun]
 
 
 def shown_trials(

@@ -116,6 +116,11 @@ class Trial(Struct, gc=False):
     earlier: tuple["Trial", ...] = ()
     """The tries before the latest, oldest first, each as it stood at its end."""
 
+    @property
+    def is_open(self) -> bool:
+        """Whether the latest try has begun, and has come to neither an attempt nor an error."""
+        return self.has_begun and self.attempt_offset is None and not self.has_failed
+
     def each_try(self) -> list["Trial"]:
         """Each try with its own error, oldest first. There is no latest one just after `--redo`."""
         if self.tries == len(self.earlier):

@@ -8,7 +8,7 @@ import pytest
 from evalkit.benchmarks.programbench import _refuse_outages
 from evalkit.core.errors import GraderError, SandboxError
 from tests.support.agents import following, shell
-from tests.support.programbench import IMAGES, Calculator
+from tests.support.programbench import ID, IMAGES, Calculator
 
 ROW = ("run", "-b", "program-bench", "-o", "run", "--json")
 

@@ -14,7 +14,7 @@ import tarfile
 import termios
 import threading
 from asyncio import to_thread
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from fractions import Fraction
 from importlib.util import find_spec
 from pathlib import Path
@@ -25,6 +25,7 @@ from rich.cells import cell_len
 from evalkit.core.messages import Message, Usage
 from evalkit.core.results import Attempt, Grade
 from evalkit.sandbox.owner import OWNER_LABEL
+from evalkit.store.activity import Activity, ActivityWriter
 from evalkit.store.manifest import Manifest, PlannedTask, RowRecord
 from evalkit.store.targets import target_as_text
 from evalkit.store.trials import Failure, TrialKey
@@ -213,6 +214,15 @@ def test_each_try_is_shown_by_itself(cli):
     found = [[words for words in said if words in it] for it in tries]
     assert found == [said[1:3], said[5:], said[3:5], said[:1]]
     assert cli("show", "run", "task", "--try", 1, "--file", "log.txt").out == "first log"
+
+
+def test_a_try_that_is_newer_than_the_activity_is_running(cli):
+    with by_hand(cli) as run, closing(ActivityWriter(run.path)) as activity:
+        activity.write(Activity(time=1.0))
+        say(log := run.new_try(KEY), "first words")
+        log.began()
+        assert "repeat 0: running" in cli("show", "run", "task").out
+    assert "repeat 0: abandoned" in cli("show", "run", "task").out
 
 
 def test_kept_files_open_exactly_when_piped_and_inertly_on_a_terminal(cli):
