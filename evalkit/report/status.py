@@ -107,22 +107,20 @@ def stored_status(run: RunFolder, last: Activity | None, *, is_in_use: bool) -> 
 
 
 def _ending(run: RunFolder, last: Activity | None, rows: Sequence[RowStatus]) -> str:
-    has_trials_left = any(row.done < row.total for row in rows)
     subject = f"the {last.command if last else 'run'} of {_name(run)}"
+    has_trials_left = any(row.done < row.total for row in rows)
+    lacks_grades = has_trials_left or any(row.errors for row in rows)
     when = f" at {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(last.time))}" if last else ""
-    state = last.ending if last else None
-    if state == "finished" or not (has_trials_left or (last and last.command == "regrade")):
-        said = f"Finished: {subject} ended{when}."
-        if not (has_trials_left or any(row.errors for row in rows)):
-            return said
-        said += " Some trials have no grade."
-    elif last is None:
-        said = f"Stopped or killed: {subject} has trials left, and no record of how it ended."
-    elif state == "stopped":
-        said = f"Stopped: {subject} ended{when}. {one_line(last.reason, 600)}"
-    else:
+    if last and last.ending is None:
         said = f"Killed, or copied while it ran: {subject} was last heard from{when}."
-    return f"{said} Its own command resumes it."
+    elif last and last.ending == "stopped":
+        said = f"Stopped: {subject} ended{when}. {one_line(last.reason, 600)}"
+    elif has_trials_left and not last:
+        said = f"Stopped or killed: {subject} has trials left, and no record of how it ended."
+    else:
+        said = f"Finished: {subject} ended{when}."
+        said += " Some trials have no grade." if lacks_grades else ""
+    return f"{said} Its own command resumes it." if lacks_grades else said
 
 
 def _name(run: RunFolder) -> str:

@@ -112,7 +112,7 @@ def test_the_plan_knows_what_the_workers_hold_and_permit(cli, base_image, cluste
     assert "sandbox.user_namespaces" in cli(*plan, status=4).out
 
 
-def test_a_run_ends_as_a_local_one_does_and_leaves_no_copies(cli, serve, cluster):
+def test_a_run_ends_as_a_local_one_does_and_leaves_no_copies(cli, serve, agents, cluster):
     suite, ray = cli.sums(3), ("--ray", cluster.address)
     for number, status in ((signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 143)):
         server = serve(lambda _: asyncio.sleep(600))
@@ -121,6 +121,7 @@ def test_a_run_ends_as_a_local_one_does_and_leaves_no_copies(cli, serve, cluster
         running.send_signal(number)
         assert "SIGTERM" not in cli.finish(running, status).err
         wait_until(lambda server=server: not server.in_flight)
+    see_and_stop_a_trial_and_then_its_run(cli, serve, cluster)
     assert cli.run(suite, serve(right), *ray, "--budget-tokens", 45, "-n", 1).json["complete"]
     assert not cluster.copies()
 
@@ -139,7 +140,7 @@ def test_a_row_ends_at_the_verdict_that_a_local_run_reaches(cli, serve, cluster)
         assert rows["ray"][key] == rows["local"][key]
 
 
-def test_a_trial_on_a_worker_is_seen_and_stopped_and_then_the_run(cli, serve, agents, cluster):
+def see_and_stop_a_trial_and_then_its_run(cli, serve, cluster):
     write_task(cli, "early")
     suite, ray = write_task(cli, "late"), ("--ray", cluster.address)
     server = serve(lambda asked: asyncio.sleep(600) if asked.turn else bash("touch /tmp/done"))
@@ -155,6 +156,7 @@ def test_a_trial_on_a_worker_is_seen_and_stopped_and_then_the_run(cli, serve, ag
     cli.finish(running, 3)
     row = cli("status", "run", "--json").row
     assert (row["score"], row["not_run"], row["incidents"]) == (100, 1, {"stopped": 1})
+    shutil.rmtree(cli.folder / "run")
 
 
 def test_a_wrong_address_is_refused_at_once(cli, serve):
