@@ -13,7 +13,7 @@ from zlib import crc32
 from evalkit.comparison.baseline import Results
 from evalkit.core.digest import digest_value
 from evalkit.core.text import one_line
-from evalkit.report.trials import ShownTrial, shown_trials
+from evalkit.report.trials import ShownTrial, running_trials, shown_trials
 from evalkit.scoring.summary import Measurement
 from evalkit.store import manifest, transcripts, trials
 from evalkit.store.activity import Activity, read_activity
@@ -56,8 +56,7 @@ class Reading:
 
     @cached_property
     def trials(self) -> dict[str, ShownTrial]:
-        running = self.activity.running if self.activity else ()
-        shown = shown_trials(self.folder, self._reveal, running)
+        shown = shown_trials(self.folder, self._reveal, running_trials(self.folder, self.activity))
         return {name_of(it.key.row, it.key.task, it.key.repeat): it for it in shown}
 
     def repeats(self, row: str, task: str) -> list[ShownTrial]:
