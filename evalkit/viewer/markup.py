@@ -4,12 +4,12 @@ import html
 import re
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any
 
 import nh3
 from markdown_it import MarkdownIt
-from markdown_it.rules_block import StateBlock
+from markdown_it.rules_block import StateBlock, table
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from math_core import LatexError, LatexToMathML
@@ -23,35 +23,51 @@ from rich.style import Style
 from rich.text import Text
 
 _LONGEST_FORMULA, _LONGEST_CODE = 4000, 50_000
-_WITHIN = rf"(?:\\.|[^\\]){{1,{_LONGEST_FORMULA}}}?"
-_DISPLAYED = rf"\$\$(?P<dollars>{_WITHIN})\$\$|\\\[(?P<brackets>{_WITHIN})\\\]"
-# Pandoc's rule for single dollars, which leaves "$5 and $6" alone.
+# A formula holds none of its own delimiters, which keeps a search for its end short.
+_LENGTH = f"{{1,{_LONGEST_FORMULA}}}"
+_DISPLAYED = (
+    rf"\$\$(?P<dollars>(?:\\.|[^\\$]|\$(?!\$)){_LENGTH})\$\$"
+    rf"|\\\[(?P<brackets>(?:\\[^\[\]]|[^\\]){_LENGTH})\\\]"
+)
 _INLINE = (
-    rf"\\\((?P<round>{_WITHIN})\\\)|\$(?P<dollar>(?!\s)(?:\\.|[^\\$\n`])+?)(?<!\s)\$(?![\w{{(])"
+    rf"\\\((?P<round>(?:\\[^()]|[^\\]){_LENGTH})\\\)"
+    # Pandoc's rule for single dollars, which leaves "$5 and $6" alone.
+    rf"|\$(?P<dollar>(?!\s)(?:\\.|[^\\$\n`]){_LENGTH})(?<!\s)\$(?![\w{{(])"
 )
 _FORMULA = re.compile(f"{_DISPLAYED}|{_INLINE}", re.DOTALL)
 _FORMULA_BLOCK = re.compile(rf"(?:{_DISPLAYED})[ \t]*(?=\n|\Z)", re.DOTALL)
-_OPERATOR = re.compile(r"_+|(?<=[\w)\]}])\*+(?=[\w(\[{\\]|[-.]\d)", re.ASCII)
-_SIGN_OF_MARKUP = re.compile(r"[`*$\\|#~]|^\s*(?:[-+>]|\d+[.)])\s", re.MULTILINE)
-_UNSEEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e]")
+_WIDE = r"\u2e80-\uffef"  # These scripts put no spaces around emphasis.
+_SIGNS = re.compile(
+    r"\\[!-~]|_+"  # an escape, or part of a name
+    r"|\*+(?=/|\.\w)"  # a glob
+    rf"|(?<=[^\s(\[\"'“—{_WIDE}])\*+(?![{_WIDE}])(?=[\w(\[{{\\|]|[-+\"']\w)"  # a product or a power
+)
+_INDENT = re.compile(r"\n([ \t]+)")
+_BETWEEN_CELLS, _PERCENT = re.compile(r"(?<!\\)\|"), re.compile(r"(?<!\\)%")
+_SIGN_OF_MARKUP = re.compile(r"[`*$\\|#~]|^[ \t]*(?:[-+]|\d+[.)])\s", re.MULTILINE)
+_UNSEEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\u200b\u202a-\u202e\u2060-\u2069\ufeff]")
 
 _LATEX = LatexToMathML(allow_unreliable_rendering=True, fancy_error=False)
 _FORMATTER = HtmlFormatter(nowrap=True)
 _TAGS = (
-    "p br hr h1 h2 h3 h4 h5 h6 blockquote ul ol li em strong s code pre span "
+    "p div br hr h1 h2 h3 h4 h5 h6 ul ol li em strong s code pre span "
     "table thead tbody tr th td "
     "math mi mn mo mtext mspace mrow mfrac msqrt mroot mstyle mpadded mphantom menclose "
     "msub msup msubsup munder mover munderover mmultiscripts mprescripts mtable mtr mtd"
 )
 _ATTRIBUTES = (
-    "class start style display displaystyle scriptlevel mathvariant notation accent accentunder "
+    "class style display displaystyle scriptlevel mathvariant notation accent accentunder "
     "stretchy symmetric largeop movablelimits form lspace rspace minsize maxsize linethickness "
     "width height depth columnspan"
+)
+_STYLES = (
+    "text-align justify-items padding-left padding-right "
+    "border-left border-right border-top border-bottom"
 )
 _CLEANER = nh3.Cleaner(
     tags=set(_TAGS.split()),
     attributes={"*": set(_ATTRIBUTES.split())},
-    filter_style_properties={"text-align", "justify-items", "padding-left", "padding-right"},
+    filter_style_properties=set(_STYLES.split()),
 )
 
 
@@ -62,7 +78,7 @@ def visible(text: str) -> str:
 
 @lru_cache(maxsize=64)  # Many tasks share a prompt.
 def markdown(text: str) -> str | None:
-    """`None` for plain text. Tags, links and images stay as they were written."""
+    """`None` for plain text. Whatever rendering could make say something else stays as written."""
     return _CLEANER.clean(_parser().render(text)) if _SIGN_OF_MARKUP.search(text) else None
 
 
@@ -107,25 +123,52 @@ def _lexer(language: str) -> Lexer | None:
 
 @cache
 def _parser() -> MarkdownIt:
-    options = {"breaks": True, "highlight": lambda text, language, _: code(text, language) or ""}
-    # A line of `=` is more often part of a formula than the underline of a heading.
-    left_as_text = ["link", "image", "autolink", "reference", "lheading", "entity"]
-    parser = MarkdownIt("js-default", options).disable(left_as_text)
+    # A line of `=` may be part of a formula, and a leading `>` may be a comparison or a prompt.
+    left_as_text = "link image autolink reference lheading blockquote entity escape"
+    parser = MarkdownIt("js-default", {"breaks": True}).disable(left_as_text.split())
+    parser.inline.ruler.before("newline", "indent", _indent)
     parser.inline.ruler.before("escape", "formula", _inline_formula)
-    parser.inline.ruler.before("emphasis", "operator", _operator)
+    parser.inline.ruler.before("escape", "signs", _signs)
     parser.block.ruler.before("fence", "formula", _formula_block, {"alt": ["paragraph"]})
+    parser.block.ruler.at("table", _whole_table, {"alt": ["paragraph"]})
     parser.add_render_rule("formula", _render_formula)
+    parser.add_render_rule("fence", _render_fence)
+    parser.add_render_rule("indent", _render_indent)
+    parser.add_render_rule("list_item_open", _render_marker)
+    parser.add_render_rule("list_item_close", lambda *_: "</div></li>")
     return parser
 
 
-def _operator(state: StateInline, silent: bool) -> bool:
-    """Keep the signs in `2*3*4` and `__init__`, which as emphasis would read `234` and `init`."""
-    if not (found := _OPERATOR.match(state.src, state.pos, state.posMax)):
+def _signs(state: StateInline, silent: bool) -> bool:
+    r"""Keep those in `2*3*4`, `__init__` and `a\.b`, which would read `234`, `init` and `a.b`."""
+    if not (found := _SIGNS.match(state.src, state.pos, state.posMax)):
         return False
     if not silent:
         state.pending += found[0]
     state.pos = found.end()
     return True
+
+
+def _indent(state: StateInline, silent: bool) -> bool:
+    """Keep the spaces that start a line, since code does not always come in a fence."""
+    if not (found := _INDENT.match(state.src, state.pos, state.posMax)):
+        return False
+    if not silent:
+        state.push("indent", "span", 0).content = found[1]
+    state.pos = found.end()
+    return True
+
+
+def _whole_table(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    """A table, unless a line has more cells than its head, as with `|x|`. Those would be lost."""
+    if not table(state, line, end, True):
+        return False
+    lines = (state.src[state.bMarks[it] : state.eMarks[it]].strip() for it in range(line, end))
+    head, *others = (
+        len(_BETWEEN_CELLS.split(it.removeprefix("|").removesuffix("|")))
+        for it in takewhile(bool, lines)
+    )
+    return max(others) <= head and table(state, line, end, silent)
 
 
 def _inline_formula(state: StateInline, silent: bool) -> bool:
@@ -141,9 +184,7 @@ def _formula_block(state: StateBlock, line: int, end: int, silent: bool) -> bool
     """A formula on lines of its own, any of which might pass for the start of a list."""
     start = state.bMarks[line] + state.tShift[line]
     found = _FORMULA_BLOCK.match(state.src, start, state.eMarks[end - 1])
-    if not found or state.is_code_block(line) or "\n\n" in found[0] or "\n>" in found[0]:
-        return False
-    if found[0].count("$$") > 2 or found[0].count("\\]") > 1:  # Several, with words between.
+    if not found or state.is_code_block(line) or "\n\n" in found[0]:
         return False
     if not silent:
         state.push("formula", "math", 0).meta["found"] = found
@@ -154,9 +195,26 @@ def _formula_block(state: StateBlock, line: int, end: int, silent: bool) -> bool
 def _render_formula(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
     found: re.Match[str] = tokens[index].meta["found"]
     kind = str(found.lastgroup)
+    # A model means "per cent", where LaTeX would drop the rest of the line as a comment.
+    source = _PERCENT.sub(r"\\%", found[kind])
     try:
-        return _LATEX.convert_with_local_state(
-            found[kind], displaystyle=kind in ("dollars", "brackets")
-        )
+        return _LATEX.convert_with_local_state(source, displaystyle=kind in ("dollars", "brackets"))
     except LatexError:
         return f"<code>{html.escape(found[0])}</code>"
+
+
+def _render_fence(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
+    """With the words on its first line, which are not always the name of a language."""
+    title, text = tokens[index].info.strip(), tokens[index].content
+    body = code(text, title.partition(" ")[0]) or html.escape(text)
+    heading = f'<span class="title">{html.escape(title)}</span>' if title else ""
+    return f"<pre>{heading}<code>{body}</code></pre>"
+
+
+def _render_indent(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
+    return f'<br>\n<span class="indent">{tokens[index].content}</span>'
+
+
+def _render_marker(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
+    """As it was written. A browser would count on by itself, and make a bullet of a minus."""
+    return f"<li><span>{tokens[index].info}{tokens[index].markup} </span><div>"

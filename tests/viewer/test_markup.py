@@ -22,10 +22,31 @@ def _tree(text):
         "[a link](http://localhost/a) ![a picture](http://localhost/b.png) <http://localhost/c>",
         "<b>bold</b> &amp; <!-- unseen -->",
         r"$\unknown{x}$",
+        r"a\.b in C:\dir\_x and \\host, or \boxed{\{1, 2\}}",
+        "n!*k!*2 and π*ρ*σ and |a|*|b|*|c| and a/*/b/*/c and *.py or *.js*",
+        "def f(x):\n    if x:\n        return 1",
+        "\n> 5\n>>> 1 + 1",
+        "a table\n| f | value |\n|--|--|\n| |x| | 42 |",
+        pytest.param("\\( \\[ " * 10_000 + "\\(", id="formulas that never end"),
     ],
 )
 def test_these_stay_as_they_were_written(text):
-    assert _tree(text).text_content().strip() == f"So {text}"
+    assert _tree(text).text_content().strip() == f"So {text}".replace(" \n", "\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("\n\n3. x\n7. y\n\n42.", "3.x7.y42."),
+        ("12\n+ 34\n- 5", "12+34-5"),
+        ("\n```Answer: 42\n```", "Answer:42"),
+        (r"\(50% + 3\) and $5\%$", "50%+3and5%"),
+        ("*a*, (**b**) and **c:** 是**重点**内容", "a,(b)andc:是重点内容"),
+        ("\n| a | b |\n|--|--|\n| 1 | 2 |", "ab12"),
+    ],
+)
+def test_only_the_markup_goes(text, shown):
+    assert "".join(_tree(text).text_content().split()) == f"So{shown}"
 
 
 @pytest.mark.parametrize(
