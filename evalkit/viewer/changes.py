@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from evalkit.comparison.runs import Pair, pairs_of
+from evalkit.comparison.runs import Pair, compare_results, pairs_of
 from evalkit.comparison.verdicts import RowVerdict, Terms, Verdict
 from evalkit.report.causes import moved_by
 from evalkit.report.trials import ShownTrial
@@ -13,9 +13,13 @@ from evalkit.viewer.runs import Reading
 
 
 def changes_between(before: Reading, after: Reading) -> list[dict[str, Any]]:
-    """For each row that the later run has, and for which the earlier one has a score."""
-    pairs = pairs_of(before.results, after.results, after.results.rows, Terms())
-    return [_row(_judged(pair, len(pairs)), before, after) for pair in pairs.values()]
+    """For each row that either run has."""
+    old, new = before.results, after.results
+    pairs = pairs_of(old, new, new.rows, Terms())
+    rows = [_judged(pair, len(pairs)) for pair in pairs.values()]
+    unpaired = {*old.rows, *new.rows} - pairs.keys()
+    rows += compare_results(old, new, unpaired, Terms()).benchmarks
+    return [_row(row, before, after) for row in rows]
 
 
 def _judged(pair: Pair, rows: int) -> RowVerdict:

@@ -78,7 +78,7 @@ def _content(name: str, size: int, file: IO[bytes]) -> Content:
         half = _MOST_BYTES // 2
         file.seek(size - half)
         gap = f"\n[{size - _MOST_BYTES:,} bytes are left out here]\n".encode()
-        start, note = start[:half] + gap + file.read(half), "Download it to see the middle too."
+        start, note = start[:half] + gap + file.read(half), "Only its two ends are shown."
     words, own_name = start.decode(errors="replace"), PurePosixPath(name).name
     is_log = "\x1b" in words or PurePosixPath(name).suffix in ("", ".txt", ".log")
     return Content(Text("output", words) if is_log else Text("code", words, own_name), note=note)

@@ -8,7 +8,9 @@ from typing import Any
 from evalkit.comparison.pairing import Pairing
 from evalkit.comparison.verdicts import Terms
 from evalkit.report.columns import joins_deployments
+from evalkit.scoring.metrics import is_rated
 from evalkit.scoring.summary import Measurement
+from evalkit.store.merging import missing_shards
 from evalkit.viewer.runs import ViewedRun
 
 
@@ -55,21 +57,25 @@ def timelines(runs: Sequence[ViewedRun]) -> dict[str, list[Point]]:
     return rows
 
 
-def as_data(points: Sequence[Point]) -> list[dict[str, Any]]:
-    return [
-        {
-            "run": it.run.id,
-            "series": it.series,
-            "metrics": it.measured.summary.metrics,
-            "status": it.measured.summary.status,
-            "reason": it.measured.summary.reason,
-            "unlike": it.unlike,
-            "before": it.before and it.before.run.id,
-            "isJoined": it.is_joined,
-            "isNewBuild": bool(it.before and joins_deployments([it.before.measured, it.measured])),
-        }
-        for it in points
-    ]
+def history_of(runs: Sequence[ViewedRun]) -> list[tuple[str, list[dict[str, Any]]]]:
+    """A rated row is left out, since no run by itself has a rating."""
+    rows = timelines(runs).items()
+    return [(id, list(map(_night, it))) for id, it in rows if not is_rated(it[-1].measured.record)]
+
+
+def _night(point: Point) -> dict[str, Any]:
+    summary, before = point.measured.summary, point.before
+    return {
+        "run": point.run.id,
+        "series": point.series,
+        "metrics": summary.metrics,
+        "status": summary.status,
+        "reason": summary.reason,
+        "unlike": point.unlike,
+        "before": before and before.run.id,
+        "isJoined": point.is_joined,
+        "isNewBuild": bool(before and joins_deployments([before.measured, point.measured])),
+    }
 
 
 def _series_names(runs: Sequence[ViewedRun]) -> list[str]:
@@ -100,12 +106,14 @@ def _sort_into_kinds(points: Sequence[Point]) -> None:
 
 def _standing(kind: Sequence[Point]) -> tuple[int, int, float]:
     """The main kind is the one with most scores, then the fullest, then the newest."""
-    last = kind[-1].measured
-    return sum(it.has_score for it in kind), len(last.record.tasks), last.run.manifest.created
+    fullest = max(len(it.measured.tally.grades) for it in kind)
+    return sum(it.has_score for it in kind), fullest, kind[-1].measured.run.manifest.created
 
 
 def _differences(one: Point, other: Point) -> list[str]:
     """What would keep `compare` from a verdict."""
+    if _part(one) != _part(other):
+        return [f"shards: {_part(one)} -> {_part(other)}"]
     usual, own = one.measured.record, other.measured.record
     pairing = Pairing.of(usual, own, Terms())
     if not pairing.obstacle:
@@ -113,3 +121,11 @@ def _differences(one: Point, other: Point) -> list[str]:
     if len(usual.tasks) != len(own.tasks):
         return [*pairing.changes, f"tasks: {len(usual.tasks):,} -> {len(own.tasks):,}"]
     return pairing.changes or [f"only {len(pairing.tasks):,} of its tasks are the same"]
+
+
+def _part(point: Point) -> str:
+    """The shards that its run holds. Each plans every task, and runs only its own."""
+    manifest = point.measured.run.manifest
+    if point.measured.summary.status == "complete" or not missing_shards(manifest):
+        return "all"
+    return ", ".join(f"{own}/{shards}" for own, shards in manifest.shards)

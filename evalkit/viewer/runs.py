@@ -27,11 +27,14 @@ _EXCERPT, _INDEXING_SEC = 200, 0.4
 _PACK_BYTES, _LEAST_TRIAL_BYTES = 64_000, 600
 
 
-def id_of(folder: RunFolder, *, by_path: bool = False) -> str:
-    """Its name and a digest of when it began. No other run has a part in it, so links last."""
+def id_of(folder: RunFolder, *, has_twin: bool = False) -> str:
+    """Its name and a digest of when it began. No other run has a part in it, so links last.
+
+    A twin has the same of both: it is a copy, or the same folder under another label.
+    """
     name = re.sub(r"[^A-Za-z0-9]+", "-", folder.name).strip("-")[:40] or "run"
-    where = str(folder.path.resolve()) if by_path else folder.name
-    return f"{name}-{digest_value([folder.manifest.created, ascii(where)])[:8]}"
+    which = (str(folder.path.resolve()), folder.given_label) if has_twin else folder.name
+    return f"{name}-{digest_value([folder.manifest.created, ascii(which)])[:8]}"
 
 
 def name_of(row: str, task: str, repeat: int) -> str:
@@ -74,6 +77,8 @@ class ViewedRun:
     def __init__(self, id: str, folder: RunFolder, reveal: bool) -> None:
         self.id, self._reveal = id, reveal
         self.now = Reading(folder, read_activity(folder.path), reveal)
+        self.was_going = self.now.activity is not None
+        """Whether it has been seen going, so that a page can say how it ended."""
         self.attachments: dict[str, Path] = {}
         """The images and kept files of the trials that have been given out."""
         self._stamp: object = None
@@ -86,6 +91,7 @@ class ViewedRun:
         """Read what a command has added to the folder since."""
         folder, stamp = self.now.folder, _stamp_of(self.now.folder.path)
         activity = read_activity(folder.path)
+        self.was_going |= activity is not None
         if stamp != self._stamp:
             label, folder = folder.given_label, RunFolder(folder.path, seen=folder)
             folder.given_label, self._stamp = label, stamp
@@ -160,10 +166,10 @@ class ViewedRun:
         yield "list", self.listed()
         for file in range(ceil(len(self._names) / LINES_PER_FILE)):
             yield f"excerpts/{file}", self.excerpts(file)
-        packed = defaultdict(list)
+        packed: list[list[str]] = [[] for _ in range(self.packs)]
         for name in self.now.trials:
             packed[int(name[:8], 16) % self.packs].append(name)
-        for number, names in packed.items():
+        for number, names in enumerate(packed):
             pack: dict[str, Any] = {}
             for name in names:
                 data = self._data_of(self.now.trials[name])

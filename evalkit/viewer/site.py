@@ -23,8 +23,8 @@ from evalkit.endpoint.builds import in_a_line
 from evalkit.report.columns import short_name
 from evalkit.report.table import labelled
 from evalkit.store.folder import RunFolder
-from evalkit.viewer import history
 from evalkit.viewer.changes import changes_between
+from evalkit.viewer.history import history_of, timelines
 from evalkit.viewer.runs import LINES_PER_FILE, ViewedRun, id_of
 from evalkit.viewer.scores import scores_of
 from evalkit.viewer.trial import MAIN_PIECE
@@ -44,11 +44,11 @@ _MOST_COMPARED = 200_000
 class Site:
     def __init__(self, runs: Sequence[RunFolder], cited: Sequence[Published], reveal: bool) -> None:
         in_order = sorted(runs, key=lambda run: run.manifest.created)
-        ids = Counter(map(id_of, in_order))  # Copies of one folder differ only in their paths.
-        viewed = (ViewedRun(id_of(it, by_path=ids[id_of(it)] > 1), it, reveal) for it in in_order)
+        ids = Counter(map(id_of, in_order))
+        viewed = (ViewedRun(id_of(it, has_twin=ids[id_of(it)] > 1), it, reveal) for it in in_order)
         self._runs, self._cited = list(viewed), cited
         self._by_id = {run.id: run for run in self._runs}
-        self._read_at = time.time()
+        self._started = time.time()
         self._costly: dict[str, bytes] = {}
         """The files that take a pass over every trial, until a run changes."""
 
@@ -64,7 +64,6 @@ class Site:
                 run.refresh()
             except UsageError as error:
                 logging.getLogger("evalkit").debug("A run was not read again: %s", error)
-        self._read_at = time.time()
         if self._version != before:
             self._costly.clear()
 
@@ -91,6 +90,8 @@ class Site:
             yield f"data/{name}.js", _script(data)
         for files in (*(run.attachments for run in self._runs), _ASSETS):
             yield from files.items()
+        # A page that is open looks here to learn of new files, so it comes last.
+        yield "data/pulse.js", _script(self._pulse() | {"written": self._started})
 
     def _data(self, path: Sequence[str]) -> object:
         match path:
@@ -101,8 +102,7 @@ class Site:
             case ["scores"]:
                 return scores_of(self._runs, self._cited)
             case ["history"]:
-                lines = history.timelines(self._runs)
-                return [(row, history.as_data(points)) for row, points in lines.items()]
+                return history_of(self._runs)
             case [run, "changes", earlier] if {run, earlier} <= self._by_id.keys():
                 return changes_between(self._by_id[earlier].now, self._by_id[run].now)
             case [run, *rest] if run in self._by_id:
@@ -114,10 +114,8 @@ class Site:
         yield "overview", self._overview(pairs)
         names = ["scores", "history", *(f"{run}/changes/{earlier}" for earlier, run in pairs)]
         yield from ((name, self._data(name.split("/"))) for name in names)
-        for run in self._by_id.values():
+        for run in self._runs:
             yield from ((f"{run.id}/{name}", data) for name, data in run.everything())
-        # A page that is open looks here to learn of new files, so it comes last.
-        yield "pulse", self._pulse() | {"written": self._read_at}
 
     def _pairs_to_write(self) -> list[tuple[str, str]]:
         if (len(self._runs) - 1) * self.trials <= _MOST_COMPARED:
@@ -126,24 +124,25 @@ class Site:
 
     def _neighbours(self) -> list[tuple[str, str]]:
         """Each run after each one that the history compares a row of it with."""
-        points = (it for row in history.timelines(self._runs).values() for it in row)
+        points = (it for row in timelines(self._runs).values() for it in row)
         return list(dict.fromkeys((it.before.run.id, it.run.id) for it in points if it.before))
 
     @property
     def _version(self) -> str:
-        return digest_value([(it.id, it.version) for it in self._runs])[:12]
+        """The time is in it, since another command may give the same runs other labels or cards."""
+        return digest_value([self._started, *(it.version for it in self._runs)])[:12]
 
     def _pulse(self) -> dict[str, Any]:
         return {
             "version": self._version,
-            "going": [_progress(run) for run in self._by_id.values() if run.now.activity],
+            "progress": [_progress(run) for run in self._runs if run.was_going],
             "written": None,
         }
 
     def _overview(self, pairs: Sequence[tuple[str, str]] | None) -> dict[str, Any]:
         """A written site has the `pairs` of runs that it compares. A server compares any two."""
         folders = [run.now.folder for run in self._runs]
-        lines = history.timelines(self._runs)
+        lines = timelines(self._runs)
         records = {it.id: it for folder in folders for it in folder.manifest.rows}
         return {
             "linesPerFile": LINES_PER_FILE,
@@ -165,7 +164,7 @@ class Site:
                         if it.run is run
                     ],
                 }
-                for run in self._by_id.values()
+                for run in self._runs
             ],
         }
 
@@ -190,6 +189,7 @@ def _progress(run: ViewedRun) -> dict[str, Any]:
     longest = sorted(running, key=lambda it: -it.seconds)[:_MOST_RUNNING]
     return {
         "run": run.id,
+        "isGoing": run.now.activity is not None,
         "graded": sum(it.graded for it in rows),
         "errors": sum(it.errors for it in rows),
         "planned": sum(it.planned - it.unmet for it in rows),

@@ -21,6 +21,7 @@ class TrialData:
         self.attachments: dict[str, Path] = {}
         """The images and kept files that it names, by their place in the site."""
         self._shown, self._texts, self._files = shown, list[Text](), list[KeptFile]()
+        self._tools = set[str]()
         self._main = {
             "row": shown.key.row,
             "task": shown.key.task,
@@ -36,7 +37,7 @@ class TrialData:
 
     def pieces(self, only: str | None = None) -> Iterator["Piece"]:
         """Each piece, or at least the one of that name."""
-        names = [self._shown.key.task, *(it.name for it in self._files)]
+        names = [self._shown.key.task, *self._tools, *(it.name for it in self._files)]
         inline = [it for it in self._texts if not it.rest]
         yield Piece(MAIN_PIECE, self._main, self._texts, [*names, *(it.plain for it in inline)])
         for name, texts in self._long.items():
@@ -88,6 +89,7 @@ class TrialData:
 
     def _action(self, action: Action) -> dict[str, Any]:
         given, output = action.arguments, action.output
+        self._tools.add(action.tool)
         # What a tool writes to a file is in that file's language.
         path = next((given[it] for it in _PATH_ARGUMENTS if it in given), "")
         language = path[-100:].rpartition("/")[2]

@@ -14,8 +14,10 @@ def _row(page, name):
 
 def test_scores_say_how_far_each_metric_is_from_the_card(nights, page):
     page.goto(site_in(nights))
-    worse = "Clearly worse than the card: Sums, Slips (lower is better)."
-    expect(page.locator(".notice")).to_have_text(worse)
+    worse = "{}/run is clearly worse than the card: {}Slips (lower is better)."
+    expect(page.locator(".notice")).to_contain_text(
+        [worse.format("night01", ""), worse.format("night14", "Sums, ")]
+    )
     # The last night has 24 of 40 right. Its build has a column of its own.
     sums, slips, twice = (_row(page, it) for it in ("Sums", "Slips", "Twice"))
     expect(sums.locator(".difference")).to_have_text(["0.0", "−30.0 worse"])

@@ -126,6 +126,6 @@ def test_a_run_that_is_going_updates_by_itself(cli, serve, page):
     may_answer[2].set()
     expect(page.locator(".step")).to_contain_text(["2 + 1", "Answer: 3"])
     cli.finish(run)
-    expect(page.locator("#live")).to_be_empty()
+    expect(banner).to_contain_text("run has ended: 3 of 3 trials graded")
     page.goto(site_in(cli.folder))
     expect(banner).to_contain_text("was still going when these files were written")

@@ -15,26 +15,30 @@ const visits = new Map();
 let shown = { visit: 0 };
 let drawings = 0;
 
-/** The view of the current address, or null if a later one has been asked for meanwhile. */
-async function currentView() {
+/**
+ * The view of the current address, or null if a later one has been asked for meanwhile.
+ * @param {boolean} isKnown Whether the reader has a place on it, which needs its full height.
+ */
+async function currentView(isKnown) {
   const [place, own] = [currentPlace(), ++drawings];
   const page = PAGES.has(place.page) ? place.page : "scores";
   /** @type {View} */
   const view = await (PAGES.get(page) ?? scoresPage)(place).catch((error) => ({
-    title: "Not found",
+    title: "Nothing to show",
     content: [
       html("h1", {}, "Nothing to show"),
       problem(error),
       html("a", { href: address({ page: "history" }) }, "See the runs that are here."),
     ],
   }));
+  if (isKnown) await allFilled();
   return own === drawings ? { ...view, page } : null;
 }
 
 async function arrive() {
   visits.set(shown.visit, {
     scroll: scrollY,
-    focus: document.activeElement?.id ?? "",
+    focus: focusKey(document.activeElement),
     folds: [...folds],
   });
   if (!history.state) history.replaceState(Math.random(), "");
@@ -43,7 +47,7 @@ async function arrive() {
   folds.clear();
   for (const [id, isOpen] of earlier?.folds ?? []) folds.set(id, isOpen);
   shown = { visit: history.state, page: shown.page, stamp: "arriving" };
-  const view = await currentView();
+  const view = await currentView(Boolean(earlier));
   if (!view) return;
   const isFirst = !shown.page;
   shown = { visit: history.state, page: view.page, stamp: view.stamp };
@@ -55,7 +59,7 @@ async function arrive() {
   if (!isFirst && !(isSamePage && main.contains(document.activeElement))) {
     const heading = main.querySelector("h1");
     heading?.setAttribute("tabindex", "-1");
-    (document.getElementById(earlier?.focus ?? "") ?? heading)?.focus({ preventScroll: true });
+    (findByKey(earlier?.focus) ?? heading)?.focus({ preventScroll: true });
   }
   scrollTo(0, earlier?.scroll ?? 0);
   if (!earlier) view.arrived?.();
@@ -63,7 +67,7 @@ async function arrive() {
 
 async function redraw() {
   if (shown.stamp === "arriving") return arrive();
-  const view = await currentView();
+  const view = await currentView(true);
   if (!view || (view.stamp !== undefined && view.stamp === shown.stamp)) return;
   const [scroll, height] = [scrollY, () => document.documentElement.scrollHeight];
   const isFollowing = view.page === "task" && scroll > 0 && scroll + innerHeight >= height() - 2;

@@ -49,11 +49,10 @@ async function changesBetween(against, run, only) {
     );
   }
   /** @type {RowChange[]} */
-  const all = await required(load(`${run.id}/changes/${against.id}`));
+  const all = await load(`${run.id}/changes/${against.id}`);
   const rows = all
     .filter((it) => !only || it.id === only)
     .sort((a, b) => Number(b.hasFailed) - Number(a.hasFailed));
-  const absent = run.rows.map(([id]) => id).filter((id) => !all.some((it) => it.id === id));
   return [
     against.build !== run.build &&
       html(
@@ -67,15 +66,7 @@ async function changesBetween(against, run, only) {
       ),
     rows.length
       ? rows.map((row) => rowChange(row, against, run))
-      : problem("There is no row that both runs have scored."),
-    !only &&
-      rows.length > 0 &&
-      absent.length > 0 &&
-      html(
-        "p",
-        { class: "faint" },
-        `The other run has no score for ${absent.map(rowName).join(", ")}.`,
-      ),
+      : problem("Neither run has this row."),
   ];
 }
 
@@ -93,6 +84,7 @@ function rowChange(row, against, run) {
     grouped(candidate),
     points !== null && differenceOf(points, row.lowerIsBetter),
   ]);
+  const isPaired = row.baseline !== null;
   return html(
     "section",
     { class: "panel change" },
@@ -100,7 +92,7 @@ function rowChange(row, against, run) {
     html(
       "p",
       { class: "headline" },
-      html("strong", {}, `${scoreText(row.baseline)} → ${scoreText(row.candidate)}`),
+      isPaired && html("strong", {}, `${scoreText(row.baseline)} → ${scoreText(row.candidate)}`),
       row.difference !== null && differenceOf(row.difference, row.lowerIsBetter),
       row.ci95 &&
         html(
@@ -116,12 +108,13 @@ function rowChange(row, against, run) {
       paged(`causes:${row.id}`, causes, 8, (some) =>
         grid("causes", ["Cause", "Trials before", "Trials now", "Points"], some),
       ),
-    html(
-      "div",
-      { class: "halves" },
-      flipList(row, "worse", against, run),
-      flipList(row, "better", against, run),
-    ),
+    isPaired &&
+      html(
+        "div",
+        { class: "halves" },
+        flipList(row, "worse", against, run),
+        flipList(row, "better", against, run),
+      ),
   );
 }
 

@@ -17,8 +17,8 @@ function receive(json) {
 }
 
 /**
- * The data of a file, or null if the site has no such file.
- * @param {string} name @param {string} version @returns {Promise<unknown>}
+ * The data of a file, in the shape that shapes.d.ts gives for it.
+ * @template Data @param {string} name @param {string} version @returns {Promise<Data>}
  */
 function loadAnew(name, version) {
   return new Promise((resolve, reject) => {
@@ -27,15 +27,20 @@ function loadAnew(name, version) {
       const json = received.get(script);
       script.remove();
       loadedCharacters += json?.length ?? 0;
-      if (json) resolve(JSON.parse(json));
-      else if (pulse?.written) resolve(null);
-      else reject(new Error("The viewer's data cannot be loaded. Start `evalkit view` again."));
+      if (json) return resolve(JSON.parse(json));
+      const advice = pulse?.written
+        ? "If its files are being written, wait."
+        : "Look at the terminal of `evalkit view`, or start it again.";
+      reject(new Error(`The viewer's data cannot be loaded. ${advice}`));
     };
     document.head.append(script);
   });
 }
 
-/** Like `loadAnew`, but once for each version. @param {string} name @param {string} version */
+/**
+ * Like `loadAnew`, but once for each version.
+ * @template Data @param {string} name @param {string} version @returns {Promise<Data>}
+ */
 function load(name, version = pulse.version) {
   let entry = remembered.get(name);
   if (entry?.version !== version) {
@@ -45,18 +50,10 @@ function load(name, version = pulse.version) {
   remembered.delete(name);
   remembered.set(name, entry);
   if (remembered.size > MOST_REMEMBERED) remembered.delete([...remembered.keys()][0]);
-  return entry.data;
+  return /** @type {Promise<Data>} */ (entry.data);
 }
 
-/** @template Data @param {Promise<unknown>} loading @returns {Promise<Data>} */
-async function required(loading) {
-  const data = await loading;
-  if (data === null)
-    throw new Error("A file of the viewer is missing. If it is being written, wait.");
-  return /** @type {Data} */ (data);
-}
-
-/** @param {Run} run @param {string} name */
+/** @type {<Data>(run: Run, name: string) => Promise<Data>} */
 const loadOfRun = (run, name) => load(`${run.id}/${name}`, run.version);
 
 /** @param {Uint8Array} bytes */

@@ -4,6 +4,8 @@
 const folds = new Map();
 /** @type {WeakMap<Element, () => void>} */
 const foldFillers = new WeakMap();
+/** @type {Set<Promise<void>>} One for each element whose content is still loading. */
+const filling = new Set();
 
 /**
  * @template {Element} Kind
@@ -102,7 +104,16 @@ function setOpen(details, isOpen = true) {
 function fillWhenReady(element, content) {
   if (!(content instanceof Promise)) return refill(element, content);
   if (!element.hasChildNodes()) element.append(html("p", { class: "faint" }, "Loading…"));
-  content.catch(problem).then((it) => refill(element, it));
+  const filled = content.catch(problem).then((it) => {
+    filling.delete(filled);
+    refill(element, it);
+  });
+  filling.add(filled);
+}
+
+/** Wait for all content that is loading, and for any that it brings with it. */
+async function allFilled() {
+  while (filling.size) await Promise.all(filling);
 }
 
 /** @param {unknown} error */

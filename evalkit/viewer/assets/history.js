@@ -6,7 +6,7 @@ const HOUR = 3600;
 /** @returns {Promise<View>} */
 async function historyPage() {
   /** @type {[row: string, nights: Night[]][]} */
-  const rows = await required(load("history"));
+  const rows = await load("history");
   const scored = rows.flatMap(([, nights]) => nights).filter((it) => it.metrics[0].score !== null);
   const series = [...new Set(scored.map((it) => it.series))];
   const legend = html(
@@ -72,7 +72,7 @@ function historyChart(row, nights, metric, series) {
   // An unlike run may be a small sample, whose wide interval would flatten the rest.
   const ticks = scoreTicks(
     points.flatMap((it) =>
-      it.score === null ? [] : it.night.unlike.length ? [it.score] : (it.ci95 ?? []),
+      it.score === null ? [] : it.night.unlike.length ? [it.score] : (it.ci95 ?? [it.score]),
     ),
   );
   const [low, high] = [ticks[0], ticks[ticks.length - 1]];

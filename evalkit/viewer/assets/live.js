@@ -5,11 +5,11 @@ const [SERVED_POLL_MS, WRITTEN_POLL_MS] = [1500, 5000];
 /** Ask the site what has changed, and say whether its data has. */
 async function takePulse() {
   /** @type {Pulse} */
-  const now = await required(loadAnew("pulse", String(Date.now())));
+  const now = await loadAnew("pulse", String(Date.now()));
   const hasChanged = now.version !== pulse?.version;
-  if (hasChanged) overview = await required(loadAnew("overview", now.version));
+  if (hasChanged) overview = await loadAnew("overview", now.version);
   pulse = now;
-  showProgress(pulse.going.map(progressView));
+  showProgress(pulse.progress.map(progressView));
   return hasChanged;
 }
 
@@ -46,15 +46,22 @@ function isReaderBusy() {
 /** @param {Child} content */
 function showProgress(content) {
   const banner = document.getElementById("live");
-  if (banner && (content instanceof Node || banner.hasChildNodes() || pulse.going.length))
-    keepingFocus(() => refill(banner, content));
+  if (banner) keepingFocus(() => refill(banner, content));
 }
 
-/** Give the focus back to the element with the same id, after a change that replaces it. @param {() => void} change */
+/** What tells a control or a link again on a page that is drawn anew. @param {Element | null} element */
+const focusKey = (element) => element?.id || element?.getAttribute("href") || "";
+/** @param {string | undefined} key @returns {HTMLElement | null} */
+const findByKey = (key) =>
+  key
+    ? (document.getElementById(key) ?? document.querySelector(`[href="${CSS.escape(key)}"]`))
+    : null;
+
+/** Give the focus to the successor of an element that a change replaces. @param {() => void} change */
 function keepingFocus(change) {
   const before = document.activeElement;
   change();
-  const after = before?.id && !before.isConnected ? document.getElementById(before.id) : null;
+  const after = before?.isConnected ? null : findByKey(focusKey(before));
   after?.focus({ preventScroll: true });
   if (
     before instanceof HTMLInputElement &&
@@ -66,19 +73,14 @@ function keepingFocus(change) {
 }
 
 /** @param {RunProgress} progress */
-function progressView({ run: id, graded, errors, planned, running, longest }) {
+function progressView({ run: id, isGoing, graded, errors, planned, running, longest }) {
   const state = pulse.written
     ? ` was still going when these files were written, at ${timeText(pulse.written)} UTC`
-    : " is going";
+    : isGoing
+      ? " is going"
+      : " has ended";
   const lines = longest.map(([row, task, repeat, phase, steps, seconds]) => [
-    html(
-      "a",
-      {
-        href: address({ page: "task", run: id, row, task, repeat, beside: "" }),
-        id: `running:${id}:${row}:${task}:${repeat}`,
-      },
-      task,
-    ),
+    html("a", { href: address({ page: "task", run: id, row, task, repeat, beside: "" }) }, task),
     row,
     phase,
     steps,

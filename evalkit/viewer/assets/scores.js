@@ -5,7 +5,7 @@ const SCORE_TICKS = [0, 25, 50, 75, 100];
 /** @returns {Promise<View>} */
 async function scoresPage() {
   /** @type {Scores} */
-  const scores = await required(load("scores"));
+  const scores = await load("scores");
   const sections = [...Map.groupBy(scores.rows, (row) => row.section)].map(([title, rows]) => [
     title && html("h2", { class: "section" }, title),
     rows.map((row) => scoreRow(row, scores)),
@@ -21,14 +21,18 @@ async function scoresPage() {
 
 /** @param {Scores} scores */
 function shortfalls(scores) {
-  /** @param {ScoreRow} row */
-  const fallsShort = (row) =>
-    row.cells.some((cell) => cell.metrics.some((it) => it.verdict?.hasFailed));
-  const names = scores.rows.filter(fallsShort).map((row, n) => [n > 0 && ", ", isolated(row.name)]);
-  return (
-    names.length > 0 &&
-    html("p", { class: "notice bad" }, "Clearly worse than the card: ", names, ".")
-  );
+  return scores.columns.map((column, index) => {
+    /** @param {ScoreCell} cell */
+    const fallsShort = (cell) =>
+      cell.column === index && cell.metrics.some((it) => it.verdict?.hasFailed);
+    const rows = scores.rows.filter((row) => row.cells.some(fallsShort));
+    const names = rows.map((row, n) => [n > 0 && ", ", isolated(row.name)]);
+    const start = scores.columns.length > 1 ? [isolated(column), " is clearly"] : "Clearly";
+    return (
+      rows.length > 0 &&
+      html("p", { class: "notice bad" }, start, " worse than the card: ", names, ".")
+    );
+  });
 }
 
 /** @param {Scores} scores */
@@ -89,14 +93,7 @@ function scoreRow(row, scores) {
 /** @param {Child} label @param {ScoreRow} row @param {ScoreCell} cell @param {number} index @param {string | null} card */
 function metricLine(label, row, cell, index, card) {
   const { score, ci95, verdict } = cell.metrics[index];
-  const theirs = verdict?.card ?? null;
-  // Another model's score has no place beside one that cannot be compared with the card's.
-  const cited = row.cited.filter(
-    ([, them]) =>
-      them.length === cell.metrics.length &&
-      (theirs !== null || !row.cited.some(([name]) => name === card)),
-  );
-  const marks = cited
+  const marks = cell.cited
     .toSorted(([a], [b]) => Number(a === card) - Number(b === card))
     .map(([name, them]) =>
       svg(
@@ -118,10 +115,10 @@ function metricLine(label, row, cell, index, card) {
     scorePlot(cell.metrics[index], cell.status, score === null ? [] : marks),
     html("span", { class: "score", title: intervalText(ci95) }, scoreText(score)),
     verdict && [
-      html("span", { class: "theirs" }, theirs === null ? "—" : String(theirs.toFixed(1))),
-      score === null || theirs === null
+      html("span", { class: "theirs" }, scoreText(verdict.card)),
+      verdict.difference === null
         ? html("span", {}, "—")
-        : differenceOf(Number(scoreText(score)) - theirs, row.lowerIsBetter),
+        : differenceOf(verdict.difference, row.lowerIsBetter),
       html("span", {}, badge(verdict.word, verdict.hasFailed ? "failed" : verdict.word)),
     ],
   );
@@ -155,7 +152,7 @@ function scorePlot({ score, ci95 }, status, marks) {
 function scoreDetails(row, cell) {
   const id = `${row.id}:${cell.column}`;
   const notes = [
-    ...new Set([...cell.metrics.flatMap((it) => it.verdict?.remarks ?? []), ...cell.notes]),
+    ...new Set([...cell.notes, ...cell.metrics.flatMap((it) => it.verdict?.remarks ?? [])]),
   ];
   /** @param {[string, number]} cause */
   const causeLink = ([cause, trials]) =>
@@ -172,8 +169,14 @@ function scoreDetails(row, cell) {
     html(
       "span",
       {},
-      `${grouped(cell.graded)} of ${grouped(cell.planned)} graded`,
+      cell.planned ? `${grouped(cell.graded)} of ${grouped(cell.planned)} graded` : "not run",
       overview.runs.length > 1 && [" in ", isolated(namedRun(cell.run).name)],
+    ),
+    cell.caveats.map((it) => badge(it, "partial")),
+    cell.metrics.map(
+      ({ verdict }) =>
+        verdict?.basis &&
+        html("span", {}, `compared as ${verdict.basis}, with ungraded trials as worst`),
     ),
     cell.figures.map(([name, figure]) => html("span", {}, `${name} ${scoreText(figure)}`)),
     first.map(causeLink),

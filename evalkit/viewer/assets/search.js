@@ -18,6 +18,7 @@ function holds(data, phrase) {
   if ("members" in data && Array.isArray(data.members))
     return data.members.some(([name]) => normalized(name).includes(phrase));
   if ("url" in data && "name" in data) return normalized(String(data.name)).includes(phrase);
+  if ("tool" in data && normalized(String(data.tool)).includes(phrase)) return true;
   return Object.values(data).some((it) => holds(it, phrase));
 }
 
@@ -86,7 +87,7 @@ class Search {
   async #index() {
     do {
       /** @type {IndexHead} */
-      const head = await required(loadAnew(`${this.run.id}/index/head`, this.run.version));
+      const head = await loadAnew(`${this.run.id}/index/head`, this.run.version);
       if ("pieces" in head) return head;
       this.#report("going", "Indexing trials", head.done, head.total);
     } while (Search.#latest === this);
@@ -97,9 +98,7 @@ class Search {
   async #holdersOf(start, files) {
     const number = crc32(bytesOf(start).slice(0, KEY_BYTES)) % files;
     /** @type {IndexFile} */
-    const words = await required(
-      loadAnew(`${this.run.id}/index/${number}-of-${files}`, this.run.version),
-    );
+    const words = await loadAnew(`${this.run.id}/index/${number}-of-${files}`, this.run.version);
     const isWhole = bytesOf(start).length < KEY_BYTES;
     const places = new Set();
     for (const [, steps] of words.filter(([word]) =>

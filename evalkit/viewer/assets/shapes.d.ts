@@ -9,11 +9,13 @@ interface Pulse {
   version: string;
   /** When the files were written. It is null if they are served. */
   written: number | null;
-  going: RunProgress[];
+  /** Of the runs that are going, or have been since the server started. */
+  progress: RunProgress[];
 }
 
 interface RunProgress {
   run: string;
+  isGoing: boolean;
   graded: number;
   errors: number;
   planned: number;
@@ -63,7 +65,6 @@ interface ScoreRow {
   name: string;
   section: string;
   lowerIsBetter: boolean;
-  cited: [model: string, scores: number[]][];
   cells: ScoreCell[];
 }
 
@@ -73,6 +74,8 @@ interface ScoreCell {
   status: string;
   graded: number;
   planned: number;
+  caveats: string[];
+  cited: [model: string, scores: number[]][];
   metrics: (MetricScore & { verdict: CardVerdict | null })[];
   figures: [name: string, figure: number][];
   causes: [cause: string, trials: number][];
@@ -83,6 +86,9 @@ interface ScoreCell {
 interface CardVerdict {
   word: string;
   card: number | null;
+  difference: number | null;
+  /** The score that the difference is from, if it is not the one that is shown. */
+  basis: string | null;
   hasFailed: boolean;
   remarks: string[];
 }

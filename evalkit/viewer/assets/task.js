@@ -5,7 +5,7 @@ const PANE_KEYS = [
   { run: "run", repeat: "repeat", try: "try", step: "step" },
   { run: "beside", repeat: "besideRepeat", try: "besideTry", step: "besideStep" },
 ];
-const [MOST_OPEN_TESTS, TESTS_SHOWN, SETTLING_MS] = [3, 20, 150];
+const [MOST_OPEN_TESTS, TESTS_SHOWN] = [3, 20];
 
 /** @param {Place} place @returns {Promise<View>} */
 async function taskPage(place) {
@@ -42,7 +42,10 @@ async function taskPage(place) {
         id: "source",
         type: "checkbox",
         checked: Boolean(place.source),
-        onchange: () => goTo({ ...place, source: place.source ? undefined : "1" }),
+        onchange() {
+          pin(place, { source: place.source ? undefined : "1" });
+          redraw(); // The folds stay as they are.
+        },
       }),
       " Show the text as it was written",
     ),
@@ -65,7 +68,7 @@ async function taskPage(place) {
         panes.map((it) => it.element),
       ),
     ],
-    stamp: panes.map((it) => it.stamp).join(),
+    stamp: [place.source, ...panes.map((it) => it.stamp)].join(),
     arrived() {
       for (const [n, it] of keys.entries())
         jumpTo(panes[n].element.querySelector(`[data-step="${Number(place[it.step])}"]`));
@@ -75,13 +78,11 @@ async function taskPage(place) {
 }
 
 /** @param {HTMLElement} pane @param {string} phrase */
-function showMatch(pane, phrase) {
+async function showMatch(pane, phrase) {
   jumpTo(pane.querySelector(".found"));
-  // A kept file's text comes a moment later.
-  setTimeout(() => {
-    const top = highlight(pane, phrase)?.getBoundingClientRect().top ?? 0;
-    if (top > innerHeight * 0.8) scrollBy(0, top - innerHeight / 2);
-  }, SETTLING_MS);
+  await allFilled();
+  const top = highlight(pane, phrase)?.getBoundingClientRect().top ?? 0;
+  if (top > innerHeight * 0.8) scrollBy(0, top - innerHeight / 2);
 }
 
 /** @param {Place} place @param {(typeof PANE_KEYS)[number]} keys */
@@ -158,10 +159,7 @@ async function taskPane(place, keys) {
       ? tryView(shown, pane, `${pane.id}:${number}`)
       : problem(`This trial has no try ${place[keys.try]}.`),
   );
-  return {
-    stamp: JSON.stringify([loaded.stamp, trial.repeats, shown?.outcome, shown?.phase]),
-    element,
-  };
+  return { stamp: JSON.stringify(loaded), element };
 }
 
 /** @param {Place} place @param {(typeof PANE_KEYS)[number]} keys @param {Run} run @param {Piece<Trial>} trial @returns {Pane} */
@@ -230,7 +228,7 @@ function tryView(shown, pane, id) {
       ),
     ),
     html("h2", {}, "Transcript"),
-    steps.length ? transcript : html("p", { class: "faint" }, "The model was not called."),
+    steps.length ? transcript : html("p", { class: "faint" }, "No message is recorded."),
   ];
 }
 
@@ -246,7 +244,7 @@ function outcomeView(shown, pane, id) {
       `${id}:test${n}`,
       html("code", {}, name),
       () => textView(words, pane, `${id}:words${n}`) ?? "The tests said no more of it.",
-      { class: "test", open: n < MOST_OPEN_TESTS },
+      { class: "test", open: n < MOST_OPEN_TESTS || holds(words, pane.find) },
     );
   const { why, reason, target, answer, tests } = shown;
   return html(
@@ -265,8 +263,11 @@ function outcomeView(shown, pane, id) {
       titled(shown.grade === null ? "Error" : "The grader's reason", reason),
     remarkList(shown.incidents),
     shown.earlierGrades.map(([grade, said], n) =>
-      fold(`${id}:earlier${n}`, `An earlier grade: ${gradeText(grade)}`, () =>
-        textView(said, pane, `${id}:reason${n}`),
+      fold(
+        `${id}:earlier${n}`,
+        `An earlier grade: ${gradeText(grade)}`,
+        () => textView(said, pane, `${id}:reason${n}`),
+        { open: holds(said, pane.find) },
       ),
     ),
   );

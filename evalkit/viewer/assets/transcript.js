@@ -97,7 +97,7 @@ function actionView({ tool, command, arguments: given, output, hasFailed }, pane
     html(
       "p",
       { class: "call" },
-      html("b", {}, tool),
+      html("b", { class: "text" }, tool),
       short.map(([name, it]) =>
         html("span", {}, name && `${name}: `, html("code", { class: "text" }, it?.text)),
       ),

@@ -12,7 +12,7 @@ let dropped = { run: "", filters: /** @type {string[]} */ ([]) };
 /** @param {Run} run */
 async function trialsOf(run) {
   /** @type {TrialList} */
-  const list = await required(loadOfRun(run, "list"));
+  const list = await loadOfRun(run, "list");
   const trials =
     listings.get(list) ??
     list.lines.map(([number, task, repeat, kind, grade]) => {
@@ -88,7 +88,9 @@ async function trialsPage(place) {
     status.textContent = `${grouped(found.length)} of ${counted(trials.length, "trial")}${search && search.state !== "done" ? " so far" : ""}`;
     refill(
       progress,
-      search ? searchProgress(search) : text && "Only the tasks' ids are matched until you search.",
+      search
+        ? searchProgress(search, run)
+        : text && "Only the tasks' ids are matched until you search.",
     );
     const lines = `${Boolean(search)} ${found.map((it) => it.number)}`;
     if (lines !== drawn.lines) refill(list, trialTable(run, found, search));
@@ -184,9 +186,13 @@ function nothingListed({ row }, run, trials) {
   );
 }
 
-/** @param {Search} search */
-function searchProgress({ state, failure, doing, done, total, goOn }) {
-  if (state === "done") return failure && problem(failure);
+/** @param {Search} search @param {Run} now */
+function searchProgress({ run, state, failure, doing, done, total, goOn }, now) {
+  if (failure) return problem(failure);
+  if (state === "done")
+    return (
+      run.version !== now.version && "The run has gone on. Search again to take in its new trials."
+    );
   return [
     html("progress", { value: total ? done : undefined, max: total || 1, "aria-label": doing }),
     total ? `${doing}: ${grouped(done)} of ${grouped(total)}` : doing,
@@ -207,16 +213,8 @@ function trialTable(run, found, search) {
       (it) => refill(why, /** @type {Record<string, string> | null} */ (it)?.[trialName(trial)]),
       () => {}, // The pulse reports a server that has gone.
     );
-    const link = html(
-      "a",
-      {
-        href: address({ page: "task", run: run.id, row, task, repeat, ...hit }),
-        id: `trial:${number}`,
-      },
-      task,
-    );
     return [
-      link,
+      html("a", { href: address({ page: "task", run: run.id, row, task, repeat, ...hit }) }, task),
       row,
       repeat,
       [trial.outcome, ...trial.marks].map((it) => badge(it)),
