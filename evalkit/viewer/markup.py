@@ -56,7 +56,7 @@ _TAGS = (
     "msub msup msubsup munder mover munderover mmultiscripts mprescripts mtable mtr mtd"
 )
 _ATTRIBUTES = (
-    "class style display displaystyle scriptlevel mathvariant notation accent accentunder "
+    "class dir style display displaystyle scriptlevel mathvariant notation accent accentunder "
     "stretchy symmetric largeop movablelimits form lspace rspace minsize maxsize linethickness "
     "width height depth columnspan"
 )
@@ -79,7 +79,14 @@ def visible(text: str) -> str:
 @lru_cache(maxsize=64)  # Many tasks share a prompt.
 def markdown(text: str) -> str | None:
     """`None` for plain text. Whatever rendering could make say something else stays as written."""
-    return _CLEANER.clean(_parser().render(text)) if _SIGN_OF_MARKUP.search(text) else None
+    if not _SIGN_OF_MARKUP.search(text):
+        return None
+    parser = _parser()
+    tokens = parser.parse(text)
+    # The parser drops all that follows lists this deep, which a reply that loops on "1. " makes.
+    if any(it.level + 1 >= parser.options["maxNesting"] for it in tokens):
+        return None
+    return _CLEANER.clean(parser.renderer.render(tokens, parser.options, {}))
 
 
 def code(text: str, language: str) -> str | None:
@@ -217,4 +224,4 @@ def _render_indent(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str
 
 def _render_marker(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
     """As it was written. A browser would count on by itself, and make a bullet of a minus."""
-    return f"<li><span>{tokens[index].info}{tokens[index].markup} </span><div>"
+    return f'<li dir="auto"><span>{tokens[index].info}{tokens[index].markup} </span><div>'

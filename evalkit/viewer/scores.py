@@ -112,11 +112,13 @@ def _measured(measured: Measurement, run: str, verdicts: _Verdicts) -> dict[str,
 def _caveats(measured: Measurement) -> Iterator[str]:
     """What makes it the score of other tasks than the row's name says. No fold hides these."""
     record = measured.record
+    if not record.tasks:
+        return
     if record.stand_in:
         yield "a stand-in"
     if record.text_only:
         yield "text only"
-    if 0 < len(record.tasks) < record.available_tasks:
+    if len(record.tasks) < record.available_tasks:
         yield f"{len(record.tasks):,} of {record.available_tasks:,} tasks"
 
 

@@ -66,6 +66,10 @@ def test_formulas_are_found_in_each_usual_form(text, formulas, displayed):
     assert all(it.find(".//msub") is not None for it in found)
 
 
+def test_a_reply_that_loops_on_a_marker_is_left_plain():
+    assert markdown("1. " * 60 + "x\n\nAnswer: 42") is None
+
+
 def test_a_terminals_colours_become_classes():
     shown = terminal("a \x1b[1;31m<b>\x1b[0m c\x1b[2J\r\n\x1b[32mok")
     assert shown == 'a <span class="ansi1 bold">&lt;b&gt;</span> c\n<span class="ansi2">ok</span>'

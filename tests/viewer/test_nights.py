@@ -4,8 +4,9 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.support.cli import right
-from tests.support.viewed import site_in
+from tests.support.cli import ROOT, number_in, right
+from tests.support.server import Refusal
+from tests.support.viewed import CARD, site_in
 
 
 def _row(page, name):
@@ -43,6 +44,34 @@ def test_a_mark_leads_to_its_note_and_the_fix_stands_below(cli, serve, page):
     assert page.url == url
 
 
+def test_a_difference_is_that_of_compare_published_or_none(cli, serve, page):
+    def model(asked):
+        return Refusal(500, "down") if number_in(asked) >= 39 else right(asked)
+
+    rows = [{"id": it, "name": it, "scores": {"Flagship": "90.0"}} for it in ("a", "b", "c")]
+    cli.write("card.yaml", CARD | {"sections": [{"rows": rows}]})
+    others = ("-s", cli.sums(60, "b"), "-s", cli.sums(2, "c", stand_in="other sums"))
+    cli.run(cli.sums(40, "a", ungraded="worst"), serve(model), *others, "--retries", 0, status=3)
+    odd = (cli.folder / "run").rename(cli.folder / "not \udcff UTF-8")
+    cli("view", f"ours={odd}", f"too={odd}", odd, "--published", "card.yaml", "-o", "site")
+    page.goto(site_in(cli.folder))
+    # 39 of 40 with the error as worst are 97.5. With 39 of 60 graded, there is no difference.
+    expect(page.locator(".row .score")).to_have_text(["100.0"] * 9)
+    expect(page.locator(".difference")).to_have_text(["+7.5 better"] * 3)
+    expect(page.locator(".row").first).to_contain_text("compared as 97.5")
+    expect(page.locator(".row").last.locator(".facts .badge")).to_have_text(["a stand-in"] * 3)
+    page.get_by_role("link", name="Changes").click()
+    expect(page.locator(".change .difference").first).to_have_text("0.0")
+
+
+def test_shards_are_no_points_of_the_line(cli, page):
+    runs = ROOT / "tests/releases/a119324/runs"
+    cli("view", *(runs / it for it in ("one-turn", "shard-1", "shard-2", "partial")), "-o", "site")
+    page.goto(site_in(cli.folder) + "#page=history")
+    expect(page.locator(".chart .unlike")).to_have_count(2)
+    expect(page.locator(".chart .join")).to_have_count(1)
+
+
 def test_history_is_dated_and_marks_what_is_unlike(nights, page):
     page.goto(site_in(nights) + "#page=history")
     chart = page.get_by_role("group", name="Sums by date")
@@ -78,6 +107,10 @@ def test_a_night_leads_to_what_flipped_and_to_both_attempts(nights, page):
     now, before = (it.bounding_box() for it in page.locator(".pane").all())
     assert now["y"] == before["y"] and now["x"] + now["width"] < before["x"]
     expect(page.locator(".pane").last.locator(".titled")).to_contain_text(["Target31", "Answer31"])
+    page.go_back()
+    expect(page.get_by_role("link", name="t30")).to_be_focused()
+    page.goto(site_in(nights) + "#page=changes&run=1&against=0")
+    expect(page.locator(".change", has_text="Retired")).to_contain_text("did not run it")
 
 
 def test_an_address_keeps_its_trial_when_runs_go(nights, cli, page):
@@ -135,7 +168,8 @@ def test_a_search_is_kept_and_reads_only_the_trials_that_have_its_words(nights, 
         page.keyboard.press("Enter")
         expect(page.locator(".searching")).to_be_empty()
         expect(status).to_have_text(f"{hits} of 68 trials")
-        assert any("/packs/" in it for it in requests) == is_read
+        packs = [it for it in requests if "/packs/" in it]
+        assert bool(packs) == is_read and len(packs) == len({*packs})
     page.get_by_role("link", name="t33").click()
     expect(page.locator(".found")).to_contain_text("Let me think about")
     requests.clear()

@@ -74,19 +74,26 @@ function trialName({ row, task, repeat }) {
 }
 
 /**
- * A piece of a trial's data, or null if there is none. The main piece has a blank name.
- * @param {Run} run @param {TrialKey} key @param {string} piece @param {typeof loadAnew} loader
+ * The file with a piece of a trial's data. The main piece has a blank name, and may share a file.
+ * @param {Run} run @param {TrialKey} key @param {string} piece
  */
-async function loadPiece(run, key, piece, loader = load, version = run.version) {
+function fileOf({ id, packs }, key, piece) {
   const name = trialName(key);
-  const file =
-    piece || !run.packs
-      ? `trials/${name}${piece && `-${piece}`}`
-      : `packs/${Number.parseInt(name.slice(0, 8), 16) % run.packs}-of-${run.packs}`;
-  const pieces = /** @type {Record<string, Piece<unknown>> | null} */ (
-    await loader(`${run.id}/${file}`, version)
-  );
-  return pieces?.[name] ?? null;
+  if (piece) return `${id}/trials/${name}-${piece}`;
+  if (!packs) return `${id}/trials/${name}`;
+  return `${id}/packs/${Number.parseInt(name.slice(0, 8), 16) % packs}-of-${packs}`;
+}
+
+/**
+ * A piece of a trial's data, if the run has that trial.
+ * @template Content
+ * @param {Run} run @param {TrialKey} key @param {string} piece
+ * @returns {Promise<Piece<Content> | undefined>}
+ */
+async function loadPiece(run, key, piece, version = run.version) {
+  /** @type {PieceFile<Content>} */
+  const pieces = await load(fileOf(run, key, piece), version);
+  return pieces?.[trialName(key)];
 }
 
 /** @param {string | null | undefined} id */

@@ -115,27 +115,37 @@ class Search {
 
   /** Look for the phrase itself where its words are. That may load much, so it asks first. @param {Hit[]} candidates */
   async #read(candidates) {
-    let free = loadedCharacters + FREE_CHARACTERS;
+    const keyed = candidates.flatMap(([trial, piece]) => {
+      const key = this.keyOf(trial);
+      return key ? [{ trial, piece, key }] : [];
+    });
+    const files = [...Map.groupBy(keyed, (it) => fileOf(this.run, it.key, it.piece))];
     const doing = "Reading the texts that have these words";
-    for (let done = 0; done < candidates.length && Search.#latest === this; done += READ_AT_ONCE) {
+    let [free, done] = [loadedCharacters + FREE_CHARACTERS, 0];
+    for (let at = 0; at < files.length && Search.#latest === this; at += READ_AT_ONCE) {
       if (loadedCharacters > free) {
-        this.#report("paused", doing, done, candidates.length);
+        this.#report("paused", doing, done, keyed.length);
         await new Promise((resolve) => {
           this.goOn = () => resolve(null);
         });
         free = Number.POSITIVE_INFINITY;
       }
-      this.#report("going", doing, done, candidates.length);
-      await Promise.all(candidates.slice(done, done + READ_AT_ONCE).map((it) => this.#readOne(it)));
+      this.#report("going", doing, done, keyed.length);
+      const some = files.slice(at, at + READ_AT_ONCE);
+      await Promise.all(some.map(([file, own]) => this.#readFile(file, own)));
+      done += some.flatMap(([, own]) => own).length;
     }
   }
 
-  /** @param {Hit} candidate */
-  async #readOne([trial, piece]) {
-    const key = this.keyOf(trial);
-    if (!key || this.hits.has(trial)) return;
-    const data = await loadPiece(this.run, key, piece, loadAnew);
-    if (holds(data, this.phrase) && !this.hits.has(trial)) this.hits.set(trial, piece);
+  /** @param {string} file @param {{ trial: number, piece: string, key: TrialKey }[]} candidates */
+  async #readFile(file, candidates) {
+    if (candidates.every((it) => this.hits.has(it.trial))) return;
+    /** @type {PieceFile<unknown>} */
+    const pieces = await loadAnew(file, this.run.version);
+    for (const { trial, piece, key } of candidates) {
+      if (!this.hits.has(trial) && holds(pieces?.[trialName(key)], this.phrase))
+        this.hits.set(trial, piece);
+    }
   }
 
   /** @param {Search["state"]} state */

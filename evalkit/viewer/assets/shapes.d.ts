@@ -148,6 +148,8 @@ type Hit = [trial: number, piece: string];
 // trial.py, texts.py and files.py
 
 type Piece<Content> = { stamp: string; content: Content };
+/** By the trial's name. A server gives null for a trial that it does not have. */
+type PieceFile<Content> = Record<string, Piece<Content>> | null;
 
 interface Trial {
   row: string;

@@ -68,7 +68,7 @@ async function taskPage(place) {
         panes.map((it) => it.element),
       ),
     ],
-    stamp: [place.source, ...panes.map((it) => it.stamp)].join(),
+    stamp: [place.source, runOptions(withRow), ...panes.map((it) => it.stamp)].join(),
     arrived() {
       for (const [n, it] of keys.entries())
         jumpTo(panes[n].element.querySelector(`[data-step="${Number(place[it.step])}"]`));
@@ -89,9 +89,8 @@ async function showMatch(pane, phrase) {
 async function taskPane(place, keys) {
   const run = namedRun(place[keys.run] ?? "");
   const { row = "", task = "" } = place;
-  /** @param {number} repeat */
-  const loadTrial = async (repeat) =>
-    /** @type {Piece<Trial> | null} */ (await loadPiece(run, { row, task, repeat }, ""));
+  /** @type {(repeat: number) => Promise<Piece<Trial> | undefined>} */
+  const loadTrial = (repeat) => loadPiece(run, { row, task, repeat }, "");
   const chosen = place[keys.repeat];
   const loaded =
     (await loadTrial(Number(chosen ?? place.repeat))) ?? (chosen ? null : await loadTrial(0));
@@ -171,9 +170,8 @@ function paneOf(place, keys, run, { stamp, content }) {
     foundIn: (isSearched && place.in) || "",
     addressOf: (step) => address({ ...place, [keys.step]: step }),
     async piece(name) {
-      const piece = /** @type {Piece<Content[]> | null} */ (
-        await loadPiece(run, content, name, load, stamp)
-      );
+      /** @type {Piece<Content[]> | undefined} */
+      const piece = await loadPiece(run, content, name, stamp);
       if (piece?.stamp !== stamp)
         throw new Error("This trial has changed since the page was drawn. Load the page again.");
       return piece.content;

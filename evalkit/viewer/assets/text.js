@@ -8,6 +8,7 @@ const [MOST_LINES, LINES_AT_EACH_END, CHARACTERS_AT_EACH_END, BLOCKS_AT_EACH_END
 const LOADED_UNASKED = 100_000;
 /** Browsers take long to lay out more than this in one block. */
 const BLOCK_CHARACTERS = 20_000;
+const USUAL_COLUMNS = 150;
 
 /** @param {Part} part @param {Pane} pane @param {string} id @returns {Child} */
 function partView(part, pane, id) {
@@ -17,7 +18,7 @@ function partView(part, pane, id) {
   const summary = html(
     "span",
     { class: "gist" },
-    `Instructions, ${grouped(sizeOf(part))} characters: ${gistOf(part)}`,
+    `Boilerplate, ${grouped(sizeOf(part))} characters: ${gistOf(part)}`,
   );
   return fold(`${id}:folded`, summary, () => textView(part, pane, id), {
     class: "aside",
@@ -68,16 +69,21 @@ function wholeText({ text, html: markup, form }) {
   for (let start = 0; start < text.length; ) {
     const lineEnd = text.indexOf("\n", start + BLOCK_CHARACTERS) + 1 || text.length;
     const end = lineEnd - start > 2 * BLOCK_CHARACTERS ? start + BLOCK_CHARACTERS : lineEnd;
-    blocks.push(
-      html(
-        "pre",
-        { class: text.length > BLOCK_CHARACTERS ? "plain lazy" : "plain" },
-        text.slice(start, end),
-      ),
-    );
+    blocks.push(plainBlock(text.slice(start, end), text.length > BLOCK_CHARACTERS));
     start = end;
   }
   return blocks;
+}
+
+/** A lazy one is laid out only when it comes into view. @param {string} text */
+function plainBlock(text, isLazy = false) {
+  if (!isLazy) return html("pre", { class: "plain" }, text);
+  const lines = Math.max(text.split("\n").length - 1, Math.ceil(text.length / USUAL_COLUMNS));
+  return html(
+    "pre",
+    { class: "plain lazy", style: `contain-intrinsic-height: auto ${lines}lh` },
+    text,
+  );
 }
 
 /** @param {Passage} passage @param {() => void} unfold */
@@ -98,11 +104,7 @@ function shortText(passage, unfold) {
 function endsOf(start, end, size, unfold) {
   const first = start.slice(0, CHARACTERS_AT_EACH_END).split("\n").slice(0, LINES_AT_EACH_END);
   const last = end.slice(-CHARACTERS_AT_EACH_END).trimEnd().split("\n").slice(-LINES_AT_EACH_END);
-  return [
-    html("pre", { class: "plain" }, first.join("\n")),
-    unfolder(size, unfold),
-    html("pre", { class: "plain" }, last.join("\n")),
-  ];
+  return [plainBlock(first.join("\n")), unfolder(size, unfold), plainBlock(last.join("\n"))];
 }
 
 /** @param {number} size @param {() => void} unfold */
