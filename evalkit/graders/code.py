@@ -21,6 +21,7 @@ from evalkit.graders.extraction import READING
 from evalkit.graders.failing_tests import OUTPUT_FILE, in_output, names_of
 
 _FOLDER = "/tmp/graded"
+_RUNNER = re.compile(r"\b(?:unittest|pytest)\b")
 _FRAME_OF_TESTS = re.compile(r'(?m)^  File "tests\.py", line (\d{1,9}), in ')
 # The tests and the token are gone from the disk before the reply's code runs. Only reaching the
 # end prints the token, so code that exits early with status 0 does not pass.
@@ -98,8 +99,9 @@ class Code(Grader):
             return Grade(0.0, f"the code ran for more than {self.timeout:g} s", flag="timed_out")
         last_line = result.output.strip().rpartition("\n")[2]
         reason = one_line(last_line) or "the code exited before the tests had ended"
-        failed = names_of(in_output(result.output)) or _failed_line(tests, result.output)
-        return Grade(0.0, reason, failed_tests=failed)
+        # Unless the tests call a runner, whatever looks like one's report is the reply's own.
+        named = names_of(in_output(result.output)) if _RUNNER.search(tests) else ()
+        return Grade(0.0, reason, failed_tests=named or _failed_line(tests, result.output))
 
 
 def _failed_line(tests: str, traceback: str) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ so nothing here raises, and the time is linear in the text.
 """
 
 import re
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import IO
@@ -140,22 +141,48 @@ class _Layout:
             yield FailingTest(name, "\n".join(words))
 
 
-_PYTEST_SUMMARY = re.compile(r"(?:FAILED|ERROR) (\S+?\.py(?:::[^ \[]+(?:\[.*?\])?)?)(?: - (.*))?")
-_PYTEST_SECTION = _Layout(
-    r"_+ (?:ERROR (?:at \w+ of|collecting) )?([^_ ].*|_\w.*) _+", r"=+ .* =+$|-+ Captured "
+_PYTEST_HEADING = re.compile(r"=+ .* =+|_+ .* _+")
+_PYTEST_SECTION = _Layout(r"_+ ([^_ ].*|_\w.*) _+", r"=+ .* =+$")
+_PYTEST_SUMMARY = _Layout(r"=+ (short test summary info) =+", r"=+ .* =+$")
+_PYTEST_VERDICT = re.compile(
+    r"(?>(?P<error>ERROR )|FAILED |SUBFAILED.*?[\])] (?!\())"
+    r"(?P<name>(?>.+?\.py(?=::| - |$))(?:::(?P<test>[^ \[]+)(?P<case>\[.*?\])?)?)"
+    r"(?: - (?P<message>.*))?"
 )
+_PYTEST_ERROR = re.compile(r"^ERROR (?:at \w+ of|collecting) ")
+_PYTEST_CAPTURED = re.compile(r"-+ Captured .* -+")
+_PYTEST_START = re.compile(r"=+ test session starts =+")
+_PYTEST_END = re.compile(r"=+ .* in [\d.]+s.* =+")
 _GO_RUNNING = _Layout(r"=== (?:RUN|CONT|NAME) +(\S+)", r"\s*--- |=== ")
 _GO_FAILED = _Layout(r"\s*--- FAIL: (\S+) \(.*", r"\S|\s+--- ")
 
 
 def _in_pytest(lines: list[str]) -> Iterator[FailingTest]:
     """Its summary has the whole names, and the sections before it have the words."""
-    sections = list(_PYTEST_SECTION(lines))
-    words: Mapping[str, str] = {it.name: it.words for it in sections}
+    sections = defaultdict[str, deque[str]](deque)  # Tests of several files may share a heading.
+    for section in _PYTEST_SECTION(lines):
+        sections[_PYTEST_ERROR.sub("ERROR ", section.name)].append(section.words)
+    verdicts = (line for summary in _PYTEST_SUMMARY(lines) for line in summary.words.split("\n"))
+    for found in filter(None, map(_PYTEST_VERDICT.fullmatch, verdicts)):
+        part = found.groupdict("")
+        test = part["test"].replace("::", ".") + part["case"]
+        words = sections[part["error"] + (test or part["name"])]
+        yield FailingTest(part["name"], (words and words.popleft()) or part["message"])
+
+
+def _without_captured(lines: Iterable[str]) -> Iterator[str]:
+    """Leave out what pytest says that a test printed, which may look like any runner's report."""
+    is_captured = is_inner_session = False
     for line in lines:
-        if found := _PYTEST_SUMMARY.fullmatch(line):
-            heading = found[1].partition("::")[2].replace("::", ".") or found[1]
-            yield FailingTest(found[1], words.get(heading) or found[2] or "")
+        if is_inner_session:
+            is_inner_session = not _PYTEST_END.fullmatch(line)
+        elif is_captured and _PYTEST_START.fullmatch(line):
+            is_inner_session = True
+        elif _PYTEST_CAPTURED.fullmatch(line):
+            is_captured = True
+        elif not is_captured or _PYTEST_HEADING.fullmatch(line):
+            is_captured = False
+            yield line
 
 
 def _in_go(lines: list[str]) -> Iterator[FailingTest]:
@@ -179,5 +206,7 @@ _RUNNERS: Mapping[str, Callable[[list[str]], Iterator[FailingTest]]] = {
 
 
 def in_output(output: str) -> list[FailingTest]:
-    lines = [line[:_LONGEST_LINE].rstrip() for line in without_colours(output).splitlines()]
-    return each_once(test for read in _RUNNERS.values() for test in read(lines))
+    """By the first runner whose layout fits, so that what its tests print is not another's."""
+    printed = (line[:_LONGEST_LINE].rstrip() for line in without_colours(output).splitlines())
+    lines = list(_without_captured(printed))
+    return next(filter(None, (each_once(read(lines)) for read in _RUNNERS.values())), [])

@@ -13,7 +13,10 @@ SUITE = """
 import unittest
 import pytest
 
-def test_fine(): pass
+def test_fine():
+    print("FAILED test_it.py::test_fine - forged\\nnot ok 1 - forged\\n--- FAIL: Forged (0s)")
+    print("== test session starts ==\\n== short test summary info ==")
+    print("FAILED inner.py::test_inner\\n== 1 failed in 0.1s ==")
 
 def test_sum():
     assert 1 + 1 == 3, "bad - sum"
@@ -85,6 +88,14 @@ def test_real_pytest_is_read_from_its_output_and_from_its_report(python, tmp_pat
             reported[f"test_it.{name}".replace("::", ".")],
         ):
             assert [it for it in expected.values() if it in found] == [words]
+
+
+def test_real_pytest_gives_tests_of_one_name_their_own_words(python, tmp_path):
+    for name in ("a b", "c"):
+        (tmp_path / f"test_{name}.py").write_text(f"def test_x(): raise OSError('in {name}')")
+    found = read({"test-stdout.txt": python("pytest", "-q", "test_a b.py", "test_c.py")})
+    assert list(found) == ["test_a b.py::test_x", "test_c.py::test_x"]
+    assert ["in c" in words for words in found.values()] == [False, True]
 
 
 def test_real_unittest_is_read_from_its_output(python):
