@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from statistics import fmean
 from typing import Any, ClassVar, cast
 
+from msgspec.structs import replace
 from pydantic import PositiveInt
 
 from evalkit.catalog.judges import DEFAULT_JUDGE
@@ -94,9 +95,7 @@ class FalseClaims(Grader):
             try:
                 claims = await ask(context.judges(self.judge)[0], prompt, _read_claims, schema)
             except JudgeOverflow as overflow:
-                # Fewer false claims are better, so the flag must give it the worst grade.
-                reason = grade_runaway(attempt, overflow).reason
-                return Grade(0.0, reason, {"claims": 0}, "no_answer")
+                return replace(grade_runaway(attempt, overflow), extras={"claims": 0})
         if not claims:
             return Grade(0.0, "the reply makes no claim", {"claims": 0}, "no_answer")
         asking = asking_for("finding", " or ".join(map(quoted, _FINDINGS)))

@@ -70,16 +70,15 @@ _FORMATS = {
 
 
 def grade_runaway(attempt: Attempt, overflow: JudgeOverflow) -> Grade:
-    """Grade a reply that the judge has no room for, if it ran on to the token cap.
+    """Grade a reply that the judge has no room for, if it ran on until it was cut.
 
     An error would take the model's own failure out of the score. With a complete reply, it is the
-    judge that is too small.
+    judge that is too small. The flag makes it the worst grade where lower is better, too.
     """
-    if attempt.stop == "stopped":
-        return Grade(0.0, "the reply ran on until it was stopped, and is too long for the judge")
-    if attempt.stop != "truncated":
+    if attempt.stop not in ("truncated", "stopped"):
         raise overflow
-    return Grade(0.0, "the reply ran on to the token cap, and is too long for the judge")
+    end = "to the token cap" if attempt.stop == "truncated" else "until it was stopped"
+    return Grade(0.0, f"the reply ran on {end}, and is too long for the judge", flag="no_answer")
 
 
 class Judged(Grader):

@@ -165,9 +165,13 @@ def test_a_judge_that_refuses_the_schema_is_asked_without_it(cli, serve, said):
     assert (row["graded"], row["errors"]) == (3, 0)
 
 
-@pytest.mark.parametrize("grader", ["judge", {"type": "rubric", "criteria": "{{ [answer] }}"}])
-def test_a_reply_that_overflows_the_judge_is_wrong_only_if_it_ran_to_the_cap(cli, serve, grader):
-    replies = [Reply("1"), Reply("so " * 999, finish="length"), Reply("so " * 999)]
+@pytest.mark.parametrize(
+    ("grader", "worst"), [("judge", 1), ({"type": "rubric", "criteria": "{{ [answer] }}"}, 0)]
+)
+def test_a_reply_that_overflows_the_judge_is_wrong_only_if_it_ran_to_the_cap(
+    cli, serve, grader, worst
+):
+    replies = [Reply("1"), Reply("so " * 999, "Hm.", finish="length"), Reply("so " * 999)]
 
     def script(asked):
         if asked.body["model"] != "referee":
@@ -175,7 +179,7 @@ def test_a_reply_that_overflows_the_judge_is_wrong_only_if_it_ran_to_the_cap(cli
         too_long = "This model's maximum context length is 500 tokens."
         return Refusal(400, too_long) if len(asked.prompt) > 2000 else YES
 
-    suite = cli.sums(3, grader=grader)
+    suite = cli.sums(3, grader=grader, lower_is_better=bool(worst))
     row = cli.run(suite, serve(script), "--judge-model", "referee", status=None).row
     assert (row["graded"], row["truncated"], row["errors"]) == (2, 1, 1)
-    assert [it["grade"] for it in cli("export", "run").lines] == [1, 0, None]
+    assert [it["grade"] for it in cli("export", "run").lines] == [1, worst, None]
