@@ -40,11 +40,11 @@ class StepSequence:
             if not self._grades:
                 raise
             # Set-up may depend on the agent's work. Harbor's mean leaves such a step out.
-            self._context.keep("not-run.txt", str(error).encode())
+            self._context.keep("not-run.txt", error.text().encode())
             if isinstance(error, SandboxWrecked):
-                self._grades[step.name] = Grade(0.0, str(error), flag="wrecked")
+                self._grades[step.name] = Grade(0.0, error.text(), flag="wrecked")
             elif self._task.step_score == "final":
-                self._grades[step.name] = Grade(0.0, str(error))
+                self._grades[step.name] = Grade(0.0, error.text())
             return None
         return step.task
 
@@ -107,8 +107,7 @@ async def _set_up(step: Step, context: TrialContext, *, is_first: bool) -> None:
         )
         context.keep("setup.txt", result.output.encode())
         if not result.ok:
-            raise SetupError(
-                f"setup.sh of step {step.name} failed: {one_line(result.output[-300:])}"
-            )
+            said = one_line(result.output[-300:])
+            raise SetupError(f"setup.sh of step {step.name} failed", confidential=f": {said}")
     if step.healthcheck:
         await wait_until_healthy(sandbox, step.healthcheck)

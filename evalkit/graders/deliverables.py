@@ -55,7 +55,8 @@ async def read_documents(folder: str, context: Context, pages: int = 0) -> list[
         work = shlex.quote(f"/tmp/work/{posixpath.basename(folder.rstrip('/'))}")
         done = await sandbox.run(f"python3 /opt/read_documents.py {work} {_READ} {pages}")
         if not done.ok:
-            raise GraderError(f"the deliverables could not be read: {one_line(done.output[-300:])}")
+            said = one_line(done.output[-300:])
+            raise GraderError("the deliverables could not be read", confidential=f": {said}")
         with tempfile.TemporaryDirectory() as scratch:
             await sandbox.download(_READ, packed := Path(scratch, "read.tar"))
             for name, content in read_files(packed):

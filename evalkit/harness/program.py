@@ -221,8 +221,8 @@ def attempt_of(guest: "Guest", exit_code: int | None, reply: str, output: str) -
         raise guest.unresolved
     if guest.last is None:
         raise SetupError(
-            f"the agent program exited with status {exit_code} before it called the model: "
-            f"{one_line(output, 600)}"
+            f"the agent program exited with status {exit_code} before it called the model",
+            confidential=f": {one_line(output, 600)}",
         )
     attempt = attempt_from(guest.last)
     stop = attempt.stop
