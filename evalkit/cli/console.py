@@ -2,18 +2,17 @@
 
 import logging
 import os
-import re
 import sys
 from enum import IntEnum
 from typing import TYPE_CHECKING
 
 from evalkit.core.secrets import redact
+from evalkit.core.text import UNPRINTABLE, printable
 
 if TYPE_CHECKING:
     from evalkit.report.table import Table
 
 COLUMNS_OF_A_LOG = 160
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class Exit(IntEnum):
@@ -23,11 +22,6 @@ class Exit(IntEnum):
     INCOMPLETE = 3
     UNMET_NEEDS = 4
     INTERRUPTED = 130
-
-
-def printable(text: str) -> str:
-    """Without the control characters that a terminal would obey."""
-    return _CONTROL.sub("\ufffd", text)
 
 
 def say(message: str) -> None:
@@ -45,7 +39,7 @@ def emit_json(value: object, *, as_one_line: bool = False) -> None:
 
     encoded = msgspec.json.encode(value)
     text = (encoded if as_one_line else msgspec.json.format(encoded)).decode()
-    emit(_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n")
+    emit(UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n")
 
 
 def emit_table(table: "Table") -> None:

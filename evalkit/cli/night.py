@@ -12,14 +12,14 @@ import click
 
 from evalkit.catalog.options import RunOptions
 from evalkit.catalog.published import read_all_published
-from evalkit.cli.console import Exit, emit, emit_json, printable, say
+from evalkit.cli.console import Exit, emit, emit_json, say
 from evalkit.cli.measuring import doctor_command
 from evalkit.cli.running import Ending, RunCommand
 from evalkit.comparison.baseline import Results
 from evalkit.comparison.power import Reach, reaches_of
 from evalkit.comparison.signoff import SignOff
 from evalkit.core.errors import EvalkitError, StopRun, UsageError, blaming_plugins
-from evalkit.core.text import count
+from evalkit.core.text import count, printable
 from evalkit.diagnosis.examination import Examination
 from evalkit.endpoint.address import without_keys
 from evalkit.execution.resume import current_builds

@@ -1,6 +1,7 @@
 """`show`: what failed in a run, and why one task did."""
 
 import io
+import shlex
 import shutil
 import sys
 from collections.abc import Iterable
@@ -11,9 +12,10 @@ from typing import TYPE_CHECKING
 import click
 
 from evalkit.cli import options
-from evalkit.cli.console import Exit, emit, emit_json, printable, say, terminal_width
+from evalkit.cli.console import Exit, emit, emit_json, say, terminal_width
 from evalkit.cli.options import flag, value, values
 from evalkit.core.errors import UsageError
+from evalkit.core.text import printable, without_colours
 
 if TYPE_CHECKING:
     from evalkit.report.page import Page
@@ -53,8 +55,10 @@ def show_command(
 ) -> int:
     """List what failed in a run, or show why one TASK did.
 
-    TASK is a task's id or ROW/TASK, and may be cut short.
+    TASK is a task's id or ROW/TASK, and may be cut short. RUN may also be the folder of a nightly
+    job, for its latest night.
     """
+    from evalkit.nightly.nights import run_or_latest_night
     from evalkit.report.page import Page
     from evalkit.store.activity import read_activity
     from evalkit.store.folder import RunFolder, chosen_rows
@@ -66,6 +70,7 @@ def show_command(
         _refuse("is for the list: leave TASK out", {"--cause": cause, "--json": as_json or None})
     if follow:
         _refuse("does not go with --follow", {"--try": tried, "--file": file})
+    run = run_or_latest_night(run)
     activity = read_activity(run)  # First, so that the folder holds the end of what has left it.
     folder = RunFolder(run)
     ids = chosen_rows([folder], rows) if rows else None
@@ -111,7 +116,7 @@ class _Showing:
         _print(failures.failures_as_lines(rows, self.page))
         notes = ["The run is going, so this is what has failed so far."] if self.activity else []
         if any(row.failures for row in rows):
-            notes.append(f"`evalkit show {self.run.path} TASK` shows one task.")
+            notes.append(f"`evalkit show {shlex.quote(str(self.run.path))} TASK` shows one task.")
         if not self.reveal and (ids := [it.row.id for it in rows if it.row.confidential]):
             notes.append(f"The text of {', '.join(ids)} is private. --reveal shows it.")
         _print(line for note in notes for line in self.page.line(note))
@@ -153,7 +158,7 @@ class _Showing:
         _print(follower.lines())
         if follower.has_result:
             return Exit.OK
-        say("The run has ended without a result for this trial. Repeat its command to resume it.")
+        say("The run has left this trial without a result. Repeat its command to resume it.")
         return Exit.INCOMPLETE
 
     def _planned(
@@ -161,12 +166,11 @@ class _Showing:
     ) -> list[tuple["RowRecord", "TrialKey", "ShownTrial | None"]]:
         """The task's chosen trials, whether or not they have been tried."""
         from evalkit.report.trials import running_trials, shown_trial
-        from evalkit.store.naming import TaskName, find_in_each_row
+        from evalkit.store.naming import find_task
 
-        known = (TaskName(row.id, id) for row in self.rows for id in row.tasks)
-        names = find_in_each_row(task, known, f"{self.run.path} has no trial")
+        names = find_task(task, self.rows, self.run.path)
         running = running_trials(self.run, self.activity)
-        under_way = {(it.benchmark, it.task, it.repeat): it for it in running}
+        under_way = {it.place: it for it in running}
         planned = [
             (row, key, shown_trial(self.run, row, key, self.reveal, under_way.get(key.place)))
             for row in self.rows
@@ -185,7 +189,6 @@ def _print(lines: Iterable[str]) -> None:
 
 def _print_file(tries: list["ShownTrial"], name: str) -> None:
     """Its exact bytes, unless they would go to a terminal."""
-    from evalkit.core.text import without_colours
     from evalkit.report.kept import is_archive, is_text
     from evalkit.report.opening import find_file
     from evalkit.report.page import Page

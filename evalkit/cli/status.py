@@ -10,7 +10,7 @@ from evalkit.report.dashboard import as_text
 from evalkit.report.live import Throttled, log_intervals, showing
 from evalkit.report.status import Status, live_status, status_as_data, stored_status, summaries_of
 from evalkit.scoring.summary import RowSummary
-from evalkit.store.activity import is_in_use, last_activity, read_activity
+from evalkit.store.activity import is_in_use, sighting_of
 from evalkit.store.folder import RunFolder
 
 _LOOK_EVERY_SEC = 0.25
@@ -37,17 +37,14 @@ class _Reader:
         self._summaries = Throttled(self._summarize, _SHARE_FOR_SCORES)
 
     def status(self) -> Status:
-        activity, is_live = last_activity(self.path)
-        is_held = not is_live and is_in_use(self.path)
-        if not (is_live or is_held):  # It may have come and gone between the two looks.
-            activity, is_live = last_activity(self.path)
-        if activity and is_live:
-            return live_status(self._run, self._summaries(), activity)
-        return stored_status(self._read(), activity, is_in_use=is_held)
+        sighting = sighting_of(self.path)
+        if sighting.live:
+            return live_status(self._run, self._summaries(), sighting.live)
+        return stored_status(self._read(), sighting)
 
     def as_data(self) -> dict[str, object]:
-        activity = read_activity(self.path)
-        return status_as_data(self._read(), activity.running if activity else [])
+        sighting = sighting_of(self.path)
+        return status_as_data(self._read(), sighting)
 
     def _summarize(self) -> dict[str, RowSummary]:
         run = self._read()
@@ -76,9 +73,8 @@ async def _watch(reader: _Reader) -> None:
 def _print_json_lines(reader: _Reader) -> None:
     """A line now, a line now and then, and a last one once the run has ended."""
     for wait in log_intervals():
-        is_going = is_in_use(reader.path)
-        emit_json(reader.as_data(), as_one_line=True)
-        if not is_going:
+        emit_json(status := reader.as_data(), as_one_line=True)
+        if status["state"] != "going":
             return
         until = time.monotonic() + wait
         while time.monotonic() < until and is_in_use(reader.path):

@@ -18,8 +18,9 @@ from evalkit.store.activity import (
     read_activity,
 )
 from evalkit.store.manifest import read_manifest
-from evalkit.store.naming import TaskName, find_in_each_row
+from evalkit.store.naming import TaskName, find_task
 from evalkit.store.stops import StopRequest, requesting
+from evalkit.store.trials import Place
 
 _LOOK_EVERY_SEC, _PATIENCE_SEC = 0.1, 30
 _OUTCOMES: dict[Answer | None, tuple[Exit, str]] = {
@@ -29,12 +30,12 @@ _OUTCOMES: dict[Answer | None, tuple[Exit, str]] = {
     ),
     "called_off": (
         Exit.OK,
-        "Stopped {trial} before the model had produced anything, so there is nothing to grade. "
+        "Stopped {trial} with nothing to grade, as it held no output of the model's. "
         "It counts as not run, and resuming the run makes it.",
     ),
     "too_late": (
         Exit.OK,
-        "The attempt at {trial} had already ended. It is graded as usual, with no footnote.",
+        "The attempt at {trial} had already ended. It is graded as usual.",
     ),
     "failed": (
         Exit.INCOMPLETE,
@@ -68,10 +69,9 @@ def stop_trial(folder: Path, given: str, repeat: int | None) -> Exit:
     """Return once the trial's attempt is stored, or it is known that there will be none."""
     command = _Command(folder)
     # Among all tasks, or the id of one that has finished could pass for the start of another's.
-    known = (TaskName(row.id, id) for row in read_manifest(folder).rows for id in row.tasks)
-    tasks = find_in_each_row(given, known, f"{folder} has no trial")
+    tasks = find_task(given, read_manifest(folder).rows, folder)
     trial = _the_one_running(folder, tasks, repeat, command.fresh_running())
-    request = command.ask((trial.benchmark, trial.task, trial.repeat))
+    request = command.ask(trial.place)
     if command.answer(request) == "received":
         say("Stopping the trial, and storing its work.")
         command.wait_until(lambda it: it.answers.get(request) != "received")
@@ -118,7 +118,7 @@ class _Command:
         self.wait_until(lambda it: it.time != earlier, _PATIENCE_SEC)
         return self._seen.running
 
-    def ask(self, trial: tuple[str, str, int] | None) -> str:
+    def ask(self, trial: Place | None) -> str:
         """Make a request, wait until it is acknowledged, and give its name."""
         with requesting(self._folder, StopRequest(self._seen.command_id, trial)) as request:
             self.wait_until(lambda it: request in it.answers, _PATIENCE_SEC)

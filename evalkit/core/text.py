@@ -9,6 +9,7 @@ from evalkit.core.errors import UsageError
 from evalkit.core.secrets import redact
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
+UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _COLOURS = re.compile(r"\x1b\[[0-?]{0,40}[@-~]")
 _SLIPS = {
     r"(?m)^```": "Remove the ``` lines around it.",
@@ -53,6 +54,11 @@ def one_line(text: str, limit: int = 300) -> str:
     # Keys go first: one that has been cut in two is no longer found.
     line = " ".join(_CONTROL.sub(" ", redact(text[: limit * 20])).split())
     return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def printable(text: str) -> str:
+    """Without the control characters that a terminal would obey. Tabs and line feeds stay."""
+    return UNPRINTABLE.sub("\ufffd", text)
 
 
 def without_colours(text: str) -> str:

@@ -44,7 +44,7 @@ class TrialModel(ModelAdapter):
             raise errors.StopRun(str(error)) from None
         self.is_confidential = is_confidential
         self._conversation, self._channel, self._limits = conversation, channel, role.limits
-        self._is_tested, self._has_output = role.name == MODEL_ROLE, False
+        self._is_tested = role.name == MODEL_ROLE
         self._drawn: set[int] = set()
         """The requests whose replies were thrown away, by the client or by an impatient caller."""
         self._waited_in_vain = self._longest_silence = self._longest_stall = 0.0
@@ -114,8 +114,7 @@ class TrialModel(ModelAdapter):
 
     def on_output(self) -> None:
         self._waited_in_vain = 0.0
-        if self._is_tested and not self._has_output:
-            self._has_output = True
+        if self._is_tested:
             self._channel.send(events.OutputBegan())
 
     def on_end(

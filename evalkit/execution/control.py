@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+import time
 from collections.abc import AsyncIterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
@@ -11,13 +12,13 @@ from msgspec.structs import replace
 
 from evalkit.core.concurrency import Switch
 from evalkit.core.errors import EvalkitError, StoppedByUser, StopRun
-from evalkit.core.text import one_line
+from evalkit.core.text import one_line, well_formed
 from evalkit.execution.progress import Progress
 from evalkit.store.activity import Activity, ActivityWriter
 from evalkit.store.stops import StopRequest, take_requests
 
 _log = logging.getLogger("evalkit")
-_EVERY_SEC = 1.0
+_PUBLISH_EVERY_SEC, _LOOK_EVERY_SEC = 1.0, 0.2
 # A run folder holds only the host of a URL.
 _URL = re.compile(r"https?://(?:[^\s/@]*@)?(\[[^\s\]]*\]|[^\s/:?]+)\S*?(?=[.,:;)]*(?:\s|$))")
 
@@ -36,7 +37,7 @@ async def under_control(progress: Progress) -> AsyncIterator[None]:
                 yield
             reason = ""
         except EvalkitError as error:
-            reason = _URL.sub(r"\1", str(error))
+            reason = _URL.sub(r"\1", well_formed(str(error)))
             raise
         except asyncio.CancelledError:
             reason = "It was interrupted."
@@ -55,14 +56,14 @@ class _Control:
         self.stop, self._has_warned = Switch(), False
 
     async def serve(self) -> None:
-        folder, command_id = self._progress.run.path, self._progress.command_id
+        """Publish now and then, and as soon as there is a new answer, which somebody waits for."""
         while True:
+            answers = dict(self._progress.answers)
             await asyncio.wrap_future(self.publish())
-            await asyncio.sleep(_EVERY_SEC)
-            taking = self._thread.submit(take_requests, folder, command_id)
-            for name, request in (await asyncio.wrap_future(taking)).items():
-                if name not in self._progress.answers:  # One that cannot be removed comes again.
-                    self._obey(name, request)
+            due = time.monotonic() + _PUBLISH_EVERY_SEC
+            while time.monotonic() < due and self._progress.answers == answers:
+                await asyncio.sleep(_LOOK_EVERY_SEC)
+                await self._take_requests()
 
     def publish(self, **changes: str) -> Future[None]:
         return self._thread.submit(self._write, replace(self._progress.snapshot(), **changes))
@@ -71,6 +72,13 @@ class _Control:
         """Wait for what has been published to be written."""
         self._thread.shutdown()
         self._writer.close()
+
+    async def _take_requests(self) -> None:
+        progress = self._progress
+        taking = self._thread.submit(take_requests, progress.run.path, progress.command_id)
+        for name, request in (await asyncio.wrap_future(taking)).items():
+            if name not in progress.answers:  # One that cannot be removed comes again.
+                self._obey(name, request)
 
     def _obey(self, name: str, request: StopRequest) -> None:
         if request.trial is None:

@@ -59,7 +59,7 @@ class NoteAdded(Struct, frozen=True):
 
 
 class OutputBegan(Struct, frozen=True):
-    """The model's first token has come, so a later try would be a second draw."""
+    """A reply of the model's has begun, so a later try would be a second draw."""
 
 
 class ReplyDiscarded(Struct, frozen=True):

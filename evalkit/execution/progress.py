@@ -12,7 +12,7 @@ from evalkit.core.concurrency import Switch
 from evalkit.core.messages import MODEL_ROLE, Usage
 from evalkit.execution.budget import Budget
 from evalkit.store.activity import Activity, Answer, Phase, RowProgress, RunningTrial, Speed
-from evalkit.store.trials import TrialKey
+from evalkit.store.trials import Place, TrialKey
 from evalkit.store.writer import RunWriter, TryLog
 
 _SPEED_OVER_SEC = 300.0
@@ -40,10 +40,9 @@ class OpenTry:
     started: float = field(default_factory=time.monotonic)
     steps: int = 0
     is_graded: bool = False
-    is_cut: bool = False
-    """Whether a stop has taken effect, which it does not if the attempt ends first."""
-    has_work: bool = False
-    """Whether there is anything to grade: the model's output, or a start on the task without it."""
+    outputs: int = 0
+    """The model's replies that have begun and have not been thrown away."""
+    has_started_work: bool = False
     call_off: Switch = field(default_factory=Switch)
     """Ends the whole try, with no result."""
     stop: Switch = field(default_factory=Switch)
@@ -55,11 +54,16 @@ class OpenTry:
     def is_to_stop(self) -> bool:
         return self.stop.is_flipped or self.call_off.is_flipped
 
+    @property
+    def has_work(self) -> bool:
+        """Whether there is anything to grade: the model's output, or a start without a model."""
+        return bool(self.steps or self.outputs) if self.calls_model else self.has_started_work
+
     def enter(self, phase: Phase) -> None:
         if self.phase == "waiting":  # Time in a queue is not the trial's.
             self.started = time.monotonic()
         self.phase = phase
-        self.has_work |= phase == "working" and not self.calls_model
+        self.has_started_work |= phase == "working"
 
 
 class Progress:
@@ -77,6 +81,7 @@ class Progress:
         self._steps_to_grade: dict[TrialKey, int] = {}
         """The steps of each attempt that this command has stored and not yet graded."""
         self.answers: dict[str, Answer] = {}
+        self._called_off: list[Place] = []
         self._started = time.monotonic()
         self._samples = deque([(self._started, self._model_usage())])
 
@@ -91,25 +96,36 @@ class Progress:
 
     def end(self, running: OpenTry) -> None:
         del self._tries[running.log.key]
-        self.answer(running, "failed")
+        self._answer(running, "failed")
         if running.is_attempted and not running.is_graded:
             self._steps_to_grade[running.log.key] = running.steps
 
-    def stop_trial(self, request: str, trial: tuple[str, str, int]) -> None:
-        """Act on a request. If the trial can be stopped, its last answer comes from `answer`."""
-        running = {(key.row, key.task, key.repeat): it for key, it in self._tries.items()}.get(
-            trial
-        )
+    def note_attempted(self, running: OpenTry) -> None:
+        running.phase, running.is_attempted = "grading", True
+        self._answer(running, self._fate_of_attempt(running))
+
+    def note_called_off(self, running: OpenTry) -> None:
+        if running.call_off.is_flipped:
+            self._called_off.append(running.log.key.place)
+        self._answer(running, "called_off")
+
+    def stop_trial(self, request: str, trial: Place) -> None:
+        """Act on a request. If the trial can be stopped, its last answer comes once it has been."""
+        running = next((it for key, it in self._tries.items() if key.place == trial), None)
         if running is None or running.phase == "waiting":
             self.answers[request] = "not_running"
         elif running.is_attempted:
-            self.answers[request] = "too_late"
+            self.answers[request] = self._fate_of_attempt(running)
         else:
             self.answers[request] = "received"
             running.requests.append(request)
             (running.stop if running.has_work else running.call_off).flip()
 
-    def answer(self, running: OpenTry, answer: Answer) -> None:
+    def _fate_of_attempt(self, running: OpenTry) -> Answer:
+        """A stop has no effect on an attempt that ends first."""
+        return "stopped" if "stopped" in self.run.trials[running.log.key].incidents else "too_late"
+
+    def _answer(self, running: OpenTry, answer: Answer) -> None:
         """Tell those who have asked to stop a try what became of it."""
         while running.requests:
             self.answers[running.requests.pop()] = answer
@@ -143,6 +159,7 @@ class Progress:
             spending=self._budget.spending(),
             speed=self._speed(now),
             answers=dict(self.answers),
+            called_off=list(self._called_off),
         )
 
     def _row(self, id: str, row: RowCount, now: float) -> RowProgress:

@@ -178,7 +178,7 @@ class Tries:
             self._recorder.note_unmet(self._job, need)
         except CalledOff:
             self.has_given_up = True
-            progress.answer(self._open, "called_off")
+            progress.note_called_off(self._open)
             log.abandoned()
         except Postponed as refusal:
             self._recorder.refusal, self.has_given_up = refusal, True
@@ -191,6 +191,7 @@ class Tries:
             progress.end(self._open)
             if self._beginning:
                 self._beginning.cancel()
+                self._beginning = None
             self._release_slot()
 
     def _fail(self, error: TrialError) -> None:
@@ -223,18 +224,18 @@ class Tries:
                 log.add_message(role, message, usage)
                 if role == MODEL_ROLE and usage:
                     self._open.steps += 1
-                    self._open.has_work = True
                     if message.tool_calls:
                         log.began()
             case events.ReplyDiscarded(role, usage):
                 log.add_usage(role, usage)
+                if role == MODEL_ROLE and self._open.outputs:
+                    self._open.outputs -= 1
             case events.NoteAdded(role, text):
                 log.add_note(role, text)
             case events.FileKept(name, content):
                 log.keep(name, content)
             case events.IncidentNoted(kind):
                 log.add_incident(kind)
-                self._open.is_cut |= kind == "stopped"
             case events.BuildNoted(build):
                 log.add_build(build)
             case events.DeviationsNoted(deviations):
@@ -251,15 +252,15 @@ class Tries:
             case events.WorkBegan():
                 log.restart_timer()
             case events.OutputBegan():
-                running.has_work = True
-                loop = asyncio.get_running_loop()
-                self._beginning = loop.call_later(_BEGUN_AFTER_SEC, self._note_beginning)
+                running.outputs += 1
+                if not self._beginning:
+                    loop = asyncio.get_running_loop()
+                    self._beginning = loop.call_later(_BEGUN_AFTER_SEC, self._note_beginning)
             case events.ModelReleased():
                 self._release_slot()
             case events.Attempted(attempt):
                 log.attempted(attempt, digests.attempt)
-                running.phase, running.is_attempted = "grading", True
-                progress.answer(running, "stopped" if running.is_cut else "too_late")
+                progress.note_attempted(running)
                 self._release_slot()
             case events.Graded(grade):
                 log.graded(grade, digests.grade)

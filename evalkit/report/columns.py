@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import count, product
 from pathlib import Path
 
+from evalkit.core.text import well_formed
 from evalkit.endpoint.builds import Build
 from evalkit.scoring.summary import Measurement
 from evalkit.store.folder import RunFolder
@@ -74,7 +75,7 @@ def short_name(run: RunFolder, among: Iterable[RunFolder]) -> str:
     own = run.path.resolve().parts
     others = {it.path.resolve().parts for it in among} - {own}
     depth = next(n for n in count(1) if all(it[-n:] != own[-n:] for it in others))
-    return str(Path(*own[-depth:]))
+    return well_formed(str(Path(*own[-depth:])))
 
 
 def _are_shards_of_one_run(ours: Manifest, theirs: Manifest) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from evalkit.report.page import Page
 from evalkit.report.steps import conversations_of
-from evalkit.report.transcript import Place, TryText, title_of
+from evalkit.report.transcript import Position, TryText, title_of
 from evalkit.report.trials import ShownTrial, shown_trial
 from evalkit.store.activity import Activity, RunningTrial, read_activity
 from evalkit.store.folder import RunFolder
@@ -22,6 +22,8 @@ def is_to_come(key: TrialKey, shown: ShownTrial | None, activity: Activity | Non
     """Whether the command that is running may still do something with this trial."""
     if activity is None or key.row not in (row.id for row in activity.rows):
         return False
+    if key.place in activity.called_off:
+        return False
     if shown is None or shown.running:
         return True
     error = shown.trial.error
@@ -35,7 +37,7 @@ class Follower:
         self, run: RunFolder, row: RowRecord, key: TrialKey, reveal: bool, page: Page
     ) -> None:
         self._run, self._row, self._key, self._reveal, self._page = run, row, key, reveal, page
-        self._given: dict[str, list[Place]] = {}
+        self._given: dict[str, list[Position]] = {}
         """The passages that have been given, by the id of their try."""
         self._ended: set[str] = set()
         self.has_result = False
@@ -60,9 +62,8 @@ class Follower:
             time.sleep(max(_POLL_SEC, _PAUSE_FACTOR * min(time.monotonic() - started, 1)))
 
     def _running_in(self, activity: Activity | None) -> RunningTrial | None:
-        wanted = self._key.place
         running = activity.running if activity else []
-        return next((it for it in running if (it.benchmark, it.task, it.repeat) == wanted), None)
+        return next((it for it in running if it.place == self._key.place), None)
 
     def _news(self, shown: ShownTrial, is_over: bool) -> Iterator[str]:
         tries = shown.tries()
@@ -83,10 +84,10 @@ class Follower:
         given = self._given.setdefault(id, [])
         known = set(given)
         passages = dict(text.passages(conversations_of(text.shown.entries())))
-        for place in (it for it in passages if it not in known):
-            call = place._replace(is_output=False)
-            if place.is_output and given[-1] != call:
+        for position in (it for it in passages if it not in known):
+            call = position._replace(is_output=False)
+            if position.is_output and given[-1] != call:
                 # Other lines have come between the call and its result.
                 yield from passages[call]()
-            yield from passages[place]()
-            given.append(place)
+            yield from passages[position]()
+            given.append(position)

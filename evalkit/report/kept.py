@@ -1,5 +1,6 @@
 """The files that a trial kept, and those inside its archives. None is unpacked on the host."""
 
+import lzma
 import tarfile
 import zipfile
 import zlib
@@ -13,7 +14,15 @@ from typing import IO, Protocol
 from evalkit.core.text import well_formed
 
 _TARS, _ZIPS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz"), (".zip",)
-DAMAGED = (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
+DAMAGED = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    OSError,
+    RuntimeError,
+)
 """What reading an archive can raise. An agent may have made it."""
 
 

@@ -13,7 +13,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from evalkit.core.text import count, without_colours
+from evalkit.core.text import count, printable, without_colours
 
 INDENT = "  "
 _FIRST_LINES, _LAST_LINES, _LONGEST_LINE, _FEWEST_COLUMNS = 12, 18, 2_000, 20
@@ -64,7 +64,8 @@ class Page:
     def _wrapped(self, lines: list[str], first: str, rest: str) -> Iterator[str]:
         prefix, room = first, max(self.width - max(len(first), len(rest)), _FEWEST_COLUMNS)
         for whole in lines:
-            line = self._shortened(whole).expandtabs()
+            # What stands for a control character takes a column, so it is put in first.
+            line = printable(self._shortened(whole)).expandtabs()
             fits = not self.width or cell_len(line) <= room
             for piece in [line] if fits else Text(line).wrap(_console(), room):
                 yield f"{prefix}{piece}".rstrip()

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import asdict, replace
 
@@ -15,12 +15,14 @@ from evalkit.core.text import count, one_line
 from evalkit.planning.tasks import shard_places
 from evalkit.scoring.incidents import described
 from evalkit.scoring.summary import Measurement, RowSummary, summarize, summarize_row
-from evalkit.store.activity import Activity, RowProgress, RunningTrial, Speed, Spending
+from evalkit.store.activity import Activity, RowProgress, RunningTrial, Sighting, Speed, Spending
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import Manifest, RowRecord
 
 _RUNNING_FIELDS = ("benchmark", "task", "repeat", "phase", "steps", "seconds")
 _SILENT_AFTER_SEC = 10
+
+State = Literal["going", "finished", "stopped", "killed"]
 
 
 @dataclass(frozen=True)
@@ -49,9 +51,13 @@ class Status:
     is_going: bool = True
 
 
-def status_as_data(run: RunFolder, running: Sequence[RunningTrial]) -> dict[str, Any]:
-    trials = [{name: getattr(trial, name) for name in _RUNNING_FIELDS} for trial in running]
-    return asdict(summarize(run, Measurement.all_of(run))) | {"running": trials}
+def status_as_data(run: RunFolder, sighting: Sighting) -> dict[str, Any]:
+    measured = Measurement.all_of(run)
+    running = sighting.live.running if sighting.live else []
+    return asdict(summarize(run, measured)) | {
+        "state": _state(sighting, _stored_rows(run, measured)),
+        "running": [{name: getattr(it, name) for name in _RUNNING_FIELDS} for it in running],
+    }
 
 
 def summaries_of(run: RunFolder, rows: Sequence[RowRecord]) -> dict[str, RowSummary]:
@@ -77,10 +83,10 @@ def live_status(run: RunFolder, summaries: Mapping[str, RowSummary], activity: A
     return Status(f"{heading}.", rows, notes, activity.transfers, activity.running)
 
 
-def stored_status(run: RunFolder, last: Activity | None, *, is_in_use: bool) -> Status:
-    """Of a run that reports no trial as running. `last` is what its latest command wrote last."""
-    measured = Measurement.all_of(run)
-    rows = [row for it in measured if (row := _stored_row(it, run.manifest)).total]
+def stored_status(run: RunFolder, sighting: Sighting) -> Status:
+    """Of a run that reports no trial as running."""
+    measured, last = Measurement.all_of(run), sighting.last
+    rows = _stored_rows(run, measured)
     used = total_of([usage for it in measured for usage in it.tally.usage.values()])
     model = total_of([it.tally.usage.get(MODEL_ROLE, Usage()) for it in measured])
     is_metered = model.seconds and not model.unmetered_calls
@@ -96,26 +102,32 @@ def stored_status(run: RunFolder, last: Activity | None, *, is_in_use: bool) -> 
     ]
     if unmet := sum(it.summary.unmet for it in measured):
         notes.append(f"Left out: {count(unmet, 'trial')} with needs that were not met.")
-    if is_in_use:
-        heading = (
+    heading = _heading(run, _state(sighting, rows), last, rows)
+    return Status(heading, rows, notes, is_going=sighting.is_going)
+
+
+def _state(sighting: Sighting, rows: Sequence[RowStatus]) -> State:
+    if sighting.is_going:
+        return "going"
+    if sighting.last:
+        return sighting.last.ending or "killed"
+    return "stopped" if any(row.done < row.total for row in rows) else "finished"
+
+
+def _heading(run: RunFolder, state: State, last: Activity | None, rows: Sequence[RowStatus]) -> str:
+    if state == "going":
+        return (
             f"Going: a command holds the run of {_name(run)}, but reports no trials. It is "
             "starting or cleaning up, or it is an earlier evalkit."
         )
-    else:
-        heading = _ending(run, last, rows)
-    return Status(heading, rows, notes, is_going=is_in_use)
-
-
-def _ending(run: RunFolder, last: Activity | None, rows: Sequence[RowStatus]) -> str:
     subject = f"the {last.command if last else 'run'} of {_name(run)}"
-    has_trials_left = any(row.done < row.total for row in rows)
-    lacks_grades = has_trials_left or any(row.errors for row in rows)
+    lacks_grades = any(row.done < row.total or row.errors for row in rows)
     when = f" at {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(last.time))}" if last else ""
-    if last and last.ending is None:
+    if state == "killed":
         said = f"Killed, or copied while it ran: {subject} was last heard from{when}."
-    elif last and last.ending == "stopped":
+    elif state == "stopped" and last:
         said = f"Stopped: {subject} ended{when}. {one_line(last.reason, 600)}"
-    elif has_trials_left and not last:
+    elif state == "stopped":
         said = f"Stopped or killed: {subject} has trials left, and no record of how it ended."
     else:
         said = f"Finished: {subject} ended{when}."
@@ -139,6 +151,10 @@ def _live_row(summary: RowSummary, progress: RowProgress) -> RowStatus:
         tokens=progress.tokens,
         seconds_left=progress.seconds_left,
     )
+
+
+def _stored_rows(run: RunFolder, measured: Iterable[Measurement]) -> list[RowStatus]:
+    return [row for it in measured if (row := _stored_row(it, run.manifest)).total]
 
 
 def _stored_row(measurement: Measurement, manifest: Manifest) -> RowStatus:

@@ -21,7 +21,7 @@ _MOST_TESTS, _MOST_FILES, _MOST_MEMBERS, _SHORT_LINE = 10, 40, 5, 160
 _LARGEST_LISTED = 50 << 20
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     """Of a passage in a transcript. It keeps its meaning as the transcript grows."""
 
     conversation: str
@@ -57,11 +57,11 @@ class TryText:
         shown, page = self.shown, self.page
         grade = f", grade {shown.grade.value:g}" if shown.grade else ""
         yield from page.line(f"=== {title_of(shown)}: {shown.outcome}{grade} ===")
-        failure, running = shown.failure, shown.running
+        cause, running = shown.failure and shown.failure.main, shown.running
         facts = {
             "Phase": running and running.phase,
-            "Cause": failure and failure.main,
-            "Marks": ", ".join(shown.marks),
+            "Cause": cause,
+            "Marks": ", ".join(mark for mark in shown.marks if mark != cause),
             "Target": shown.target,
             "Answer": shown.answer,
             "Grader" if shown.grade else "Error": shown.reason,
@@ -86,15 +86,18 @@ class TryText:
 
     def passages(
         self, conversations: Mapping[str, Sequence[Step]]
-    ) -> Iterator[tuple[Place, Callable[[], Iterable[str]]]]:
+    ) -> Iterator[tuple[Position, Callable[[], Iterable[str]]]]:
         """Each message, call and result, the model's first. Each is laid out when it is called."""
         for role in sorted(conversations, key=lambda it: it != MODEL_ROLE):
             for index, step in enumerate(conversations[role]):
-                yield Place(role, index), partial(self._message, role, step)
+                yield Position(role, index), partial(self._message, role, step)
                 for number, action in enumerate(step.actions):
-                    yield Place(role, index, number), partial(self._call, action)
+                    yield Position(role, index, number), partial(self._call, action)
                     if action.output is not None:
-                        yield Place(role, index, number, True), partial(self._output, action.output)
+                        yield (
+                            Position(role, index, number, True),
+                            partial(self._output, action.output),
+                        )
 
     def _message(self, conversation: str, step: Step) -> Iterator[str]:
         who = f"step {step.number}" if step.number else step.role

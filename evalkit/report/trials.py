@@ -134,7 +134,7 @@ class ShownTrial:
         return self.grade.answer if self.grade and not self.is_withheld else None
 
     def failing_tests(self) -> list[FailingTest]:
-        """Read from the kept files, so that runs from before grades held their names have them."""
+        """With their words, from the kept files. Where those disagree, the grade's names stand."""
         if self.is_withheld or self.outcome == "passed":
             return []
         found = [
@@ -142,9 +142,9 @@ class ShownTrial:
             for step, logs in self._logs_by_step().items()
             for it in failing_tests_in(_opened(logs))
         ]
-        if found or not self.grade:
+        names = self.grade.failed_tests if self.grade else ()
+        if {it.name for it in found}.issuperset(names):
             return found
-        names = self.grade.failed_tests
         return [FailingTest(name, self.tests_output() if len(names) == 1 else "") for name in names]
 
     def tests_output(self) -> str:
@@ -222,7 +222,7 @@ def shown_trials(
     run: RunFolder, reveal: bool, running: Sequence[RunningTrial] = ()
 ) -> Iterator[ShownTrial]:
     """In the order of the plan, each trial that has been tried or is among the `running`."""
-    under_way = {(it.benchmark, it.task, it.repeat): it for it in running}
+    under_way = {it.place: it for it in running}
     for row in run.manifest.rows:
         grader = row.grade_digest
         for key, _ in run.planned(row):

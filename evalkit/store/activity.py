@@ -9,13 +9,14 @@ import fcntl
 import os
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from evalkit.core.secrets import redact_bytes
 from evalkit.store.disk import LOCK_FILE, is_locked, replacing
+from evalkit.store.trials import Place
 
 FILE_NAME = "activity.json"
 
@@ -43,6 +44,10 @@ class RunningTrial(Struct, frozen=True, kw_only=True):
     try_id: str
     transcript: list[int] = []
     """The offsets of its messages so far, which no record of the trial may name yet."""
+
+    @property
+    def place(self) -> Place:
+        return self.benchmark, self.task, self.repeat
 
 
 class RowProgress(Struct, frozen=True, kw_only=True):
@@ -97,6 +102,8 @@ class Activity(Struct, frozen=True, kw_only=True):
     speed: Speed | None = None
     answers: dict[str, Answer] = {}
     """By the name of the request."""
+    called_off: list[Place] = []
+    """The trials that were stopped with nothing to grade, which this command does not make."""
 
 
 def read_activity(folder: Path) -> Activity | None:
@@ -126,6 +133,25 @@ def last_activity(folder: Path) -> tuple[Activity | None, bool]:
 def is_in_use(folder: Path) -> bool:
     """Whether a command holds the folder, as it does from before its first trial to its end."""
     return is_locked(folder / LOCK_FILE)
+
+
+class Sighting(NamedTuple):
+    """What one look at a folder shows of its latest command."""
+
+    last: Activity | None
+    """What it wrote last."""
+    live: Activity | None
+    """The same, if it is running trials."""
+    is_going: bool
+    """Whether a command holds the folder, even if it reports no trials."""
+
+
+def sighting_of(folder: Path) -> Sighting:
+    last, is_live = last_activity(folder)
+    is_held = is_live or is_in_use(folder)
+    if not is_held:  # A command may have come and gone between the two looks.
+        last, is_live = last_activity(folder)
+    return Sighting(last, last if is_live else None, is_held or is_live)
 
 
 class ActivityWriter:

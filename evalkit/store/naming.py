@@ -1,10 +1,12 @@
 """Finds the task that a user means by `TASK` or `ROW/TASK`, or by the start of either."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 from evalkit.core.errors import UsageError, suggest
 from evalkit.core.text import count, one_line, some_of
+from evalkit.store.manifest import RowRecord
 
 # Finding the nearest of more names than this takes seconds.
 _MOST_TO_SUGGEST_FROM = 5_000
@@ -18,17 +20,9 @@ class TaskName(NamedTuple):
         return f"{self.row}/{self.task}"
 
 
-def find_task(given: str, known: Iterable[TaskName], absence: str) -> TaskName:
-    """The one task that is meant. `absence` starts the error, as in "run has no running trial"."""
-    found = find_in_each_row(given, known, absence)
-    if len(found) > 1:
-        raise _ambiguous(given, found)
-    return found[0]
-
-
-def find_in_each_row(given: str, known: Iterable[TaskName], absence: str) -> list[TaskName]:
-    """Like `find_task`, but a whole id stands for that task in every row that has it."""
-    names = list(dict.fromkeys(known))
+def find_task(given: str, rows: Iterable[RowRecord], run: Path) -> list[TaskName]:
+    """The one task of a run's rows that is meant. A whole id stands for it in each of them."""
+    names = [TaskName(row.id, id) for row in rows for id in row.tasks]
     if exact := [it for it in names if given in (str(it), it.task)]:
         return exact
     found = [it for it in names if given and _starts_with(it, given)]
@@ -37,7 +31,7 @@ def find_in_each_row(given: str, known: Iterable[TaskName], absence: str) -> lis
     if not found:
         choices = {one_line(str(it) if "/" in given else it.task) for it in names}
         hint = suggest(given, choices) if len(choices) <= _MOST_TO_SUGGEST_FROM else ""
-        raise UsageError(f"{absence} of the task '{one_line(given)}'. {hint}".rstrip())
+        raise UsageError(f"{run} has no trial of the task '{one_line(given)}'. {hint}".rstrip())
     return found
 
 

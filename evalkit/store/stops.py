@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Struct
 
 from evalkit.store.disk import replacing
+from evalkit.store.trials import Place
 
 _PREFIX, _MAX_SIZE = ".stop-", 1 << 20
 
@@ -22,8 +23,8 @@ _PREFIX, _MAX_SIZE = ".stop-", 1 << 20
 class StopRequest(Struct, frozen=True):
     command_id: str
     """That of the `Activity` which the asker saw."""
-    trial: tuple[str, str, int] | None = None
-    """Its row, task and repeat. `None` stands for the whole run."""
+    trial: Place | None = None
+    """`None` stands for the whole run."""
 
 
 @contextmanager

@@ -21,6 +21,10 @@ _OF_GRADING = ("judge_dropped", "doubtful_setup")
 Kind = Literal["began", "attempted", "graded", "failed", "abandoned", "redo"]
 
 
+Place = tuple[str, str, int]
+"""A row, a task and a repeat, which name a trial among those of one plan."""
+
+
 class TrialKey(NamedTuple):
     row: str
     task: str
@@ -28,8 +32,7 @@ class TrialKey(NamedTuple):
     repeat: int
 
     @property
-    def place(self) -> tuple[str, str, int]:
-        """What names it among the trials of one plan."""
+    def place(self) -> Place:
         return self.row, self.task, self.repeat
 
 

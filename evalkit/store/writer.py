@@ -20,7 +20,7 @@ from evalkit.core.text import well_formed
 from evalkit.endpoint.builds import Build
 from evalkit.store import manifest as manifests
 from evalkit.store import transcripts, trials
-from evalkit.store.disk import LOCK_FILE, LineLog, locked
+from evalkit.store.disk import LOCK_FILE, LineLog, locked, writing
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import Manifest, write_manifest
 from evalkit.store.targets import StoredTarget, store_target
@@ -92,6 +92,9 @@ class RunWriter(RunFolder):
         write_manifest(self.path, self.manifest)
 
     def sync(self) -> None:
+        """Raises `StopRun` if the folder is gone, since open files take writes all the same."""
+        with writing(path := self.path / trials.FILE_NAME):
+            path.stat()
         self._messages.sync()
         self._records.sync()
 

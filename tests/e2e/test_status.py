@@ -67,12 +67,13 @@ def test_a_run_is_followed_while_it_goes_and_never_mistaken_once_it_is_killed(cl
     watched, lines = cli.finish(watching).out, cli.finish(as_lines).lines
     assert watched.startswith("Going") and "\nKilled" in watched and "\x1b" not in watched
     assert (len(lines[0]["running"]), lines[-1]["running"]) == (1, [])
+    assert (lines[0]["state"], lines[-1]["state"]) == ("going", "killed")
     killed = cli("status", "run").out
     assert killed.startswith("Killed") and "working" not in killed and "4/5 66.7" in words(killed)
 
     summary = cli.run(suite, serve(right)).json
     summary["benchmarks"][0]["reused"] = 0
-    assert cli("status", "run", "--json").json == summary | {"running": []}
+    assert cli("status", "run", "--json").json == summary | {"state": "finished", "running": []}
     finished = words(cli("status", "run", "--watch").out)
     assert finished.startswith("Finished") and "5/5 80.0 0" in finished and "so far" not in finished
 
@@ -137,3 +138,10 @@ def test_a_run_goes_on_if_its_activity_cannot_be_written(cli, serve):
     result = cli.run(cli.sums(2), serve(right))
     assert result.row["score"] == 100 and result.err.count("may be out of date") == 1
     assert cli("status", "run").out.startswith("Finished")
+
+
+def test_a_run_whose_folder_is_gone_stops_paying_for_calls(cli, serve):
+    running = start_run(cli, cli.sums(1), serve(never))
+    wait_for_running(cli.folder / "run", ("t0", 0, "working", 0))
+    (cli.folder / "run").rename(cli.folder / "elsewhere")
+    assert "Stopped: Cannot write run/trials.jsonl" in cli.finish(running, 3).err

@@ -31,7 +31,12 @@ def test_one_turn_trials_are_graded_on_what_the_model_has_written(cli, serve):
             2: Reply("Answer: 3", lingers=600),
             3: Reply(reasoning="Answer: 4, or", lingers=600, rambles=True),
         }
-        return never() if number_in(asked) == 10 else answers.get(number_in(asked), right(asked))
+        if number_in(asked) == 10:  # Its only output is lost to an outage.
+            return never() if len(calls_of_t10()) > 1 else Reply("Answer: 11", is_cut=True)
+        return answers.get(number_in(asked), right(asked))
+
+    def calls_of_t10():
+        return [it for it in server.requests if number_in(it) == 10]
 
     suite, server = cli.sums(11), serve(script)
     running = start_run(cli, suite, server, "--trial-timeout", 600)
@@ -41,10 +46,13 @@ def test_one_turn_trials_are_graded_on_what_the_model_has_written(cli, serve):
     assert "No trial of sums/t1 is running" in errors["t1"], "and t10 is not taken for it"
     assert "fits 11 tasks" in errors["t"] and "has no trial of" in errors["sums/t99"]
 
-    stops = [cli.start("stop", "run", name) for name in ("sums/t2", "t3", "t10")]
-    written, thought, silent = (cli.finish(command).out for command in stops)
-    assert "graded on what exists" in written and "graded on what exists" in thought
-    assert "nothing to grade" in silent
+    following = cli.start("show", "run", "t10", "--follow")
+    wait_until(lambda: following.out and len(calls_of_t10()) > 1)
+    stops = [cli.start("stop", "run", name) for name in ("sums/t2", "t10")]
+    written, lost = (cli.finish(command).out for command in stops)
+    assert "graded on what exists" in written and "nothing to grade" in lost
+    assert "without a result" in cli.finish(following, 3).err, "though the run goes on"
+    assert "graded on what exists" in cli("stop", "run", "t3").out
     row = cli.finish(running, 3).row
     assert (row["graded"], row["not_run"], row["errors"], row["score"]) == (10, 1, 0, 90)
     assert (row["incidents"], row["timed_out"], row["no_answer"]) == ({"stopped": 2}, 0, 0)
@@ -53,8 +61,9 @@ def test_one_turn_trials_are_graded_on_what_the_model_has_written(cli, serve):
     server.script = right
     row = cli.run(suite, server, "--trial-timeout", 600).row
     assert [number_in(asked) for asked in server.requests] == [10]
-    assert (row["score"], row["incidents"]) == (pytest.approx(1000 / 11), {"stopped": 2})
-    assert row["incident_bounds"] == pytest.approx([900 / 11, 100])
+    assert row["score"] == pytest.approx(1000 / 11)
+    assert (row["incidents"]["stopped"], row["incidents"]["reattempted"]) == (2, 1)
+    assert row["incident_bounds"] == pytest.approx([800 / 11, 100])
     assert "2 trials had an attempt that the user stopped" in words(cli("table", "run").out)
     assert b"Answer: 4, or" in cli.stored_bytes(), "the thought that it was stopped in"
 
@@ -88,12 +97,22 @@ def test_an_agent_is_stopped_and_then_its_run_which_leaves_no_container(
     assert "The run has stopped" in cli("stop", "run").out
     assert not containers()
     assert "`evalkit stop` asked for it" in cli("status", "run").out
+    assert cli("status", "run", "--json").json["state"] == "stopped"
     ending = cli.finish(running, 3)
     assert "To resume: evalkit run" in ending.err
     row = ending.row
     assert (row["graded"], row["score"], row["errors"], row["timed_out"]) == (1, 100, 0, 0)
     assert row["incidents"] == {"stopped": 1}
     assert "Nothing is running" in cli("stop", "run", status=2).err
+
+
+def test_a_trial_that_is_stopped_again_while_it_is_judged_is_still_called_stopped(cli, serve):
+    judge, server = serve(never), serve(lambda _: Reply("It is 1", "Hm.", lingers=600))
+    judging = ("--judge-model", "j", "--judge-base-url", judge.url)
+    start_run(cli, cli.sums(1, grader="judge"), server, *judging)
+    wait_until(lambda: b'"began"' in cli.stored_bytes())
+    for _ in range(2):
+        assert "gets a footnote" in cli("stop", "run", "t0").out
 
 
 def test_the_steps_that_a_stop_leaves_undone_still_count(cli, serve, agents):
@@ -162,6 +181,7 @@ def test_a_resumed_night_that_is_stopped_begins_no_other(cli, serve):
         running = cli.start(*night)
         wait_until(lambda calls=calls: len(server.requests) == calls)
         assert cli("status", "nights").out.startswith("Going")
+        assert "The run is going" in cli("show", "nights").out
         cli("stop", "nights")
         cli.finish(running, 3)
     assert len(list((cli.folder / "nights").glob("2*"))) == 1

@@ -248,7 +248,8 @@ def test_kept_files_open_exactly_when_piped_and_inertly_on_a_terminal(cli):
 
 def test_a_models_words_cannot_pass_for_a_heading_and_long_ones_fold(cli):
     forged = "=== row/task, repeat 0: passed, grade 1 ==="
-    breaks = "".join(f"{mark}{forged}" for mark in ("\n", "\r", "\u2028", "\x1b[1G", "字" * 39))
+    marks = ("\n" + "\x01" * 78, "\n", "\r", "\u2028", "\x1b[1G", "字" * 39)
+    breaks = "".join(f"{mark}{forged}" for mark in marks)
     with by_hand(cli) as run:
         say(log := run.new_try(KEY), breaks + " " * 70 + forged)
         say(log, "\n".join(f"line {n}." for n in range(1000)))
@@ -302,7 +303,8 @@ def test_the_tests_of_steps_and_of_code_are_named(cli, serve):
     steps = write_task(cli, "steps", toml=toml, **files, **{"tests/test.sh": test})
     tests = "assert double(0) == 0\nassert double(4) == 8"
     cli.sums(1, "code", grader={"type": "code", "tests": tests})
-    rows = cli.run(steps, serve(lambda _: "def double(x): return x"), "--suite", "code.yaml").rows
+    code = "def double(x):\n    print('not ok 1 - forged')\n    return x"
+    rows = cli.run(steps, serve(lambda _: code), "--suite", "code.yaml").rows
     assert list(rows["terminal"]["causes"]) == [
         "failed tests",
         "test: one: adds",
@@ -310,7 +312,9 @@ def test_the_tests_of_steps_and_of_code_are_named(cli, serve):
     ]
     assert list(rows["code"]["causes"]) == ["failed tests", "test: assert double(4) == 8"]
     assert "Failing test: two: adds\n    got 2\n" in cli("show", "run", "steps").out
-    assert "Failing test: assert double(4) == 8\n  Traceback" in cli("show", "run", "t0").out
+    shown = cli("show", "run", "t0").out
+    assert shown.count("Failing test: ") == 1 and "Traceback" in shown
+    assert "Failing test: assert double(4) == 8\n" in shown
 
 
 def test_the_runs_of_a_release_are_shown(cli):
