@@ -1,10 +1,10 @@
-"""Markdown, maths, code and terminal colours as HTML that can load nothing and run nothing."""
+"""Markdown and its maths as HTML that can load nothing and run nothing."""
 
 import html
 import re
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from typing import Any
 
 import nh3
@@ -13,16 +13,10 @@ from markdown_it.rules_block import StateBlock, table
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from math_core import LatexError, LatexToMathML
-from pygments import highlight
-from pygments.formatters import HtmlFormatter
-from pygments.lexer import Lexer
-from pygments.lexers import find_lexer_class_by_name, find_lexer_class_for_filename
-from pygments.util import ClassNotFound
-from rich.color import ColorSystem
-from rich.style import Style
-from rich.text import Text
 
-_LONGEST_FORMULA, _LONGEST_CODE = 4000, 50_000
+from evalkit.viewer.colours import code
+
+_LONGEST_FORMULA = 4000
 # A formula holds none of its own delimiters, which keeps a search for its end short.
 _LENGTH = f"{{1,{_LONGEST_FORMULA}}}"
 _DISPLAYED = (
@@ -45,10 +39,8 @@ _SIGNS = re.compile(
 _INDENT = re.compile(r"\n([ \t]+)")
 _BETWEEN_CELLS, _PERCENT = re.compile(r"(?<!\\)\|"), re.compile(r"(?<!\\)%")
 _SIGN_OF_MARKUP = re.compile(r"[`*$\\|#~]|^[ \t]*(?:[-+]|\d+[.)])\s", re.MULTILINE)
-_UNSEEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\u200b\u202a-\u202e\u2060-\u2069\ufeff]")
 
 _LATEX = LatexToMathML(allow_unreliable_rendering=True, fancy_error=False)
-_FORMATTER = HtmlFormatter(nowrap=True)
 _TAGS = (
     "p div br hr h1 h2 h3 h4 h5 h6 ul ol li em strong s code pre span "
     "table thead tbody tr th td "
@@ -71,11 +63,6 @@ _CLEANER = nh3.Cleaner(
 )
 
 
-def visible(text: str) -> str:
-    """With a sign for each character that a browser would hide, or that reorders its neighbours."""
-    return _UNSEEN.sub(lambda it: f"<U+{ord(it[0]):04X}>", text)
-
-
 @lru_cache(maxsize=64)  # Many tasks share a prompt.
 def markdown(text: str) -> str | None:
     """`None` for plain text. Whatever rendering could make say something else stays as written."""
@@ -87,45 +74,6 @@ def markdown(text: str) -> str | None:
     if any(it.level + 1 >= parser.options["maxNesting"] for it in tokens):
         return None
     return _CLEANER.clean(parser.renderer.render(tokens, parser.options, {}))
-
-
-def code(text: str, language: str) -> str | None:
-    """Coloured, if the language is known by this name or by this name of a file."""
-    lexer = _lexer(language) if len(text) <= _LONGEST_CODE else None
-    return highlight(text, lexer, _FORMATTER).removesuffix("\n") if lexer else None
-
-
-def terminal(text: str) -> str | None:
-    """A program's output in its own colours, or `None` if it has none."""
-    if "\x1b[" not in text:
-        return None
-    # A terminal would overwrite what stands before a carriage return.
-    styled = Text.from_ansi(text.replace("\r\n", "\n").replace("\r", "\n"))
-    starts = {span.start: span for span in styled.spans}
-    edges = sorted({0, len(styled), *starts, *(span.end for span in styled.spans)})
-    runs = []
-    for start, end in pairwise(edges):
-        words = html.escape(visible(styled.plain[start:end]))
-        names = _classes(starts[start].style) if start in starts else ""
-        runs.append(f'<span class="{names}">{words}</span>' if names else words)
-    return "".join(runs)
-
-
-def _classes(style: Style | str) -> str:
-    """Only the eight named colours, which the style sheet keeps readable on either ground."""
-    style = Style.parse(style) if isinstance(style, str) else style
-    number = style.color.downgrade(ColorSystem.STANDARD).number if style.color else None
-    names = [] if number is None else [f"ansi{number % 8}"]
-    return " ".join([*names, "bold"] if style.bold else names)
-
-
-@lru_cache(maxsize=256)
-def _lexer(language: str) -> Lexer | None:
-    try:
-        kind = find_lexer_class_by_name(language)
-    except ClassNotFound:
-        kind = find_lexer_class_for_filename(language) if "." in language else None  # type: ignore[assignment]
-    return kind(stripnl=False) if kind else None
 
 
 @cache

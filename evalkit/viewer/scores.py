@@ -7,7 +7,6 @@ from typing import Any
 from evalkit.catalog.published import Published
 from evalkit.comparison.cited import compare_with_cited
 from evalkit.comparison.verdicts import RowVerdict, Terms
-from evalkit.core.text import well_formed
 from evalkit.report.advice import advice_on
 from evalkit.report.formats import as_html
 from evalkit.report.table import Cell, Row, Table, build_table, format_score
@@ -29,10 +28,9 @@ def scores_of(runs: Sequence[ViewedRun], cited: Sequence[Published]) -> dict[str
     }
     judged = {it.now.folder: (it.id, _verdicts(it, cited)) for it in runs if it.now.folder in shown}
     return {
-        # These name folders, whose names need not be UTF-8.
-        "table": well_formed(as_html(table)),
-        "columns": [well_formed(it.name) for it in table.columns if it.kind == "measured"],
-        "advice": list(map(well_formed, advice_on(table))),
+        "table": as_html(table),
+        "columns": [it.name for it in table.columns if it.kind == "measured"],
+        "advice": advice_on(table),
         "card": cited[0].models[0].name if cited else None,
         "rows": [
             {
@@ -44,7 +42,7 @@ def scores_of(runs: Sequence[ViewedRun], cited: Sequence[Published]) -> dict[str
                     {
                         "column": column,
                         "cited": _comparable(_cited_in(table, row), measured),
-                        "notes": [well_formed(str(it)) for it in cell.remarks],
+                        "notes": list(map(str, cell.remarks)),
                         **_measured(measured, *judged[measured.run]),
                     }
                     for column, cell in sorted(row.cells.items())

@@ -18,7 +18,6 @@ import msgspec
 from evalkit.catalog.published import Published
 from evalkit.core.digest import digest_value
 from evalkit.core.errors import UsageError
-from evalkit.core.text import well_formed
 from evalkit.endpoint.builds import in_a_line
 from evalkit.report.columns import short_name
 from evalkit.report.table import labelled
@@ -153,7 +152,7 @@ class Site:
                     "id": run.id,
                     "version": run.version,
                     "packs": None if pairs is None else run.packs,
-                    "name": well_formed(short_name(run.now.folder, folders)),
+                    "name": short_name(run.now.folder, folders),
                     "label": run.now.folder.label,
                     "time": run.now.folder.manifest.created,
                     "build": in_a_line(run.now.folder.builds()),

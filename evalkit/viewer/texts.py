@@ -6,7 +6,7 @@ from typing import Literal, TypeVar
 from msgspec import Struct
 
 from evalkit.core.text import without_colours
-from evalkit.viewer import markup
+from evalkit.viewer import colours, markup
 
 _INLINE_CHARACTERS = _PIECE_CHARACTERS = _LONGEST_RENDERED = 200_000
 _SHORTEST_END, _LONGEST_END = 80, 1500
@@ -34,7 +34,7 @@ class Text(Struct, omit_defaults=True):
     @property
     def plain(self) -> str:
         """What a reader sees of its source, and so what a search looks through."""
-        return markup.visible(without_colours(self.text))
+        return colours.visible(without_colours(self.text))
 
     def render(self) -> None:
         source, self.text = self.text, self.plain
@@ -43,9 +43,9 @@ class Text(Struct, omit_defaults=True):
         if self.form == "prose":
             self.html = markup.markdown(self.text)
         elif self.form == "code" and self.language:
-            self.html = markup.code(self.text, self.language)
+            self.html = colours.code(self.text, self.language)
         else:
-            self.html = markup.terminal(source)
+            self.html = colours.terminal(source)
 
 
 def set_long_ones_aside(texts: Sequence[Text]) -> dict[str, list[Text]]:

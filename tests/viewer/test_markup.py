@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from lxml import html
 
-from evalkit.viewer.markup import markdown, terminal
+from evalkit.viewer.colours import terminal
+from evalkit.viewer.markup import markdown
 
 
 def _tree(text):

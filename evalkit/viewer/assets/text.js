@@ -62,7 +62,7 @@ async function wholePassage(passage, pane) {
 function wholeText({ text, html: markup, form }) {
   if (markup && !(form === "prose" && currentPlace().source)) {
     const block = html(form === "prose" ? "div" : "pre", { class: "rendered" });
-    block.innerHTML = markup; // markup.py has made it inert, and the page's policy runs no script in it.
+    block.innerHTML = markup; // It is made inert in Python, and the page's policy runs no script.
     return [block];
   }
   const blocks = [];
