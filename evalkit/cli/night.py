@@ -36,6 +36,8 @@ from evalkit.viewer.publishing import write_site
 from evalkit.viewer.site import Site
 
 _NIGHTS_SHOWN = 14
+# Rendering these takes minutes. Much more would outlast a job that has reached its deadline.
+_GIGABYTES_SHOWN = 1
 _STATUSES = {"pass": Exit.OK, "regression": Exit.FAULT_FOUND, "undecided": Exit.INCOMPLETE}
 _KILLED = "It is still going, or it was killed and the next command will resume it."
 
@@ -259,6 +261,11 @@ class NightCommand:
                 for run in runs:  # Nights share a column, though their builds differ.
                     run.given_label = run.label
                 site = Site(runs, read_all_published(self._flags.published), reveal=False)
+                if brief := site.limit_to(_GIGABYTES_SHOWN * 10**9):
+                    say(
+                        f"To stay under {_GIGABYTES_SHOWN} GB of text, the viewer leaves out the "
+                        f"transcripts and kept files of {count(brief, 'night')}."
+                    )
                 write_site(site, self._report / "viewer")
         except EvalkitError as error:
             say(f"Warning: the viewer could not be written. {error}")

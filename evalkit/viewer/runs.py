@@ -79,6 +79,8 @@ class ViewedRun:
         self.now = Reading(folder, read_activity(folder.path), reveal)
         self.was_going = self.now.activity is not None
         """Whether it has been seen going, so that a page can say how it ended."""
+        self.is_brief = False
+        """Whether its transcripts and kept files are left out."""
         self.attachments: dict[str, Path] = {}
         """The images and kept files of the trials that have been given out."""
         self._stamp: object = None
@@ -157,9 +159,20 @@ class ViewedRun:
     @cached_property
     def packs(self) -> int:
         """Over how many files a written site spreads the trials. A file each would be slow."""
-        stamp = stamp_of(self.now.folder.path / transcripts.FILE_NAME)
-        size = (stamp[1] if stamp else 0) + _LEAST_TRIAL_BYTES * len(self.now.folder.trials)
+        size = self._transcript_bytes + _LEAST_TRIAL_BYTES * len(self.now.folder.trials)
         return 1 << (size // _PACK_BYTES).bit_length()
+
+    @property
+    def size(self) -> int:
+        """The bytes of its transcripts and of the kept files that it shows."""
+        tries = (it for shown in self.now.trials.values() for it in shown.tries())
+        files = (path for it in tries for path in it.files().values() if path)
+        return self._transcript_bytes + sum(path.stat().st_size for path in files)
+
+    @property
+    def _transcript_bytes(self) -> int:
+        stamp = stamp_of(self.now.folder.path / transcripts.FILE_NAME)
+        return stamp[1] if stamp else 0
 
     def everything(self) -> Iterator[tuple[str, object]]:
         """Each file of its data by name, for a site that is written. A trial is read once."""
@@ -193,7 +206,7 @@ class ViewedRun:
         return [(self._numbers[name], it) for name, it in self.now.trials.items()]
 
     def _data_of(self, shown: ShownTrial) -> TrialData:
-        return TrialData(shown, self.now.repeats(shown.key.row, shown.key.task))
+        return TrialData(shown, self.now.repeats(shown.key.row, shown.key.task), self.is_brief)
 
 
 def _for_file(trial: str, data: TrialData, piece: Piece) -> dict[str, Any]:

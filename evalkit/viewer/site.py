@@ -55,6 +55,14 @@ class Site:
     def trials(self) -> int:
         return sum(len(run.now.folder.trials) for run in self._runs)
 
+    def limit_to(self, most_bytes: int) -> int:
+        """Keep the transcripts and kept files of the newest runs that fit, and count the others."""
+        for run in reversed(self._runs):
+            size = run.size
+            run.is_brief = size > most_bytes
+            most_bytes -= 0 if run.is_brief else size
+        return sum(run.is_brief for run in self._runs)
+
     def refresh(self) -> None:
         """Take in what has been added to the runs. One that cannot be read stays as it was."""
         before = self._version

@@ -12,16 +12,20 @@ from evalkit.viewer.texts import Form, Text, set_long_ones_aside
 
 MAIN_PIECE = ""
 _PATH_ARGUMENTS = ("file_path", "path")
+_LEFT_OUT = (
+    "This run's transcripts and kept files were left out, as the report would be too large. "
+    "To read them, run `evalkit view` or `evalkit show` on its folder."
+)
 
 
 class TrialData:
     """The pieces of one trial. Their texts are rendered only when a piece is asked for."""
 
-    def __init__(self, shown: ShownTrial, repeats: Sequence[ShownTrial]) -> None:
+    def __init__(self, shown: ShownTrial, repeats: Sequence[ShownTrial], is_brief: bool) -> None:
         self.attachments: dict[str, Path] = {}
         """The images and kept files that it names, by their place in the site."""
         self._shown, self._texts, self._files = shown, list[Text](), list[KeptFile]()
-        self._tools = set[str]()
+        self._tools, self._is_brief = set[str](), is_brief
         self._main = {
             "row": shown.key.row,
             "task": shown.key.task,
@@ -51,6 +55,10 @@ class TrialData:
         earlier = [it for it in shown.trial.grades.values() if it is not shown.grade]
         tests = [(it.name, self._text("output", it.words)) for it in shown.failing_tests()]
         is_amiss = shown.outcome != "passed" and not tests
+        if self._is_brief:
+            conversations, files = {"model": [Step("note", [_LEFT_OUT])]}, {}
+        else:
+            conversations, files = conversations_of(shown.entries()), shown.files()
         return {
             "counts": shown is self._shown,
             "outcome": shown.outcome,
@@ -71,10 +79,9 @@ class TrialData:
             "phase": shown.running.phase if shown.running else None,
             "seconds": None if shown.running else shown.trial.seconds,
             "conversations": [
-                (role, list(map(self._step, steps)))
-                for role, steps in conversations_of(shown.entries()).items()
+                (role, list(map(self._step, steps))) for role, steps in conversations.items()
             ],
-            "files": [self._file(name, path) for name, path in shown.files().items()],
+            "files": [self._file(name, path) for name, path in files.items()],
         }
 
     def _step(self, step: Step) -> dict[str, Any]:

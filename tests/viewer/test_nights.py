@@ -1,5 +1,6 @@
 """Scores, history and addresses, on the fourteen nights of `tests/support/viewed.py`."""
 
+import os
 import re
 
 from playwright.sync_api import expect
@@ -111,6 +112,27 @@ def test_a_night_leads_to_what_flipped_and_to_both_attempts(nights, page):
     expect(page.get_by_role("link", name="t30")).to_be_focused()
     page.goto(site_in(nights) + "#page=changes&run=1&against=0")
     expect(page.locator(".change", has_text="Retired")).to_contain_text("did not run it")
+
+
+def test_a_nights_report_has_the_transcripts_that_fit_and_every_outcome(cli, serve, page):
+    server = serve(lambda it: right(it) if number_in(it) else "It is a long story. Answer: -1")
+    command = ("nightly", "-s", cli.sums(20), "--base-url", server.url, "--baseline", "pin.json")
+    command += ("-o", "nights", "--report", "report", "--pin", "all")
+    for _ in range(2):
+        assert "leaves out" not in cli(*command).err
+    nights = sorted(cli.folder.glob("nights/2*"))
+    for night in nights:  # Either of them fits in a gigabyte, but not both.
+        os.truncate(night / "transcripts.jsonl", 600_000_000)
+    assert "leaves out the transcripts and kept files of 1 night." in cli(*command).err
+    page.goto(site_in(cli.folder, "report/viewer") + "#page=task&row=sums&task=t0")
+    for night, shown in zip(nights, ("left out", "a long story"), strict=True):
+        menu = page.get_by_label("Run").last
+        menu.select_option(
+            menu.locator("option", has_text=f"{night.name} ·").get_attribute("value")
+        )
+        pane = page.get_by_role("region", name=night.name, exact=True).last
+        expect(pane.locator(".step").last).to_contain_text(shown)
+        expect(pane).to_contain_text(re.compile(r"Target\s*1\s*Answer\s*-1"))
 
 
 def test_an_address_keeps_its_trial_when_runs_go(nights, cli, page):
