@@ -19,7 +19,7 @@ _KINDS = {
     ),
     "reattempted": (
         "had an attempt that was begun and then made anew",
-        "remove what ended the first one, which its transcript shows, and run into a new folder",
+        "run into a new folder, once any fault that the first attempt's transcript shows is gone",
     ),
     "resumed": (
         "went on from saved files, without the processes and other state of its sandbox",

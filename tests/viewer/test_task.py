@@ -103,6 +103,16 @@ def test_each_try_is_by_itself_and_a_confidential_error_has_its_cause(cli, serve
     expect(pane).not_to_contain_text("Answer: 1")
 
 
+def test_a_judges_conversation_is_folded_under_its_name(cli, serve, page):
+    judge = serve(lambda _: '{"reasoning": "It is one too many.", "correct": false}')
+    judged = ("--judge-model", "referee", "--judge-base-url", judge.url)
+    cli.run(cli.sums(1, grader="judge"), serve(right), *judged)
+    cli("view", "run", "-o", "site")
+    page.goto(site_in(cli.folder) + SUM)
+    page.get_by_text("The conversation of the judge referee").click()
+    expect(page.locator(".step.assistant")).to_contain_text(["one too many", "Answer: 1"])
+
+
 def test_a_run_that_is_going_updates_by_itself(cli, serve, page):
     may_answer = [threading.Event() for _ in range(3)]
 

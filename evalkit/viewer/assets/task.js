@@ -220,7 +220,7 @@ function tryView(shown, pane, id) {
     judges.map(([role, own]) =>
       fold(
         `${id}:judge:${role}`,
-        ["The conversation of the judge ", isolated(role)],
+        ["The conversation of the judge ", isolated(role.replace(/^judge:/, ""))],
         () => stepsView(own, { ...pane, addressOf: () => "" }, `${id}:judge:${role}`),
         { open: holds(own, pane.find) },
       ),
