@@ -159,8 +159,9 @@ class ViewedRun:
     @cached_property
     def packs(self) -> int:
         """Over how many files a written site spreads the trials. A file each would be slow."""
-        size = self._transcript_bytes + _LEAST_TRIAL_BYTES * len(self.now.folder.trials)
-        return 1 << (size // _PACK_BYTES).bit_length()
+        held = len(self.now.folder.trials)
+        size = self._transcript_bytes + _LEAST_TRIAL_BYTES * held
+        return 1 << min(size // _PACK_BYTES, held).bit_length()
 
     @property
     def size(self) -> int:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import subprocess
 import sys
 
@@ -96,6 +97,39 @@ def test_real_pytest_gives_tests_of_one_name_their_own_words(python, tmp_path):
     found = read({"test-stdout.txt": python("pytest", "-q", "test_a b.py", "test_c.py")})
     assert list(found) == ["test_a b.py::test_x", "test_c.py::test_x"]
     assert ["in c" in words for words in found.values()] == [False, True]
+
+
+def test_the_real_ctrf_plugins_report_is_read(python, tmp_path):
+    python("pytest", "-p", "ctrf.main", "--ctrf=ctrf.json")
+    found = read({"ctrf.json": (tmp_path / "ctrf.json").read_text()})
+    expected = {
+        "test_sum": "bad - sum",
+        "test_word": "bad word",
+        "test_needs": "no fixture",
+        "test_method": "deep down",
+    }
+    assert len(found) == len(expected)
+    for name, words in expected.items():
+        [said] = (it for key, it in found.items() if name in key)
+        assert words in said
+
+
+def test_the_tap_of_real_node_is_read(tmp_path):
+    (tmp_path / "a.test.js").write_text("""
+        const test = require("node:test");
+        test("fine", () => {});
+        test("adds", () => { throw Error("got 2"); });
+        test("later", { todo: true }, () => { throw Error("not yet"); });
+    """)
+    done = subprocess.run(
+        ["node", "a.test.js"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        env={"PATH": os.environ["PATH"], "NODE_OPTIONS": "--test-reporter=tap"},
+    )
+    found = read({"test-stdout.txt": done.stdout})
+    assert list(found) == ["adds"] and "got 2" in found["adds"] and "not yet" not in found["adds"]
 
 
 def test_real_unittest_is_read_from_its_output(python):

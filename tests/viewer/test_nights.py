@@ -124,6 +124,7 @@ def test_a_nights_report_has_the_transcripts_that_fit_and_every_outcome(cli, ser
     for night in nights:  # Either of them fits in a gigabyte, but not both.
         os.truncate(night / "transcripts.jsonl", 600_000_000)
     assert "leaves out the transcripts and kept files of 1 night." in cli(*command).err
+    assert len(list(cli.folder.glob("report/viewer/data/*/packs/*"))) <= 2 * 3 * 20
     page.goto(site_in(cli.folder, "report/viewer") + "#page=task&row=sums&task=t0")
     for night, shown in zip(nights, ("left out", "a long story"), strict=True):
         menu = page.get_by_label("Run").last
