@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 # isort: off
 if TYPE_CHECKING:
     from evalkit.api import compare, doctor, load, run, table
+    from evalkit.core.checkpoints import AgentState, Checkpoints
     from evalkit.core.context import Context, Model, Web, Worker
     from evalkit.core.definition import Definition, Plugin, RelativeFile, RelativePath
     from evalkit.core.environment import Environment, HealthCheck, McpServer
@@ -31,20 +32,20 @@ if TYPE_CHECKING:
 
 # fmt: off
 __all__ = [
-    "Attempt", "Backend", "BaseSandbox", "CommandResult", "Completion", "Content",
-    "ContentFiltered", "Context", "ContextOverflow", "Definition", "Deviation", "Environment",
-    "EvalkitError", "Figure", "Function", "Grade", "Grader", "GraderError", "Harness",
-    "HealthCheck", "Image", "KeepLog", "McpServer", "Message", "Metric", "Model", "Mount",
-    "Network", "PageError", "Phase", "PipedProcess", "Plugin", "Process", "Reader", "RelativeFile",
-    "RelativePath", "Resources", "Sandbox", "SandboxError", "SandboxSettings", "SandboxWrecked",
-    "SetupError", "Shell", "StopRun", "Task", "Tool", "ToolCall", "ToolSpec", "TrialError",
-    "UnmetNeed", "Usage", "UsageError", "Web", "Worker", "compare", "doctor", "load", "run",
-    "table",
+    "AgentState", "Attempt", "Backend", "BaseSandbox", "Checkpoints", "CommandResult", "Completion",
+    "Content", "ContentFiltered", "Context", "ContextOverflow", "Definition", "Deviation",
+    "Environment", "EvalkitError", "Figure", "Function", "Grade", "Grader", "GraderError",
+    "Harness", "HealthCheck", "Image", "KeepLog", "McpServer", "Message", "Metric", "Model",
+    "Mount", "Network", "PageError", "Phase", "PipedProcess", "Plugin", "Process", "Reader",
+    "RelativeFile", "RelativePath", "Resources", "Sandbox", "SandboxError", "SandboxSettings",
+    "SandboxWrecked", "SetupError", "Shell", "StopRun", "Task", "Tool", "ToolCall", "ToolSpec",
+    "TrialError", "UnmetNeed", "Usage", "UsageError", "Web", "Worker", "compare", "doctor", "load",
+    "run", "table",
 ]
 _HOMES = (
     "core.errors", "core.results", "core.messages", "core.environment", "core.task",
-    "core.sandbox", "core.context", "core.definition", "core.plugins", "sandbox.settings",
-    "sandbox.backend", "sandbox.base", "sandbox.pipes", "api",
+    "core.sandbox", "core.checkpoints", "core.context", "core.definition", "core.plugins",
+    "sandbox.settings", "sandbox.backend", "sandbox.base", "sandbox.pipes", "api",
 )
 # fmt: on
 

@@ -52,9 +52,19 @@ class Sender:
             case NoteAdded(role, text):  # The driver may not know this worker's keys.
                 events = iter([NoteAdded(role, redact(text))])
             case FileKept(name, content):
-                path = self._store.find(self._store.add(content))
-                assert path
-                self._files[name], events = path, _pieces(name, path)
+                events = self._kept(name, self._store.add(content))
+        self._enqueue(events)
+
+    async def keep_file(self, name: str, file: Path) -> None:
+        self._enqueue(self._kept(name, await asyncio.to_thread(self._store.add, file)))
+
+    def _kept(self, name: str, digest: str) -> Iterator[RemoteEvent]:
+        path = self._store.find(digest)
+        assert path
+        self._files[name] = path
+        return _pieces(name, path)
+
+    def _enqueue(self, events: Iterator[RemoteEvent]) -> None:
         self._queue.append(events)
         self._has_news.set()
 

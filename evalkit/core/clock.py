@@ -9,7 +9,8 @@ from contextlib import asynccontextmanager, contextmanager
 class AgentClock:
     def __init__(self) -> None:
         self._timeout: asyncio.Timeout | None = None
-        self._deadline = 0.0
+        self._started = self._seconds = 0.0
+        """The start moves later by all that is refunded."""
         self._pauses = 0
         self._paused_since = 0.0
         self._refunded_until = 0.0
@@ -19,12 +20,23 @@ class AgentClock:
         """Like `asyncio.timeout`, but time spent in `paused` does not count."""
         async with asyncio.timeout(seconds) as timeout:
             self._timeout = timeout if seconds is not None else None
-            self._refunded_until = time.monotonic()
-            self._deadline = self._refunded_until + (seconds or 0)
+            self._started = self._refunded_until = time.monotonic()
+            self._seconds = seconds or 0
             try:
                 yield timeout
             finally:
                 self._timeout = None
+
+    @property
+    def used(self) -> float:
+        """The seconds that count against the limit so far."""
+        now = max(self._paused_since, self._refunded_until) if self._pauses else time.monotonic()
+        return now - self._started
+
+    def set_used(self, seconds: float) -> None:
+        """Go on from a checkpoint's time."""
+        self._started += self.used - seconds
+        self._run_on()
 
     @contextmanager
     def paused(self, since: float | None = None) -> Iterator[None]:
@@ -42,9 +54,13 @@ class AgentClock:
             self._pauses -= 1
             if not self._pauses:
                 now = time.monotonic()
-                self._deadline += now - max(self._paused_since, self._refunded_until)
+                self._started += now - max(self._paused_since, self._refunded_until)
                 self._refunded_until = now
-                self._reschedule(asyncio.get_running_loop().time() + self._deadline - now)
+                self._run_on()
+
+    def _run_on(self) -> None:
+        if not self._pauses:
+            self._reschedule(asyncio.get_running_loop().time() + self._seconds - self.used)
 
     def _reschedule(self, when: float | None) -> None:
         if self._timeout and not self._timeout.expired():

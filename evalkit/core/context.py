@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+from evalkit.core.checkpoints import Checkpoints
 from evalkit.core.environment import Environment
 from evalkit.core.messages import Completion, Message, ToolSpec
 from evalkit.core.results import Deviation, Incident
@@ -82,6 +83,9 @@ class Context(Protocol):
     @property
     def web(self) -> Web: ...
 
+    @property
+    def checkpoints(self) -> Checkpoints: ...
+
     def judges(self, name: str) -> Sequence[Model]:
         """The judge of that name, or the members of its panel."""
 
@@ -110,6 +114,9 @@ class Context(Protocol):
 
     def keep(self, name: str, content: bytes | Path) -> None:
         """Store a file in the run folder, under a name that is unique within the trial."""
+
+    async def keep_file(self, name: str, file: Path) -> None:
+        """Like `keep`, for a file that may be large: other trials go on while it is copied."""
 
     def kept(self, name: str) -> Path | None:
         """A file that was kept earlier in this trial."""

@@ -100,6 +100,10 @@ class SetupError(SandboxError):
     source = "set-up"
 
 
+class CannotResume(SandboxError):
+    """A checkpoint is of no use: it is damaged, or the agent does not go on from it."""
+
+
 class WorkerLost(TrialError):
     source = "worker"
 

@@ -72,6 +72,8 @@ class Tool(Plugin):
     needs_search: ClassVar[bool] = False
     build: ClassVar[Path | None] = None
     """The folder of a Dockerfile that has what it needs, for tasks and rows that name no image."""
+    can_resume: ClassVar[bool] = False
+    """True if all that it remembers between calls is in the sandbox, where checkpoints see it."""
 
     @abstractmethod
     def open(self, task: Task, context: Context) -> AbstractAsyncContextManager[Sequence[Function]]:
@@ -98,6 +100,10 @@ class Harness(Plugin):
 
     def needs_sandbox(self, task: Task | None) -> bool:
         """Whether the attempt needs a sandbox. `None` stands for a task that brings none."""
+        return False
+
+    def can_resume(self, task: Task) -> bool:
+        """Whether `run` describes itself to `context.checkpoints`, and goes on from one."""
         return False
 
     def offered_tools(self) -> Sequence[Tool]:

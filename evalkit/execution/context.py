@@ -177,6 +177,9 @@ class TrialContext:
     def keep(self, name: str, content: bytes | Path) -> None:
         self.keep_for_trial(self.folder + name, content)
 
+    async def keep_file(self, name: str, file: Path) -> None:
+        await self._channel.keep_file(self.folder + name, file)
+
     def kept(self, name: str) -> Path | None:
         return self.kept_for_trial(self.folder + name)
 

@@ -123,6 +123,9 @@ class Channel(Protocol):
     def messages(self) -> list[Message]:
         """The conversation of the model under test, so far."""
 
+    async def keep_file(self, name: str, file: Path) -> None:
+        """Do what `FileKept` does, off the event loop."""
+
     def kept(self, name: str) -> Path | None:
         """A file that the trial has kept."""
 

@@ -276,6 +276,10 @@ class Tries:
     def messages(self) -> list[Message]:
         return self._log.messages()
 
+    async def keep_file(self, name: str, file: Path) -> None:
+        log = self._log
+        log.add_file(name, await asyncio.to_thread(self._recorder.run.files.add, file))
+
     def kept(self, name: str) -> Path | None:
         return self._log.kept(name)
 

@@ -170,7 +170,10 @@ class TryLog:
         ]
 
     def keep(self, name: str, content: bytes | Path) -> None:
-        self._files[name] = self._new_files[name] = self._run.files.add(content)
+        self.add_file(name, self._run.files.add(content))
+
+    def add_file(self, name: str, digest: str) -> None:
+        self._files[name] = self._new_files[name] = digest
 
     def kept(self, name: str) -> Path | None:
         if name not in self._files:

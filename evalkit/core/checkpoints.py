@@ -1,0 +1,43 @@
+"""How a harness lets an attempt be saved, so that a later command can go on with it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from evalkit.core.messages import Message
+
+
+class AgentState(Struct, frozen=True):
+    """What a harness needs, besides the sandbox's files, to go on."""
+
+    conversations: Sequence[Sequence[Message]]
+    """They are stored as places in the transcript, so their length costs nothing."""
+    values: Mapping[str, Any] = {}
+    """A few values that JSON can hold."""
+
+
+class Checkpoints(Protocol):
+    """One attempt's checkpoints. None is taken unless the harness says that it `can_resume`."""
+
+    @property
+    def restored(self) -> AgentState | None:
+        """The state to go on from, or `None` for a new attempt. The files are back already."""
+
+    @property
+    def notice(self) -> str:
+        """What to tell the model of the processes that it has lost. Blank if it has lost none."""
+
+    def follow(self, describe: Callable[[], AgentState], lag_sec: float | None = None) -> None:
+        """Give the function that describes the attempt as it stands, at any moment.
+
+        An agent program, which runs inside the sandbox, has a `lag_sec`: how long after a call
+        begins its own files may still lack the conversation.
+        """
+
+    def waiting(self) -> AbstractAsyncContextManager[None]:
+        """A block, such as a call to the model, in which the agent changes no file.
+
+        Checkpoints are taken in it, and it does not end while one is being taken.
+        """
