@@ -104,6 +104,10 @@ class CannotResume(SandboxError):
     """A checkpoint is of no use: it is damaged, or the agent does not go on from it."""
 
 
+class CannotSave(EvalkitError):
+    """No snapshot of a sandbox can be taken: its changes are too large, or it lacks the tools."""
+
+
 class WorkerLost(TrialError):
     source = "worker"
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import re
 import shlex
 import socket
 import tarfile
@@ -16,13 +17,14 @@ from types import SimpleNamespace
 from typing import IO, ClassVar, cast
 
 from evalkit.core.archives import pack_folders, sanitize
+from evalkit.core.concurrency import shielded
 from evalkit.core.environment import MAIN_SERVICE, Environment, HealthCheck, Network
 from evalkit.core.errors import EvalkitError, SandboxError, SandboxWrecked, SetupError, UnmetNeed
 from evalkit.core.sandbox import OUTPUT_LIMIT, STDOUT, CommandResult, Process, Sandbox
 from evalkit.core.text import count, one_line
 from evalkit.sandbox.allowlist import AllowListProxy
 from evalkit.sandbox.outbound import install_bundle, proxy_variables
-from evalkit.sandbox.processes import IDLE_TAG, LIST_PROCESSES
+from evalkit.sandbox.processes import IDLE_TAG, LIST_PROCESSES, freeze_command
 from evalkit.sandbox.session import Session
 from evalkit.sandbox.settings import SandboxSettings
 from evalkit.sandbox.shell import AdminKeeper, KeptShell
@@ -48,7 +50,9 @@ class Changes:
     modified: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
     has_other_state: bool = False
-    """Whether it has state outside those files, such as its services' or that in shared memory."""
+    """Whether it has state outside those files, which a snapshot would lack."""
+    hosts: list[str] = field(default_factory=list)
+    """The lines that were added to /etc/hosts, if that file cannot be replaced."""
 
 
 class BaseSandbox(Sandbox, ABC):
@@ -58,6 +62,8 @@ class BaseSandbox(Sandbox, ABC):
     """
 
     tar_variables: ClassVar[Mapping[str, str]] = {}
+    unpacks_exactly: ClassVar[bool] = False
+    """Whether `unpack` needs no `tar` inside, reads in a thread, and keeps owners and times."""
 
     def __init__(
         self,
@@ -77,8 +83,11 @@ class BaseSandbox(Sandbox, ABC):
         self._sessions: set[Session] = set()
         self._abandoned: dict[Session, str] = {}
         self._first_processes: set[str] = set()
+        self._shells: list[KeptShell] = []
+        self._inherited_shells: list[bytes] = []
         self.has_worked = False
         self._stopped = False
+        self._is_frozen = False
         # Open from the start, as a sandbox that is full of processes would admit no new one.
         self._admin = KeptShell(AdminKeeper(self), partial(self._start_session, ROOT, {}))
 
@@ -94,7 +103,7 @@ class BaseSandbox(Sandbox, ABC):
         tar = await self.start_process(argv, ROOT, self.tar_variables, "/")
 
         async def feed() -> None:
-            while piece := archive.read(1 << 20):
+            while piece := await shielded(asyncio.to_thread(archive.read, 1 << 20)):
                 await tar.write(piece)
             tar.close_input()
 
@@ -126,6 +135,10 @@ class BaseSandbox(Sandbox, ABC):
         """`None` if the backend cannot tell. Tests that fail to run cannot then be run again."""
         return None
 
+    async def describe_services(self) -> str:
+        """A phrase for the services that run beside the agent's work, or blank if none does."""
+        return "it has sidecar services" if self.neighbours else ""
+
     async def paths_under(self, folder: str) -> list[str]:
         """All that is in a folder and on its file system, without what is mounted there."""
         script = 'find "$1" -xdev -print0 && echo && cut -d " " -f 5 /proc/self/mountinfo'
@@ -136,8 +149,7 @@ class BaseSandbox(Sandbox, ABC):
                 printed += piece[1] if piece[0] == STDOUT else b""
             if await process.exit_code():
                 raise SandboxError(f"cannot list the files in {folder}")
-        *paths, mounts = printed.decode(errors="replace").split("\0")
-        return sorted(set(paths) - set(mounts.split()))
+        return await asyncio.to_thread(_without_mounts, printed)
 
     async def route(self, network: Network) -> None:
         """Give the sandbox a route out if the policy is public, and none otherwise."""
@@ -207,7 +219,18 @@ class BaseSandbox(Sandbox, ABC):
     def shell(
         self, *, user: str | None = None, variables: Mapping[str, str] | None = None
     ) -> KeptShell:
-        return KeptShell(self, partial(self._start_session, user, variables or {}))
+        inherited = self._inherited_shells.pop(0) if self._inherited_shells else b""
+        shell = KeptShell(self, partial(self._start_session, user, variables or {}), inherited)
+        self._shells = [it for it in self._shells if not it.is_closed] + [shell]
+        return shell
+
+    def describe_shells(self) -> list[bytes]:
+        """What commands have changed in each open shell, for `inherit_shells`."""
+        return [it.changes() for it in self._shells if not it.is_closed] + self._inherited_shells
+
+    def inherit_shells(self, changes: Sequence[bytes]) -> None:
+        """Let the next shells that are opened go on from those of another sandbox."""
+        self._inherited_shells = list(changes)
 
     async def run(
         self,
@@ -218,7 +241,7 @@ class BaseSandbox(Sandbox, ABC):
         timeout_sec: float | None = None,
         output_limit: int = OUTPUT_LIMIT,
     ) -> CommandResult:
-        shell = self.shell(user=user, variables=variables)
+        shell = KeptShell(self, partial(self._start_session, user, variables or {}))
         try:
             return replace(await shell.run(_apart(command), timeout_sec, output_limit), note="")
         finally:
@@ -237,9 +260,21 @@ class BaseSandbox(Sandbox, ABC):
         for session, script in list(self._abandoned.items()):
             await self._as_root(script)
             self._abandoned.pop(session, None)
+            if self._is_frozen:  # The script wakes what it spares.
+                await self.freeze()
 
     async def has_background_work(self) -> bool:
-        return not self._stopped and bool(await self._processes() - self._first_processes)
+        return bool(await self.list_work())
+
+    async def list_work(self) -> set[str]:
+        """A word for each running process that was started since the sandbox was opened."""
+        return set() if self._stopped else await self._processes() - self._first_processes
+
+    async def freeze(self) -> None:
+        """Stop those processes for good. evalkit's own commands still run."""
+        self._is_frozen = True
+        if not self._stopped:
+            await self._as_root(freeze_command(self._first_processes))
 
     async def upload(self, archive: IO[bytes], folder: str) -> None:
         folder = self._absolute(folder)
@@ -328,6 +363,14 @@ async def finish(process: Process) -> tuple[int, str]:
         while piece := await process.read():
             printed = (printed + piece[1])[:OUTPUT_LIMIT]
         return await process.exit_code(), printed.decode(errors="replace")
+
+
+def _without_mounts(printed: bytearray) -> list[str]:
+    *paths, mounts = printed.decode(errors="surrogateescape").split("\0")
+    points = {
+        re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), it) for it in mounts.split()
+    }
+    return sorted(set(paths) - points)
 
 
 def _apart(command: str) -> str:

@@ -6,6 +6,7 @@ enforce that limit, hands it down through every fork, `setsid` and `env -i`, and
 """
 
 import resource
+from collections.abc import Iterable
 
 _HARD_LIMIT = resource.getrlimit(resource.RLIMIT_RSS)[1]
 IDLE_TAG = 1 << 40 if _HARD_LIMIT == resource.RLIM_INFINITY else _HARD_LIMIT >> 10
@@ -65,6 +66,52 @@ for path in /proc/[0-9]*; do
   if [ $pid != $$ ] && inspect $pid && [ $tag != {IDLE_TAG << 10} ]; then echo $pid:$started; fi
 done"""
 """Prints a word for each process that is not one of evalkit's idle shells."""
+
+LIST_FAMILIES = f"""{_INSPECT}\
+for path in /proc/[0-9]*; do
+  pid=${{path#/proc/}}
+  if inspect $pid && [ $tag != {IDLE_TAG << 10} ]; then
+    line=; read -r line 2>/dev/null < $path/cmdline
+    case $line in *sleep86400) kind=sleep ;; *'do sleep 86400; done') kind=loop ;; *) kind=- ;; esac
+    echo $pid $started $parent $kind
+  fi
+done"""
+"""For `split_keep_alive`. The shell drops the zero bytes between a command line's words."""
+
+# In rounds, as a process may fork before the signal reaches it.
+_FREEZE = """\
+for round in 1 2 3 4 5 6 7 8; do
+  moving=
+  for path in /proc/[0-9]*; do
+    pid=${{path#/proc/}}
+    if inspect $pid && [ $tag != {idle} ] && [ $state != T ] && [ $state != t ]; then
+      case ' {spared} ' in *" $pid:$started "*) ;; *) kill -s STOP $pid; moving=yes ;; esac
+    fi
+  done
+  [ -n "$moving" ] || break
+done"""
+
+
+def split_keep_alive(families: str) -> tuple[set[str], set[str]]:
+    """The processes that only keep a sandbox alive, and the others, as `LIST_PROCESSES` names them.
+
+    The first are the loop, its `sleep`, and whatever started the loop and waits for it.
+    """
+    rows = [words for line in families.splitlines() if len(words := line.split()) == 4]
+    names = {pid: f"{pid}:{started}" for pid, started, _, _ in rows}
+    parents = {pid: parent for pid, _, parent, _ in rows}
+    loops = {pid for pid, _, _, kind in rows if kind == "loop"}
+    keeping = set()
+    for pid in [pid for pid, _, parent, kind in rows if kind == "sleep" and parent in loops]:
+        while pid in names:
+            keeping.add(names.pop(pid))
+            pid = parents[pid]
+    return keeping, set(names.values())
+
+
+def freeze_command(spared: Iterable[str]) -> str:
+    """A script that stops all processes but those, and evalkit's idle shells."""
+    return _INSPECT + _FREEZE.format(idle=IDLE_TAG << 10, spared=" ".join(spared))
 
 
 def set_tag(tag: int) -> str:

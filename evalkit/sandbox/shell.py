@@ -11,6 +11,7 @@ from evalkit.core.sandbox import OUTPUT_LIMIT, CommandResult
 from evalkit.core.text import one_line, well_formed
 from evalkit.sandbox.processes import IDLE_TAG, kill_command
 from evalkit.sandbox.session import Session
+from evalkit.sandbox.shell_state import difference
 
 _START_SEC = 120
 _FLUSH_SEC = 5
@@ -58,7 +59,13 @@ class AdminKeeper:
 
 
 class KeptShell:
-    def __init__(self, keeper: Keeper, start: Callable[[], Awaitable[Session]]) -> None:
+    def __init__(
+        self, keeper: Keeper, start: Callable[[], Awaitable[Session]], inherited: bytes = b""
+    ) -> None:
+        """`inherited` is what `changes` gave for a shell whose place this one takes."""
+        self.is_closed = False
+        self._inherited = inherited
+        self._first_state = b""
         self._keeper = keeper
         self._start = start
         self._session: Session | None = None
@@ -97,7 +104,12 @@ class KeptShell:
                 await self._live_session()  # Fails if more than the shell is gone.
             return CommandResult(status, reply.output, " ".join(notes))
 
+    def changes(self) -> bytes:
+        """A script that gives a new shell the directory, variables and functions set in this."""
+        return difference(self._first_state, self._state) if self._state else self._inherited
+
     def close(self) -> None:
+        self.is_closed = True
         if self._session:
             self._session.process.close_input()
 
@@ -117,9 +129,19 @@ class KeptShell:
             async with asyncio.timeout(_START_SEC):
                 session = await self._start()
                 reply = await session.greet(go_to_workdir + self._state + b'\ncd "$PWD"')
+                if not self._state:
+                    await self._inherit(session)
         except TimeoutError:
             raise await self._keeper.blame(f"no shell started within {_START_SEC} s") from None
         if session.ended:
             raise await self._keeper.blame(f"no shell starts: {one_line(reply.output)}")
         self._session = session
         return session
+
+    async def _inherit(self, session: Session) -> None:
+        self._first_state = session.state
+        if self._inherited:
+            script = self._inherited.decode(errors="surrogateescape")
+            await session.submit(script, IDLE_TAG, OUTPUT_LIMIT)
+            await session.reply()
+            self._state = session.state

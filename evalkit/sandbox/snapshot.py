@@ -1,131 +1,285 @@
-"""Saves what has changed in a sandbox's files, and makes the same changes in a new one."""
+"""Saves what has changed in a sandbox, bit by bit, and makes the same changes in another."""
 
 import asyncio
-import os
-import secrets
-import tarfile
-from collections.abc import Iterable
-from contextlib import closing
-from pathlib import Path, PurePosixPath
-from typing import IO
+import re
+import shlex
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import aclosing, closing
+from pathlib import Path
+from types import SimpleNamespace
+from typing import IO, ParamSpec, TypeVar, cast
 
 import msgspec
 
-from evalkit.core.errors import GraderError
-from evalkit.core.sandbox import STDOUT, Process, Sandbox
-from evalkit.core.text import one_line
-from evalkit.sandbox.base import ROOT, BaseSandbox, Changes, finish
+from evalkit.core.concurrency import shielded
+from evalkit.core.errors import CannotResume, CannotSave, SandboxWrecked
+from evalkit.core.sandbox import Sandbox
+from evalkit.sandbox import archiver, layers
+from evalkit.sandbox.base import BaseSandbox, Changes
+from evalkit.sandbox.layers import Draft, Entry, Index, Place
+from evalkit.sandbox.outbound import BUNDLE_PATH
+from evalkit.sandbox.stamps import Stamp
+from evalkit.sandbox.whole_snapshot import restore, save
 
-_PIECE = 1 << 20
+__all__ = ["CannotSave", "Snapshot", "Snapshots", "restore", "save"]
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
 # What the agent has left running goes on meanwhile, so a long save would give it extra time.
 _LIMIT_IF_WORKING = 64 << 20
-# GNU tar's status 1 says that a running process has changed a file. BusyBox has fewer options.
-_PACK = """\
-if tar --version 2>&1 | grep -q GNU; then
-  tar -cSf - --xattrs --numeric-owner --ignore-failed-read --no-recursion --null -T -
-  [ $? -le 1 ]
-else
-  xargs -0 -x -n 999999 -s 1000000 tar -cf - --no-recursion
-fi 2>/dev/null"""
-_UNPACK = """\
-set --
-if tar --version 2>&1 | grep -q GNU; then set -- --xattrs '--xattrs-include=*'; fi
-tar "$@" --numeric-owner -xpf - && cat >/dev/null"""
-# tar puts no file or link in the place of a folder that is not empty.
-_MAKE_WAY = (
-    """xargs -0 sh -c 'for it; do [ ! -d "$it" ] || [ -L "$it" ] || rm -rf "$it"; done' sh"""
-)
-_REMOVE = "xargs -0 rm -rf --"
+_WORTH_A_SECOND = 1 << 20
+_CLOCK_TICK_SEC = 0.02
+_NO_LISTING = "the sandbox backend cannot list changed files"
+_SHARED_MEMORY = b"/dev/shm/"
+# Each machine brings its own certificates.
+_OF_THE_HOST = {bytes(BUNDLE_PATH), bytes(BUNDLE_PATH.parent)}
+_UNREADABLE = "\ufffd"
 
 
-class _Header(msgspec.Struct):
-    """The first line of a snapshot. A tar archive follows it."""
+class Snapshot(msgspec.Struct, frozen=True):
+    """A sandbox as it was at one time."""
 
-    changes: Changes
+    files: tuple[str, ...]
+    """The names of all the files in the folder that a restore needs. None ever changes."""
     has_lost_state: bool
-    nonce: str
-    """So that no two trials share a file, and each can remove its own."""
+    """Whether it had running processes, or other state that a restore cannot bring back."""
 
 
-async def save(sandbox: Sandbox, target: Path) -> bool:
-    """False if the backend cannot list the changes, the image has no tar, or they are too large."""
-    if (
-        not isinstance(sandbox, BaseSandbox)
-        or (changes := await sandbox.list_file_changes()) is None
-    ):
-        return False
-    if any("\ufffd" in path for path in (*changes.added, *changes.modified, *changes.removed)):
-        return False  # A name that is not UTF-8 has not come through whole.
-    is_working = await sandbox.has_background_work()
-    limit = min(sandbox.download_limit, _LIMIT_IF_WORKING) if is_working else sandbox.download_limit
-    header = _Header(changes, is_working or changes.has_other_state, secrets.token_hex(16))
-    with target.open("wb") as file, closing(await _start(sandbox, _PACK)) as tar:
-        file.write(msgspec.json.encode(header) + b"\n")
-        names = _listed(sorted({*changes.added, *changes.modified}))
-        feeding = asyncio.create_task(_feed(tar, [names]))
+class Snapshots:
+    """The snapshots of one sandbox. Each stores only the files that the last one lacks."""
+
+    def __init__(self, sandbox: Sandbox, folder: Path) -> None:
+        self._sandbox = sandbox if isinstance(sandbox, BaseSandbox) else None
+        self._folder = folder
+        self._index = Index()
+        self._own_processes: set[str] = set()
+        self._turn = asyncio.Lock()
+
+    async def obstacle(self) -> str:
+        """Why an agent could not go on from a snapshot, or blank. Ask before it works."""
+        sandbox = self._sandbox
+        if not sandbox or type(sandbox).list_file_changes is BaseSandbox.list_file_changes:
+            return _NO_LISTING
+        return await _lack_of_programs(sandbox) or await sandbox.describe_services()
+
+    async def note_own_processes(self) -> None:
+        """Take those that run now for the agent program's own, which it will start again."""
+        if self._sandbox:
+            self._own_processes |= await self._sandbox.list_work()
+
+    async def freeze(self) -> None:
+        """Stop the agent's processes for good, so that a last snapshot is of one moment."""
+        if self._sandbox:
+            await self._sandbox.freeze()
+
+    async def save(self, *, is_brief: bool = False) -> Snapshot:
+        """Store what is new. If that fails or is cancelled, the folder stays as it was.
+
+        Raises `CannotSave`, or `OSError` for the host's disk. `is_brief` refuses to store much
+        while processes run. The caller removes the files that its latest snapshot does not name.
+        """
+        if not self._sandbox:
+            raise CannotSave(_NO_LISTING)
+        async with self._turn:
+            draft = Draft(self._folder)
+            try:
+                index, has_lost_state = await self._capture(self._sandbox, draft, is_brief)
+                files = await _in_thread(draft.finish, index)
+            except BaseException:
+                await _in_thread(draft.discard)
+                raise
+            self._index = index
+            return Snapshot(files, has_lost_state)
+
+    async def restore(self, snapshot: Snapshot) -> None:
+        """Change a new sandbox of the same environment, and go on from that snapshot.
+
+        Raises `CannotResume` if the snapshot is of no use, and `SandboxError` if the engine fails.
+        """
         try:
-            while piece := await tar.read():
-                if piece[0] == STDOUT:
-                    file.write(piece[1])
-                if file.tell() > limit:
-                    return False
-        finally:
-            feeding.cancel()
-            await asyncio.gather(feeding, return_exceptions=True)
-        return await tar.exit_code() == 0
+            index = await asyncio.to_thread(layers.load, self._folder, snapshot.files)
+        except (OSError, ValueError) as error:
+            raise CannotResume(f"the saved files cannot be read: {error}") from error
+        sandbox = self._sandbox
+        if not sandbox or (own := await sandbox.list_file_changes()) is None:
+            raise CannotResume(_NO_LISTING)
+        await sandbox.describe_services()  # While they can still be told from the agent's work.
+        sandbox.has_worked = True
+        try:
+            await self._put_back(sandbox, index, own)
+            async with archiver.packer(sandbox) as packer:
+                _, stamps = await packer.stamp(index.entries)
+        except (CannotSave, SandboxWrecked, OSError) as error:
+            raise CannotResume(f"the saved files could not be put back: {error}") from error
+        sandbox.inherit_shells(index.shells)
+        self._index = await asyncio.to_thread(_restamped, index, stamps)
+
+    async def _capture(
+        self, sandbox: BaseSandbox, draft: Draft, is_brief: bool
+    ) -> tuple[Index, bool]:
+        """Write the draft's layers. Its index, and whether state is lost."""
+        services = await sandbox.describe_services()
+        running = await sandbox.list_work()
+        if (changes := await sandbox.list_file_changes()) is None:
+            raise CannotSave(_NO_LISTING)
+        paths = await _spelled(sandbox, [*changes.added, *changes.modified])
+        limit = sandbox.download_limit
+        if is_brief and running:
+            limit = min(limit, _LIMIT_IF_WORKING)
+        try:
+            entries, is_whole = await self._store(sandbox, draft, paths, limit, bool(running))
+        except CannotSave:
+            if lack := await _lack_of_programs(sandbox):
+                raise CannotSave(lack) from None
+            raise
+        if not (is_brief and running):
+            entries = await _in_thread(draft.compact, entries)
+        removed = list(map(_encoded, changes.removed))
+        index = Index(entries, removed, changes.hosts, sandbox.describe_shells())
+        has_lost_processes = bool(services or running - self._own_processes)
+        return index, has_lost_processes or changes.has_other_state or not is_whole
+
+    async def _store(
+        self, sandbox: BaseSandbox, draft: Draft, paths: set[bytes], limit: int, is_working: bool
+    ) -> tuple[dict[bytes, Entry], bool]:
+        """Store the paths with new stamps. The entries of all, and whether all could be read."""
+        async with archiver.packer(sandbox) as packer:
+            now_sec, stamps = await packer.stamp(paths)
+            known = await asyncio.to_thread(layers.known_places, self._folder, self._index)
+            new, kept_bytes, doubtful = await asyncio.to_thread(_sort_out, stamps, known, now_sec)
+            # A write in the same tick of the clock as the last one leaves the stamp as it is.
+            if sum(stamp.size for stamp in doubtful) > _WORTH_A_SECOND:
+                await asyncio.sleep(1 + _CLOCK_TICK_SEC)
+                doubtful.clear()
+            elif is_working:
+                await asyncio.sleep(_CLOCK_TICK_SEC)
+            size = 0
+            async with aclosing(packer.pack(new.values())) as pieces:
+                async for piece in pieces:
+                    size += len(piece)
+                    if size > limit or kept_bytes + size > sandbox.download_limit:
+                        passed = limit if size > limit else sandbox.download_limit
+                        raise CannotSave(f"its changes are over the limit of {passed >> 20:,} MB")
+                    await _in_thread(draft.append, piece)
+
+        def collect() -> tuple[dict[bytes, Entry], bool]:
+            members = draft.members() if new else {}
+            known.update({stamp: members[path] for stamp, path in new.items() if path in members})
+            entries = {
+                path: Entry(stamp._replace(identity=b"") if stamp in doubtful else stamp, place)
+                for path, stamp in stamps.items()
+                if (place := known.get(stamp))
+            }
+            all_are_stamped = is_working or len(stamps) == len(paths)  # Work makes files vanish.
+            return entries, all_are_stamped and all(stamp in known for stamp in new)
+
+        try:
+            return await _in_thread(collect)
+        except ValueError as error:
+            raise CannotSave(f"the archive of its files is of no use: {error}") from None
+
+    async def _put_back(self, sandbox: BaseSandbox, index: Index, own: Changes) -> None:
+        # The sandbox's own set-up makes files too, which the agent may have removed.
+        unwanted = await _spelled(sandbox, [*own.added, *map(_decoded, index.removed)])
+        stamps, gone, parents = await asyncio.to_thread(_plan_restore, index, unwanted)
+        await archiver.make_way(sandbox, stamps)
+        await self._unpack(sandbox, index, stamps)
+        # Only now, as tar may need an old library for as long as the new one is not there.
+        if gone:
+            await archiver.remove(sandbox, gone)
+            await self._unpack(sandbox, index, parents)  # For their times.
+        await _add_hosts(sandbox, index.hosts)
+
+    async def _unpack(self, sandbox: BaseSandbox, index: Index, paths: Collection[bytes]) -> None:
+        # BusyBox's tar drops the fractions of times, and the times of folders and links.
+        if paths and sandbox.unpacks_exactly and not await archiver.has_gnu_tar(sandbox):
+            on_disk = [path for path in paths if not path.startswith(_SHARED_MEMORY)]
+            paths = [path for path in paths if path.startswith(_SHARED_MEMORY)]
+            pieces = layers.archive(self._folder, index, on_disk)
+            source = SimpleNamespace(read=lambda _size: next(pieces, b""))
+            await sandbox.unpack(cast(IO[bytes], source), "/")
+        if paths:
+            with closing(layers.archive(self._folder, index, paths)) as pieces:
+                await archiver.unpack(sandbox, pieces)
 
 
-async def restore(source: Path, sandbox: Sandbox) -> bool:
-    """Change a new sandbox of the same environment. True if the old one had more than its files."""
-    if not isinstance(sandbox, BaseSandbox) or (own := await sandbox.list_file_changes()) is None:
-        raise GraderError("this sandbox backend cannot put the agent's work back")
-    with source.open("rb") as file:
-        header = msgspec.json.decode(file.readline(), type=_Header)
-        leaves = await asyncio.to_thread(_all_but_folders, file)
-        await _run(sandbox, _MAKE_WAY, [_listed(leaves)])
-        await _run(sandbox, _UNPACK, _pieces(file))
-    # The sandbox's own set-up makes files too, which the agent may have removed.
-    gone = {*header.changes.removed, *own.added} - {*header.changes.added, *header.changes.modified}
-    # What was in a folder that is now a link has gone with it, and the path leads elsewhere.
-    gone = {it for it in gone if leaves.isdisjoint(map(str, PurePosixPath(it).parents))}
-    if gone:
-        await _run(sandbox, _REMOVE, [_listed(sorted(gone))])
-    sandbox.has_worked = True
-    return header.has_lost_state
+def _sort_out(
+    stamps: Mapping[bytes, Stamp], known: Mapping[Stamp, Place], now_sec: int
+) -> tuple[dict[Stamp, bytes], int, set[Stamp]]:
+    """A path for each new stamp, the bytes of the others, and the new ones that are too coarse."""
+    new = {it: path for path, it in stamps.items() if it not in known and not it.is_socket}
+    kept_bytes = sum(known[stamp].length for stamp in known.keys() & stamps.values())
+    return new, kept_bytes, {stamp for stamp in new if stamp.could_miss_a_write(now_sec)}
 
 
-async def _run(sandbox: BaseSandbox, script: str, pieces: Iterable[bytes]) -> None:
-    process = await _start(sandbox, script)
-    _, (status, printed) = await asyncio.gather(_feed(process, pieces), finish(process))
-    if status:
-        raise GraderError(f"the agent's work could not be put back ({one_line(printed, 200)})")
+def _plan_restore(
+    index: Index, unwanted: set[bytes]
+) -> tuple[dict[bytes, Stamp], set[bytes], set[bytes]]:
+    """What to unpack, what to remove, and the saved folders that it is removed from."""
+    stamps = {path: entry.stamp for path, entry in index.entries.items()}
+
+    def is_in_a_folder(path: bytes) -> bool:
+        """What was in a folder that is now a link has gone, and its path leads elsewhere."""
+        while path := _parent(path):
+            if path in stamps and not stamps[path].is_folder:
+                return False
+        return True
+
+    gone = set(filter(is_in_a_folder, unwanted - stamps.keys()))
+    return stamps, gone, set(map(_parent, gone)) & stamps.keys()
 
 
-async def _start(sandbox: BaseSandbox, script: str) -> Process:
-    return await sandbox.start_process(["/bin/sh", "-c", script], ROOT, sandbox.tar_variables, "/")
+def _restamped(index: Index, stamps: Mapping[bytes, Stamp]) -> Index:
+    entries = index.entries.items()
+    return Index({path: Entry(stamps[path], it.place) for path, it in entries if path in stamps})
 
 
-async def _feed(process: Process, pieces: Iterable[bytes]) -> None:
-    for piece in pieces:
-        await process.write(piece)
-    process.close_input()
+async def _spelled(sandbox: BaseSandbox, paths: Iterable[str]) -> set[bytes]:
+    """The paths as the sandbox has them. An engine's list has a mark for each byte beyond UTF-8."""
+
+    def divide() -> tuple[set[bytes], set[str]]:
+        garbled = {path for path in paths if _UNREADABLE in path}
+        return {_encoded(path) for path in paths if path not in garbled} - _OF_THE_HOST, garbled
+
+    def matching(found: Iterable[str]) -> set[bytes]:
+        return {
+            _encoded(it) for it in found if re.sub("[\udc80-\udcff]", _UNREADABLE, it) in garbled
+        }
+
+    spelled, garbled = await asyncio.to_thread(divide)
+    for folder in {path.partition(_UNREADABLE)[0].rpartition("/")[0] for path in garbled}:
+        spelled |= await asyncio.to_thread(matching, await sandbox.paths_under(folder or "/"))
+    return spelled
 
 
-def _all_but_folders(file: IO[bytes]) -> set[str]:
-    """The absolute paths of those members of the archive that comes next in the file."""
-    start = file.tell()
-    try:
-        with tarfile.open(fileobj=file, mode="r:") as archive:
-            return {f"/{it.name.removeprefix('./')}" for it in archive if not it.isdir()}
-    except tarfile.TarError as error:
-        raise GraderError(f"the agent's kept work is damaged ({error})") from None
-    finally:
-        file.seek(start)
+async def _add_hosts(sandbox: BaseSandbox, lines: Collection[str]) -> None:
+    """Add the lines that have a new name. Addresses that the engine gives out change."""
+    if lines:
+        present = set((await sandbox.administer("cat /etc/hosts")).output.split())
+        if new := [line for line in lines if not present.issuperset(line.split()[1:])]:
+            await sandbox.administer(f"printf '%s\\n' {shlex.join(new)} >> /etc/hosts")
 
 
-def _pieces(file: IO[bytes]) -> Iterable[bytes]:
-    return iter(lambda: file.read(_PIECE), b"")
+async def _lack_of_programs(sandbox: BaseSandbox) -> str:
+    missing = await archiver.missing_programs(sandbox)
+    return f"the image has no {' or '.join(missing)}" if missing else ""
 
 
-def _listed(paths: Iterable[str]) -> bytes:
-    return b"".join(os.fsencode(f".{path}\0") for path in paths)
+async def _in_thread(
+    work: Callable[_Arguments, _Result], *args: _Arguments.args, **kwargs: _Arguments.kwargs
+) -> _Result:
+    """A cancelled caller waits, so that no thread writes to a draft that is being discarded."""
+    return await shielded(asyncio.to_thread(work, *args, **kwargs))
+
+
+def _encoded(path: str) -> bytes:
+    return path.encode(errors="surrogateescape")
+
+
+def _decoded(path: bytes) -> str:
+    return path.decode(errors="surrogateescape")
+
+
+def _parent(path: bytes) -> bytes:
+    return path.rpartition(b"/")[0]

@@ -1,63 +1,323 @@
-"""A new sandbox can be given the very files that an agent left in its own."""
+"""A new sandbox can be given the very files and shells that an agent left in its own."""
+
+import asyncio
+import random
+import shlex
 
 import pytest
 
 from evalkit.core.environment import Mount
-from evalkit.sandbox import snapshot
+from evalkit.core.errors import CannotResume, CannotSave
+from evalkit.sandbox import snapshot, stamps
+from evalkit.sandbox.snapshot import Snapshots
 
 pytestmark = pytest.mark.anyio
+on_bubblewrap = pytest.mark.parametrize("system", ["bubblewrap"], indirect=True)
+on_busybox = pytest.mark.parametrize("system", ["docker-busybox"], indirect=True)
 
-WORK = """set -e
+MB = 1 << 20
+WORK = f"""set -e
 mkdir -p '/opt/a b/empty' && echo secret > '/opt/a b/-key' && chmod 600 '/opt/a b/-key'
+chown 12:34 '/opt/a b/-key' 2>/dev/null || :
 echo run > /app/tool && chmod 4755 /app/tool && ln /app/tool /app/hard && ln -s /etc /app/link
 touch -d '2020-02-02 00:00:00' /app/tool
 echo edited > /app/kept && rm /app/gone && echo 'extra:x:7:' >> /etc/group
 [ ! -w /bin ] || rm /bin/gunzip
 mv /app/folder /opt/moved && ln -s /opt/moved /app/folder
+rm /app/file && mkdir /app/file && mkfifo /app/file/pipe && chmod 555 /app/file
+mkdir "/opt/$(printf 'caf\\351')" && echo old > "/opt/$(printf 'caf\\351/\\377\\376')"
+echo long > /opt/{"n" * 200} && ln /opt/{"n" * 200} /opt/z && ln -s {"t" * 200} /opt/far
+echo shared > /dev/shm/.x && echo '127.0.0.1 app.test' >> /etc/hosts
+if command -v python3; then
+  python3 -c 'import os; os.setxattr("/app/kept", "user.a", b"\\0\\n=")' || :
+  truncate -s 5G /tmp/sparse && echo end >> /tmp/sparse
+fi
 """
-LOOK = """find /opt /app -exec stat -c '%n %F %a %u %s' {} + | grep -v directory | sort
-stat -c '%h %Y' /app/tool; ls -d /opt/*/empty /bin/gunzip; cat /app/kept /etc/group /given/*
+LOOK = """cd /; export LC_ALL=C
+find opt app -type d -exec stat -c '%n %a %u:%g %y' {} + | sort
+find opt app ! -type d -exec stat -c '%N %F %a %u:%g %s %h %y' {} + | sort
+find opt app dev/shm -type f -exec md5sum {} + | sort
+ls /bin/gunzip; cat /etc/group /given/kept; grep test /etc/hosts
+python3 -c 'import os; print([os.getxattr("app/kept", it) for it in os.listxattr("app/kept")])'
+[ ! -e tmp/sparse ] || { stat -c '%s %b' tmp/sparse; tail -c 4 tmp/sparse; }
 """
+NAMES = ["a", "b", "-c", "d e", "line\nbreak", "é\\n*"]
 
 
-async def test_files_modes_links_and_deletions_come_back(open_sandbox, tmp_path):
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "snapshots"
+
+
+@pytest.fixture
+def environment(tmp_path):
     given = tmp_path / "given"
     (given / "folder").mkdir(parents=True)
-    for name in ("kept", "gone", "folder/inner"):
+    for name in ("kept", "gone", "file", "folder/inner"):
         (given / name).write_text("as given\n")
-    environment = {"files": given, "workdir": "/app", "mounts": (Mount(given, "/given"),)}
+    return {"files": given, "workdir": "/app", "mounts": (Mount(given, "/given"),)}
+
+
+async def do(sandbox, command):
+    result = await sandbox.run(command)
+    assert result.ok, result.output
+
+
+async def look(sandbox):
+    return (await sandbox.run(LOOK)).output.splitlines()
+
+
+def sizes(folder):
+    return {file.name: file.stat().st_size for file in folder.glob("*")}
+
+
+async def save_and_prune(series, folder):
+    """The snapshot, and the bytes that it added."""
+    before = sizes(folder)
+    saved = await series.save()
+    added = sum(size for name, size in sizes(folder).items() if name not in before)
+    for name in sizes(folder).keys() - set(saved.files):
+        (folder / name).unlink()
+    return saved, added
+
+
+async def test_every_kind_of_change_comes_back(open_sandbox, environment, folder):
     async with open_sandbox(**environment) as old:
-        assert (await old.run(WORK)).ok
-        before = (await old.run(LOOK)).output
-        assert await snapshot.save(old, tmp_path / "work")
+        series = Snapshots(old, folder)
+        assert await series.obstacle() == ""
+        await do(old, WORK)
+        before, saved = await look(old), await series.save()
     async with open_sandbox(**environment) as new:
-        assert not await snapshot.restore(tmp_path / "work", new)
-        assert (await new.run(LOOK)).output == before
-    assert "/opt/a b/-key regular file 600" in before
+        await Snapshots(new, folder).restore(saved)
+        assert await look(new) == before
+    assert not saved.has_lost_state
+    assert "127.0.0.1 app.test" in before
 
 
-async def test_lost_processes_are_told_of_and_too_much_is_not_kept(open_sandbox, tmp_path):
-    async with open_sandbox({"download_limit_mb": 1}) as sandbox:
-        await sandbox.run("sleep 600 > /dev/null 2>&1 &")
-        assert await snapshot.save(sandbox, tmp_path / "work")
-        assert await snapshot.restore(tmp_path / "work", sandbox)
-        await sandbox.run("head -c 3000000 /dev/urandom > /tmp/large")
-        assert not await snapshot.save(sandbox, tmp_path / "work")
+def random_command(chance):
+    def path():
+        return shlex.quote("/".join(["/app", *chance.choices(NAMES[:3], k=chance.randrange(2))]))
+
+    def file():
+        return f"{path()}/{shlex.quote(chance.choice([*NAMES, 'kept', 'folder']))}"
+
+    one, other, number = file(), file(), chance.randrange(1000, 9999)
+    return chance.choice(
+        [
+            f"echo {number} > {one}",
+            f"echo {number} > {one}",
+            f"seq {number} >> {one}",
+            f"rm -f {one}; mkdir -p {one}",
+            f"mkdir -p {path()}",
+            f"rm -rf {one}",
+            f"rm -rf {one}; ln -s /opt/{number} {one}",
+            f"rm -rf {one}; echo {number} > {one}",
+            f"ln {one} {other}",
+            f"ln {one} {other}",
+            f"mv {one} {other}",
+            f"mv {one} /opt/swap && {{ mv {other} {one}; mv /opt/swap {other}; }}",
+            f"chmod 7{number % 8}5 {one}",
+            f"touch -r /opt {one}; echo {number} > {other}; touch -r /opt {other}",
+        ]
+    )
 
 
-@pytest.mark.parametrize("system", ["bubblewrap"], indirect=True)
-async def test_a_save_gives_running_work_little_extra_time(open_sandbox, tmp_path, monkeypatch):
-    monkeypatch.setattr(snapshot, "_LIMIT_IF_WORKING", 1 << 20)
-    async with open_sandbox() as sandbox:
-        await sandbox.run("head -c 3000000 /dev/urandom > /tmp/large")
-        assert await snapshot.save(sandbox, tmp_path / "work")
-        await sandbox.run("sleep 600 > /dev/null 2>&1 &")
-        assert not await snapshot.save(sandbox, tmp_path / "work")
+async def test_random_work_survives_snapshots_and_restores(
+    open_sandbox, environment, folder, system
+):
+    chance, saved, expected = random.Random(str(sorted(system.items()))), None, None
+    for rounds in (2, 2, 0):
+        async with open_sandbox(**environment) as sandbox:
+            series = Snapshots(sandbox, folder)
+            if saved:
+                await series.restore(saved)
+                assert await look(sandbox) == expected
+            for _ in range(rounds):
+                commands = [random_command(chance) for _ in range(60)]
+                await sandbox.run("\n".join(["mkdir -p /opt", *commands]))
+                saved, _ = await save_and_prune(series, folder)
+            expected = await look(sandbox)
+    assert len(expected) > 30
 
 
-@pytest.mark.parametrize("system", ["docker-busybox"], indirect=True)
-@pytest.mark.parametrize("work", ["touch /dev/shm/x", "echo '127.0.0.1 app.test' >> /etc/hosts"])
-async def test_changes_to_what_the_engine_mounts_are_told_of(sandbox, work):
-    assert not (await sandbox.list_file_changes()).has_other_state
-    assert (await sandbox.run(work)).ok
-    assert (await sandbox.list_file_changes()).has_other_state
+@pytest.mark.parametrize("system", ["docker-busybox", "bubblewrap"], indirect=True)
+async def test_unchanged_work_is_stored_once_though_moved_or_restored(open_sandbox, folder):
+    async with open_sandbox() as old:
+        series = Snapshots(old, folder)
+        await do(old, f"mkdir /tmp/a && head -c {3 * MB} /dev/urandom > /tmp/a/large")
+        assert (await save_and_prune(series, folder))[1] > 3 * MB
+        await do(old, "mv /tmp/a /tmp/b")
+        saved, added = await save_and_prune(series, folder)
+        assert added < MB / 10
+    async with open_sandbox() as new:
+        series = Snapshots(new, folder)
+        await series.restore(saved)
+        assert (await save_and_prune(series, folder))[1] < MB / 10
+        await do(new, "rm /tmp/b/large")
+        await save_and_prune(series, folder)
+        assert sum(sizes(folder).values()) < MB / 10
+
+
+@on_bubblewrap
+async def test_a_growing_log_leaves_few_dead_bytes_and_few_files(open_sandbox, folder):
+    async with open_sandbox() as old:
+        series = Snapshots(old, folder)
+        await do(old, f"mkdir /opt; head -c {4 * MB} /dev/urandom > large; seq 99999 > log")
+        await series.save()
+        for step in range(20):
+            await do(old, f"echo {step} > {step}" + "; echo more >> log" * (step < 5))
+            saved, added = await save_and_prune(series, folder)
+            assert added < MB
+            assert sum(sizes(folder).values()) < 6 * MB
+        assert len(saved.files) < 20
+        before = await look(old)
+    async with open_sandbox() as new:
+        await Snapshots(new, folder).restore(saved)
+        assert await look(new) == before
+
+
+@on_bubblewrap
+async def test_stamps_of_whole_seconds_miss_no_write(open_sandbox, folder, monkeypatch):
+    parse = stamps.parse
+
+    def coarsely(*arguments):
+        found = parse(*arguments).items()
+        return {path: it._replace(mtime_ns=0, ctime_ns=0) for path, it in found}
+
+    monkeypatch.setattr(stamps, "parse", coarsely)
+    async with open_sandbox() as old:
+        series = Snapshots(old, folder)
+        await do(old, f"head -c {2 * MB} /dev/urandom > large")
+        await series.save()
+        for number in range(3):
+            await do(old, f"echo {number} > small")
+            saved, added = await save_and_prune(series, folder)
+            assert added < MB
+    async with open_sandbox() as new:
+        await Snapshots(new, folder).restore(saved)
+        assert (await new.run("cat small")).output == "2\n"
+
+
+@on_bubblewrap
+async def test_a_save_that_fails_or_is_cancelled_leaves_nothing(open_sandbox, folder, monkeypatch):
+    monkeypatch.setattr(snapshot, "_LIMIT_IF_WORKING", MB)
+    async with open_sandbox({"download_limit_mb": 40}) as sandbox:
+        series = Snapshots(sandbox, folder)
+        await do(sandbox, f"head -c {2 * MB} /dev/zero > first")
+        await series.save(is_brief=True)
+        await do(sandbox, "sleep 600 > /dev/null 2>&1 &")
+        await series.save(is_brief=True)
+        before = sizes(folder)
+        await do(sandbox, f"head -c {30 * MB} /dev/zero > second")
+        with pytest.raises(CannotSave, match="limit of 1 MB"):
+            await series.save(is_brief=True)
+        saving = asyncio.create_task(series.save())
+        while sizes(folder) == before and not saving.done():
+            await asyncio.sleep(0)
+        saving.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await saving
+        await do(sandbox, f"head -c {9 * MB} /dev/zero > third")
+        with pytest.raises(CannotSave, match="limit of 40 MB"):
+            await series.save()
+        assert sizes(folder) == before
+        await do(sandbox, "rm second")
+        await series.save()
+
+
+@on_bubblewrap
+async def test_damaged_files_are_refused(sandbox, folder):
+    await do(sandbox, "seq 99999 > numbers")
+    saved = await Snapshots(sandbox, folder).save()
+    for file in map(folder.joinpath, saved.files):
+        whole = file.read_bytes()
+        middle = len(whole) // 2
+        flipped = whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :]
+        for content in (whole[:middle], flipped, None):
+            file.write_bytes(content) if content else file.unlink()
+            with pytest.raises(CannotResume, match=file.name):
+                await Snapshots(sandbox, folder).restore(saved)
+        file.write_bytes(whole)
+
+
+@pytest.mark.parametrize("system", ["docker-busybox", "bubblewrap"], indirect=True)
+async def test_only_the_agents_processes_are_lost_state_and_can_be_frozen(sandbox, folder):
+    series = Snapshots(sandbox, folder)
+    await do(sandbox, "sleep 600 > /dev/null 2>&1 &")
+    await series.note_own_processes()
+    assert not (await series.save()).has_lost_state
+    shell = sandbox.shell()
+    await shell.run("(while :; do echo >> /tmp/count; done) > /dev/null 2>&1 &", None)
+    waiting = asyncio.create_task(shell.run("touch /tmp/begun; sleep 600", None))
+    await do(sandbox, "until [ -e /tmp/begun ]; do sleep 0.01; done")
+    await series.freeze()
+    assert (await series.save()).has_lost_state
+    waiting.cancel()
+    await asyncio.wait([waiting])
+    await sandbox.settle()
+    counts = await sandbox.administer("wc -l /tmp/count; sleep 0.1; wc -l /tmp/count")
+    first, second = counts.output.splitlines()
+    assert first == second
+
+
+async def test_open_shells_come_back_without_what_they_were_given(open_sandbox, folder):
+    setting = """cd /tmp; export NEW='it'\\''s
+$two "lines"'; plain=1; unset DROPPED; PATH=$PATH:/more
+[ -z "$BASH" ] || eval 'f() { echo hi; }'"""
+    showing = """pwd; sh -c 'echo "$NEW"'; echo $earlier$plain ${DROPPED-none} $PATH; f 2>&-"""
+    async with open_sandbox() as old:
+        first = old.shell(variables={"KEY": "old-secret", "DROPPED": "x"})
+        closed, second = old.shell(), old.shell()
+        await first.run("earlier=0", None)
+        await first.run("exit", None)
+        await first.run(setting, None)
+        await closed.run("cd /etc", None)
+        closed.close()
+        await second.run("cd /logs", None)
+        before = (await first.run(showing, None)).output
+        saved = await Snapshots(old, folder).save()
+        assert b"old-secret" not in b"".join(old.describe_shells())
+    async with open_sandbox() as new:
+        await Snapshots(new, folder).restore(saved)
+        assert (await new.run("pwd")).output == "/app\n"
+        first = new.shell(variables={"KEY": "new-secret", "DROPPED": "x"})
+        assert (await first.run(showing, None)).output == before
+        assert (await first.run("echo $KEY", None)).output == "new-secret\n"
+        assert (await new.shell().run("pwd", None)).output == "/logs\n"
+        assert b"/more" in new.describe_shells()[0]
+    assert before.startswith('/tmp\nit\'s\n$two "lines"\n01 none ')
+
+
+@on_busybox
+@pytest.mark.parametrize(
+    ("line", "obstacle", "has_lost_state"),
+    [
+        ('ENTRYPOINT ["sh", "-c", "sleep 0.3; exec \\"$@\\"", "sh"]', "", False),
+        ('ENTRYPOINT ["sh", "-c", "sleep 600 & \\"$@\\"", "sh"]', "ENTRYPOINT", True),
+    ],
+)
+async def test_services_are_an_obstacle_and_volumes_come_back(
+    open_sandbox, tiny_image, tmp_path, folder, line, obstacle, has_lost_state
+):
+    (build := tmp_path / "build").mkdir()
+    (build / "Dockerfile").write_text(f"FROM {tiny_image}\nVOLUME /opt\n{line}\n")
+    async with open_sandbox(build=build) as old:
+        series = Snapshots(old, folder)
+        found = await series.obstacle()
+        assert obstacle in found if obstacle else not found
+        await do(old, "echo row > /opt/table; chown 5 /opt")
+        before, saved = await look(old), await series.save()
+    assert saved.has_lost_state == has_lost_state
+    async with open_sandbox(build=build) as new:
+        await Snapshots(new, folder).restore(saved)
+        assert await look(new) == before
+
+
+@pytest.mark.parametrize("system", ["docker"], indirect=True)
+async def test_an_image_without_tar_says_so(sandbox, folder):
+    await do(sandbox, "rm $(command -v tar)")
+    series = Snapshots(sandbox, folder)
+    assert await series.obstacle() == "the image has no tar"
+    with pytest.raises(CannotSave, match="the image has no tar"):
+        await series.save()
+    assert not sizes(folder)

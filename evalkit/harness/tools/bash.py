@@ -1,7 +1,7 @@
 """`bash(command)`: a shell in the task's sandbox."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from typing import Any, ClassVar
 
 from pydantic import PositiveFloat, PositiveInt
@@ -33,7 +33,8 @@ class Bash(Tool):
             f"It gets no input, and is stopped after {self.timeout:g} seconds: "
             "start longer work in the background."
         )
-        yield [Function(spec_of("bash", description, command="The command line to run."), run)]
+        with closing(shell):
+            yield [Function(spec_of("bash", description, command="The command line to run."), run)]
 
     def _report(self, result: CommandResult) -> str:
         remarks = [result.note] if result.note else []

@@ -25,6 +25,7 @@ from evalkit.sandbox.docker.engine import Engine, EngineRefusal
 from evalkit.sandbox.docker.network import Networks
 from evalkit.sandbox.docker.process import ExecProcess, ProcessRefused
 from evalkit.sandbox.docker.sockets import make_socket
+from evalkit.sandbox.processes import LIST_FAMILIES, split_keep_alive
 from evalkit.sandbox.settings import SandboxSettings
 
 _ENDED_WITH_ENGINE = 255
@@ -32,13 +33,19 @@ _ENGINE_LAG_SEC = 0.3
 _INIT = "/sbin/docker-init"
 # The engine mounts these two, so their changes are in no difference from the image.
 _LIST_MOUNTED = """\
-while read -r address names; do echo $names; done < /etc/hosts
-for it in /dev/shm/*; do [ ! -e "$it" ] || echo "$it"; done"""
+for it in /dev/shm/* /dev/shm/.[!.]* /dev/shm/..?*; do
+  if [ -e "$it" ] || [ -L "$it" ]; then printf used; break; fi
+done
+echo
+while read -r line || [ -n "$line" ]; do printf '%s\\n' "$line"; done < /etc/hosts"""
+_ENTRYPOINT_SEC, _ENTRYPOINT_LOOKS = 3, 30
 _SMALL_ARCHIVE = 1 << 16
 _LEADS_NOWHERE = ("not a directory", "too many links", "too many levels of symbolic links")
 
 
 class Container(BaseSandbox):
+    unpacks_exactly = True
+
     def __init__(
         self,
         name: str,
@@ -59,6 +66,7 @@ class Container(BaseSandbox):
         self._networks = networks
         self._network = environment.network
         self._streams: list[ExecProcess] = []
+        self._has_services: bool | None = None
 
     async def release(self) -> None:
         await super().release()
@@ -174,9 +182,10 @@ class Container(BaseSandbox):
         return True
 
     async def list_file_changes(self) -> Changes:
-        differences, details = await asyncio.gather(
+        differences, details, mounted = await asyncio.gather(
             self._engine.call(self._api.diff, self.name),
             self._engine.call(self._api.inspect_container, self.name),
+            self.administer(_LIST_MOUNTED),
         )
         mounts = {mount["Destination"]: mount["Type"] for mount in details["Mounts"]}
         modified, added, removed = by_kind = list[str](), list[str](), list[str]()
@@ -184,12 +193,32 @@ class Container(BaseSandbox):
             if it["Path"] not in mounts and not it["Path"].endswith(_INIT):
                 by_kind[it["Kind"]].append(it["Path"])
         for volume in (path for path, kind in mounts.items() if kind == "volume"):
+            modified.append(volume)
             added += await self.paths_under(volume)
-        has_services = bool(self.neighbours or details["Config"]["Entrypoint"])
-        mounted = (await self.administer(_LIST_MOUNTED)).output.split()
-        usual = ("localhost", "ip6-", details["Config"]["Hostname"])
-        has_mounted_state = not all(name.startswith(usual) for name in mounted)
-        return Changes(added, modified, removed, has_services or has_mounted_state)
+        shared_memory, *lines = mounted.output.split("\n")
+        if shared_memory:
+            added += await self.paths_under("/dev/shm")
+        hosts = [line for line in lines if _is_added_host(line, details["Config"]["Hostname"])]
+        return Changes(added, modified, removed, hosts=hosts)
+
+    async def describe_services(self) -> str:
+        if sidecars := await super().describe_services():
+            return sidecars
+        if self._has_services is None:
+            self._has_services = await self._find_services()
+        return "its ENTRYPOINT has started services" if self._has_services else ""
+
+    async def _find_services(self) -> bool:
+        """Wait until the ENTRYPOINT runs its arguments, and see what else it has left running."""
+        for _ in range(_ENTRYPOINT_LOOKS):
+            keeping, others = split_keep_alive((await self.administer(LIST_FAMILIES)).output)
+            if keeping or self.has_worked:
+                break
+            await asyncio.sleep(_ENTRYPOINT_SEC / _ENTRYPOINT_LOOKS)
+        if self.has_worked:
+            others &= self._first_processes
+        self._first_processes |= keeping
+        return bool(others)
 
     async def _state(self) -> dict[str, Any] | None:
         await asyncio.sleep(_ENGINE_LAG_SEC)
@@ -228,3 +257,9 @@ class Container(BaseSandbox):
         until: Any = f"{now.timestamp():.6f}"
         events = self._api.events(1, until, {"container": self.name}, decode=True)
         return {event["Action"] for event in events}
+
+
+def _is_added_host(line: str, hostname: str) -> bool:
+    names = line.partition("#")[0].split()[1:]
+    is_usual = all(name == "localhost" or name.startswith("ip6-") for name in names)
+    return not is_usual and hostname not in names
