@@ -120,6 +120,7 @@ def run(
     budget_hours: float | None = None,
     deadline: float | str | None = None,
     trial_timeout: float | str | None = None,
+    checkpoint_every: float | str | None = None,
     label: str | None = None,
     redo: _Names = (),
     against: _Place | None = None,

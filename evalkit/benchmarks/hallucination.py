@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from pydantic import PositiveInt
 
 from evalkit.catalog.judges import DEFAULT_JUDGE
+from evalkit.core.checkpoints import Checkpoints
 from evalkit.core.concurrency import all_of
 from evalkit.core.context import Context
 from evalkit.core.errors import JudgeError, JudgeOverflow
@@ -125,6 +126,7 @@ class _AsJudge:
 
     def __init__(self, context: Context, judge: str) -> None:
         self.model, self.web = context.judges(judge)[0], context.web
+        self.checkpoints = Checkpoints()
 
     def record(self, *messages: Any) -> None:
         pass

@@ -44,6 +44,15 @@ def seconds_in(given: Any) -> float:
     return seconds
 
 
+def _interval(given: Any) -> float | None:
+    if str(given).strip().lower() in ("off", "0"):
+        return None
+    try:
+        return seconds_in(given)
+    except ValueError as error:
+        raise ValueError(f"{error}, or as off") from None
+
+
 def _tokens(given: Any) -> int:
     text = str(given).strip().lower().replace("_", "")
     if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text):
@@ -119,6 +128,8 @@ class RunOptions(Sampling):
     budget_hours: float | None = Field(default=None, ge=0)
     deadline: _Duration | None = None
     trial_timeout: _Duration | None = None
+    checkpoint_every: Annotated[float | None, BeforeValidator(_interval)] = 600.0
+    """`None` turns checkpoints off."""
     started: float = Field(default_factory=time.monotonic)
     """This is no option: the deadline counts from it."""
 

@@ -157,7 +157,8 @@ measurement = together(
     section(
         "Cost and time",
         budgets,
-        value("--deadline", "5h30m", "End within this time; start only trials that can finish."),
+        value("--deadline", "5h30m", "Save the agents and end after this time."),
+        value("--checkpoint-every", "10m", "Save each agent this often, or never if off.", "10m"),
         value("--trial-timeout", "45m", "Cap each agent's time, as a deviation."),
         flag("--dry-run", "Print the plan and what is missing, and call no model."),
         value("--estimate-from", "RUN", "Estimate cost and time from this run.", "-o, or the last"),

@@ -142,7 +142,9 @@ class RunCommand:
         say(f"Run folder: {run.folder.path}")
         if run.reused.total():
             say(f"Reused {count(run.reused.total(), 'trial')} from it.")
-        elif not self._options.output:
+        if saved := run.count_saved():
+            say(f"Going on with {count(saved, 'trial')} from checkpoints.")
+        if not (self._options.output or run.reused.total()):
             say(f"To resume: {_resume_command(self._options, str(run.folder.path))}")
         stopped, is_by_user = "", False
         try:
@@ -152,6 +154,8 @@ class RunCommand:
             stopped, is_by_user = f"Stopped: {error}", isinstance(error, StoppedByUser)
         except asyncio.CancelledError:
             stopped, is_by_user = "Interrupted. Finished work is kept.", True
+        if saved := run.count_saved():
+            say(f"Saved {count(saved, 'unfinished trial')}, to go on when the run is resumed.")
         comparison = sign_off.comparison(run) if sign_off else None
         return Ending(
             run.summary(),

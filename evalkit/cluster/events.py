@@ -1,9 +1,11 @@
 """Carries the events of a try from its worker to the driver, with files in pieces."""
 
 import asyncio
+import os
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -14,7 +16,17 @@ from evalkit.core.concurrency import Switch
 from evalkit.core.errors import EvalkitError
 from evalkit.core.messages import MODEL_ROLE, Message
 from evalkit.core.secrets import redact
-from evalkit.execution.executor import Channel, Event, FileKept, MessageAdded, NoteAdded
+from evalkit.execution.executor import (
+    Attempted,
+    Channel,
+    Event,
+    FileKept,
+    MessageAdded,
+    NoteAdded,
+    Resumed,
+    Saved,
+)
+from evalkit.store.checkpoints import Checkpoint
 from evalkit.store.disk import Files, writing
 
 PIECE = 8 << 20
@@ -22,10 +34,11 @@ _MAX_BATCH = 200
 
 
 class FilePiece(Struct, frozen=True):
-    """A piece of a kept file. An empty one ends it."""
+    """A piece of a kept file, or of a checkpoint's. An empty one ends it."""
 
     name: str
     content: bytes
+    is_of_checkpoint: bool = False
 
 
 class Ended(Struct, frozen=True):
@@ -41,6 +54,12 @@ class Sender:
     def __init__(self, order: Order, scratch: Path, check_budget: Callable[[], None]) -> None:
         self._store, self._check_budget = Files(scratch), check_budget
         self._messages, self._files = list(order.messages), dict(order.files)
+        terms = order.checkpointing
+        self._saved = set(terms.start.files if terms.start else ())
+        """The checkpoints' files that the driver has."""
+        self.checkpointing = (
+            terms if self._saved else replace(terms, folder=scratch / "checkpoints")
+        )
         self._queue: deque[Iterator[RemoteEvent]] = deque()
         self._has_news, self.stop = asyncio.Event(), Switch()
 
@@ -53,6 +72,10 @@ class Sender:
                 events = iter([NoteAdded(role, redact(text))])
             case FileKept(name, content):
                 events = self._kept(name, self._store.add(content))
+            case Saved(checkpoint) | Attempted(_, Checkpoint() as checkpoint):
+                events = self._with_new_files(event, checkpoint)
+            case Resumed(messages):
+                del self._messages[messages:]
         self._enqueue(events)
 
     async def keep_file(self, name: str, file: Path) -> None:
@@ -63,6 +86,15 @@ class Sender:
         assert path
         self._files[name] = path
         return _pieces(name, path)
+
+    def _with_new_files(self, event: RemoteEvent, checkpoint: Checkpoint) -> Iterator[RemoteEvent]:
+        folder, files = self.checkpointing.folder, set(checkpoint.files)
+        for name in files - self._saved:
+            yield from _pieces(name, folder / name, is_of_checkpoint=True)
+        for name in self._saved - files:
+            (folder / name).unlink(missing_ok=True)
+        self._saved = files
+        yield event
 
     def _enqueue(self, events: Iterator[RemoteEvent]) -> None:
         self._queue.append(events)
@@ -97,11 +129,11 @@ class Sender:
         return events
 
 
-def _pieces(name: str, path: Path) -> Iterator[FilePiece]:
+def _pieces(name: str, path: Path, *, is_of_checkpoint: bool = False) -> Iterator[FilePiece]:
     with path.open("rb") as file:
         while piece := file.read(PIECE):
-            yield FilePiece(name, piece)
-    yield FilePiece(name, b"")
+            yield FilePiece(name, piece, is_of_checkpoint)
+    yield FilePiece(name, b"", is_of_checkpoint)
 
 
 class Receiver:
@@ -111,16 +143,20 @@ class Receiver:
         self._channel, self.has_ended = channel, False
         self._file: IO[bytes] | None = None
 
-    def take(self, event: RemoteEvent) -> None:
+    async def take(self, event: RemoteEvent) -> None:
         match event:
-            case FilePiece(name, b""):
-                self._channel.send(FileKept(name, Path(self._file.name) if self._file else b""))
+            case FilePiece(name, content, True):
+                path = self._channel.checkpointing.folder / name
+                await asyncio.to_thread(_append, path, content)
+            case FilePiece(name, b"") if self._file:
+                await self._channel.keep_file(name, Path(self._file.name))
                 self.close()
+            case FilePiece(name, b""):
+                self._channel.send(FileKept(name, b""))
             case FilePiece(_, content):
                 with writing(Path(tempfile.gettempdir())):
                     self._file = self._file or tempfile.NamedTemporaryFile()  # noqa: SIM115
-                    self._file.write(content)
-                    self._file.flush()
+                await asyncio.to_thread(_append, Path(self._file.name), content)
             case Ended(error):
                 self.has_ended = True
                 if error:
@@ -132,3 +168,13 @@ class Receiver:
         if self._file:
             self._file.close()
         self._file = None
+
+
+def _append(path: Path, piece: bytes) -> None:
+    """An empty piece is the last, and forces the file to disk."""
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:
+            file.write(piece)
+            if not piece:
+                os.fsync(file.fileno())

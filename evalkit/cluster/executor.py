@@ -22,7 +22,15 @@ from evalkit.cluster.members import Member, Members
 from evalkit.cluster.packing import Order, pack
 from evalkit.core.concurrency import shielded
 from evalkit.core.environment import Environment, Resources
-from evalkit.core.errors import Postponed, UnmetNeed, UsageError, WorkerLost
+from evalkit.core.errors import (
+    CannotResume,
+    GraderError,
+    Postponed,
+    UnmetNeed,
+    UsageError,
+    WorkerLost,
+)
+from evalkit.core.messages import Message
 from evalkit.core.plugins import Reader
 from evalkit.core.results import Attempt
 from evalkit.core.text import one_line
@@ -156,17 +164,20 @@ class RayExecutor:
                 task = await reader.prepare(job.task, self._local.context(job, channel))
                 plain = replace(row, benchmark=replace(row.benchmark, reader=Reader()))
                 job = replace(job, row=plain, task=task)
-            await self._carry_out(Order(job), member, channel)
+            terms = channel.checkpointing
+            order = Order(job, terms, messages=_messages_to_resume(channel) if terms.start else ())
+            await self._carry_out(order, member, channel)
 
     async def grade(self, job: Job, attempt: Attempt, channel: Channel) -> None:
-        environments = job.environments_to_grade(attempt.files)
+        environments = job.environments_to_grade(channel.checkpointing.start)
         if not environments:
             await self._local.grade(job, attempt, channel)
             return
         async with self._place(environments, environments) as member:
             kept = {name: channel.kept(name) for name in attempt.files}
             files = {name: path.absolute() for name, path in kept.items() if path}
-            await self._carry_out(Order(job, attempt, channel.messages(), files), member, channel)
+            order = Order(job, channel.checkpointing, attempt, channel.messages(), files)
+            await self._carry_out(order, member, channel)
 
     async def call_all(self, method: str, *arguments: object) -> None:
         calls = (member.call(method, *arguments) for member in self._members.live)
@@ -187,22 +198,35 @@ class RayExecutor:
     async def _carry_out(self, order: Order, member: Member, channel: Channel) -> None:
         id, (packed, paths) = secrets.token_hex(8), pack(order)
         own: dict[Path, str] = {}
-        passing_on = None
         try:
-            for path in set(order.files.values()):
+            for path in {*order.files.values(), order.checkpointing.folder.absolute()} & paths:
                 own[path] = await member.send(path)
             names = own | {path: await member.copy_of(path) for path in paths - own.keys()}
             await shielded(member.call("start", id, packed, names))
-            passing_on = asyncio.create_task(_pass_stop_on(channel, member, id))
-            with contextlib.closing(Receiver(channel)) as receiver:
-                while not receiver.has_ended:
-                    for event in await member.call("poll", id):
-                        receiver.take(event)
-                    await self._keep_budget(channel)
+            await self._follow(member, id, channel)
         finally:
-            if passing_on:
-                passing_on.cancel()
             await shielded(_clear(member, id, list(own.values())))
+
+    async def _follow(self, member: Member, id: str, channel: Channel) -> None:
+        """Take a try's events to its end. One that is cancelled first sends its checkpoint."""
+        receiving = asyncio.create_task(self._receive(member, id, channel))
+        passing_on = asyncio.create_task(_pass_stop_on(channel, member, id))
+        try:
+            await asyncio.wait([receiving])
+        except asyncio.CancelledError:
+            ending = asyncio.gather(member.call("cancel", id), receiving, return_exceptions=True)
+            await shielded(ending)
+            raise
+        finally:
+            passing_on.cancel()
+        receiving.result()
+
+    async def _receive(self, member: Member, id: str, channel: Channel) -> None:
+        with contextlib.closing(Receiver(channel)) as receiver:
+            while not receiver.has_ended:
+                for event in await member.call("poll", id):
+                    await receiver.take(event)
+                await self._keep_budget(channel)
 
     async def _keep_budget(self, channel: Channel) -> None:
         try:
@@ -211,6 +235,13 @@ class RayExecutor:
             if not self._is_halted:
                 self._is_halted = True
                 await self.call_all("halt", refusal)
+
+
+def _messages_to_resume(channel: Channel) -> list[Message]:
+    try:
+        return channel.messages()
+    except GraderError:
+        raise CannotResume("its stored transcript is damaged") from None
 
 
 async def _pass_stop_on(channel: Channel, member: Member, id: str) -> None:

@@ -95,7 +95,7 @@ class Node:
             archive.unlink()
 
     async def forget(self, name: str) -> None:
-        shutil.rmtree(self._scratch / name, ignore_errors=True)
+        await asyncio.to_thread(shutil.rmtree, self._scratch / name, ignore_errors=True)
 
     async def start(self, id: str, packed: bytes, names: Mapping[Path, str]) -> None:
         order = unpack(packed, {it: self._scratch / name / it.name for it, name in names.items()})
@@ -114,12 +114,17 @@ class Node:
     async def transfers(self) -> Sequence[str]:
         return self._executor.transfers()
 
-    async def stop(self, id: str) -> None:
-        if running := self._running.pop(id, None):
+    async def cancel(self, id: str) -> None:
+        """Have a try save its agent and end. Its events are still there to be polled."""
+        if running := self._running.get(id):
             running.work.cancel()
             await asyncio.wait([running.work])
-            running.sender.send(Ended())  # for a poll that still waits
-            shutil.rmtree(running.scratch, ignore_errors=True)
+            running.sender.send(Ended())
+
+    async def stop(self, id: str) -> None:
+        await self.cancel(id)
+        if running := self._running.pop(id, None):
+            await asyncio.to_thread(shutil.rmtree, running.scratch, ignore_errors=True)
 
     async def close(self) -> None:
         await asyncio.gather(*map(self.stop, list(self._running)))
@@ -135,7 +140,9 @@ class Node:
             self._check_keys(order)
             with blaming(TrialError):
                 if order.attempt:
-                    async with executor.hold_images(job.environments_to_grade(order.files)):
+                    async with executor.hold_images(
+                        job.environments_to_grade(order.checkpointing.start)
+                    ):
                         await executor.grade(job, order.attempt, sender)
                 else:
                     environments = list(job.row.environments(job.task))

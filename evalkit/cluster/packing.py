@@ -13,7 +13,7 @@ from evalkit.core.definition import Definition
 from evalkit.core.messages import Message
 from evalkit.core.results import Attempt
 from evalkit.core.task import Task
-from evalkit.execution.executor import Job
+from evalkit.execution.executor import Checkpointing, Job
 from evalkit.planning.plan import PlannedRow
 
 
@@ -22,6 +22,7 @@ class Order:
     """Asks a worker to attempt a job, or with `attempt` to grade it."""
 
     job: Job
+    checkpointing: Checkpointing
     attempt: Attempt | None = None
     messages: Sequence[Message] = ()
     files: Mapping[str, Path] = field(default_factory=dict)

@@ -1,8 +1,8 @@
 """How a harness lets an attempt be saved, so that a later command can go on with it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
-from typing import Any, Protocol
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any
 
 from msgspec import Struct
 
@@ -18,16 +18,16 @@ class AgentState(Struct, frozen=True):
     """A few values that JSON can hold."""
 
 
-class Checkpoints(Protocol):
-    """One attempt's checkpoints. None is taken unless the harness says that it `can_resume`."""
+class Checkpoints:
+    """One attempt's checkpoints. None is taken unless the harness says that it `can_resume`.
 
-    @property
-    def restored(self) -> AgentState | None:
-        """The state to go on from, or `None` for a new attempt. The files are back already."""
+    This class itself takes none, for a conversation that is not the attempt's.
+    """
 
-    @property
-    def notice(self) -> str:
-        """What to tell the model of the processes that it has lost. Blank if it has lost none."""
+    restored: AgentState | None = None
+    """The state to go on from, or `None` for a new attempt. The files are back already."""
+    notice = ""
+    """What to tell the model of the processes that it has lost. Blank if it has lost none."""
 
     def follow(self, describe: Callable[[], AgentState], lag_sec: float | None = None) -> None:
         """Give the function that describes the attempt as it stands, at any moment.
@@ -41,3 +41,4 @@ class Checkpoints(Protocol):
 
         Checkpoints are taken in it, and it does not end while one is being taken.
         """
+        return nullcontext()

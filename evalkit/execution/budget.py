@@ -17,6 +17,8 @@ from evalkit.store.trials import TrialKey
 from evalkit.store.writer import RunWriter
 
 _CALLS_TO_SHOW_USAGE = 3
+# The end of a command's time, in which agents finish their calls and commands but start no call.
+_RESTING_SHARE = 0.02
 
 
 class Budget:
@@ -36,6 +38,15 @@ class Budget:
     @property
     def seconds_left(self) -> float:
         return min(self._deadline, self._hours_end) - time.monotonic()
+
+    @property
+    def resting_sec(self) -> float:
+        return (self._options.deadline or 0) * _RESTING_SHARE
+
+    @property
+    def rest_at(self) -> float:
+        """As a time of day, which holds on a cluster's workers too."""
+        return time.time() + self._deadline - self.resting_sec - time.monotonic()
 
     def spending(self) -> Spending:
         """What has been used, counted as the budgets count it."""

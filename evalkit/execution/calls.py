@@ -20,6 +20,7 @@ from evalkit.endpoint.request import Limits, Request
 from evalkit.endpoint.stream import ReplyBuilder
 from evalkit.execution import executor as events
 from evalkit.execution.executor import Channel
+from evalkit.store.checkpoints import Span
 
 _REFUSALS = (errors.RequestRefused, errors.ContextOverflow, errors.ContentFiltered)
 # A silence is long from a tenth of the attempt's time, within these bounds.
@@ -91,6 +92,11 @@ class TrialModel(ModelAdapter):
             with self.clock.paused():
                 build = await self.role.build_at(replica)
             self._channel.send(events.BuildNoted(build.with_fingerprint(fingerprint)))
+
+    @property
+    def stalled_sec(self) -> float:
+        """The time that a stall took, if that is enough to void an attempt that runs out."""
+        return self._longest_stall if self._longest_stall > _MOST_LONG_SEC else 0.0
 
     def check_not_hung(self, seconds_used: float, *, is_out_of_time: bool) -> None:
         """Raise if the attempt has ended in a long silence, or has lost its time to a stall."""
@@ -175,21 +181,48 @@ class Conversation:
         self._role, self._channel = role, channel
         self._recorded: Counter[int] = Counter()
         self._call_ids: set[str] = set()
-        self.last_reply, self.has_begun = "", False
+        self._places: dict[int, int] = {}
+        """Where in the transcript each message first is."""
+        self.length, self.last_reply = 0, ""
+        self.has_begun = self.has_reply = False
 
     def start_again(self) -> None:
         """Record the next request whole, even if it opens as an earlier one did."""
         self._recorded.clear()
+        self._places.clear()
+
+    def go_on_from(self, recorded: Sequence[Message], step_start: int) -> None:
+        """Take over the transcript of an earlier command."""
+        for message in recorded[:step_start]:
+            self._note(message)
+        self.start_again()
+        for message in recorded[step_start:]:
+            self._note(message)
 
     def add(self, message: Message, usage: Usage | None = None) -> None:
         self.has_begun = True
-        self._recorded[_identity(message)] += 1
-        self._call_ids.update(call.id for call in message.tool_calls)
+        self._note(message)
         self._channel.send(events.MessageAdded(self._role, message, usage))
+
+    def _note(self, message: Message) -> None:
+        self._recorded[identity := _identity(message)] += 1
+        self._places.setdefault(identity, self.length)
+        self._call_ids.update(call.id for call in message.tool_calls)
+        self.length += 1
         if message.role == "assistant":
-            self.last_reply = message.visible_text
+            self.last_reply, self.has_reply = message.visible_text, True
+
+    def spans_of(self, messages: Sequence[Message]) -> tuple[Span, ...]:
+        """The slices of the transcript that make up these messages. New ones are recorded."""
+        self.add_new(messages)
+        spans: list[Span] = []
+        for place in (self._places[_identity(it)] for it in messages):
+            first = spans.pop()[0] if spans and spans[-1][1] == place else place
+            spans.append((first, place + 1))
+        return tuple(spans)
 
     def add_new(self, messages: Sequence[Message]) -> None:
+        self.has_begun = True
         occurrences: Counter[int] = Counter()
         for message in messages:
             occurrences[identity := _identity(message)] += 1

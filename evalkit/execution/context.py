@@ -18,6 +18,7 @@ from evalkit.core.sandbox import Sandbox
 from evalkit.endpoint.model import Clients, Role
 from evalkit.execution import executor as events
 from evalkit.execution.calls import Conversation, TrialModel
+from evalkit.execution.checkpoints import TrialCheckpoints
 from evalkit.execution.executor import Channel, Job
 from evalkit.execution.sandboxes import SandboxPool
 from evalkit.sandbox.names import row_labels, trial_labels
@@ -37,7 +38,7 @@ class TrialContext:
     ) -> None:
         self._row, self._clients, self._sandboxes, self._web = job.row, clients, sandboxes, web
         self._channel, self.send, self.repeat = channel, channel.send, job.repeat
-        self.stop, self._task_id = channel.stop, job.task.id
+        self.stop, self._job = channel.stop, job
         self.clock, self.conversation = AgentClock(), Conversation(MODEL_ROLE, channel)
         self.agent_sandbox: Sandbox | None = None
         self._open_sandboxes = 0
@@ -53,6 +54,16 @@ class TrialContext:
         model = self._model_for(self._row.model, self.conversation)
         model.clock = self.clock
         return model
+
+    @cached_property
+    def checkpoints(self) -> TrialCheckpoints:
+        return TrialCheckpoints(
+            self._channel,
+            self.conversation,
+            self.clock,
+            lambda: self.model.stalled_sec,
+            can_resume=self._job.can_resume,
+        )
 
     @property
     def sandbox(self) -> Sandbox:
@@ -143,7 +154,7 @@ class TrialContext:
 
     @asynccontextmanager
     async def _opened(self, environment: Environment) -> AsyncIterator[Sandbox]:
-        labels = trial_labels(self._row.id, self._task_id, self.repeat)
+        labels = trial_labels(self._row.id, self._job.task.id, self.repeat)
         environment = dataclasses.replace(environment, labels=labels)
         self._open_sandboxes += 1
         try:
@@ -157,7 +168,7 @@ class TrialContext:
 
     def begin_step(self, name: str) -> None:
         """Give a task's next step a folder and a conversation of its own."""
-        self.folder, self.step_start = f"steps/{name}/", len(self.transcript())
+        self.folder, self.step_start = f"steps/{name}/", self.conversation.length
         self.conversation.start_again()
         self.begin_phase("preparing")
 

@@ -3,7 +3,7 @@
 An executor never writes the run folder. It sends events, and the scheduler's side stores them.
 """
 
-from collections.abc import Awaitable, Container, Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,8 @@ from evalkit.endpoint.model import Clients
 from evalkit.planning.plan import PlannedRow
 from evalkit.sandbox.backend import SandboxHost
 from evalkit.store.activity import Phase
-from evalkit.store.trials import WORK_FILE, TrialKey
+from evalkit.store.checkpoints import Checkpoint
+from evalkit.store.trials import TrialKey
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,11 +41,29 @@ class Job:
     def key(self) -> TrialKey:
         return TrialKey(self.row.id, self.task.id, self.task.digest, self.repeat)
 
-    def environments_to_grade(self, kept: Container[str]) -> list[Environment]:
-        """The sandboxes that grading opens for a stored attempt with these kept files."""
-        own = self.row.agent_environment(self.task) if WORK_FILE in kept else None
+    @property
+    def can_resume(self) -> bool:
+        """Whether its harness goes on from a checkpoint. Its sandbox may yet prevent that."""
+        return bool(self.row.model) and all(map(self.row.harness.can_resume, self.task.parts))
+
+    def environments_to_grade(self, work: Checkpoint | None) -> list[Environment]:
+        """The sandboxes that grading opens for a stored attempt with that saved work."""
+        own = self.row.agent_environment(self.task) if work else None
         graders = (it for part in self.task.parts for it in self.row.grader.environments(part))
         return [*filter(None, [own]), *graders]
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpointing:
+    """The terms on which one try takes checkpoints."""
+
+    start: Checkpoint | None
+    """The one that it goes on from, or whose work it grades."""
+    folder: Path
+    """Holds their files."""
+    every_sec: float | None
+    rest_at: float
+    """The time of day from which an agent is saved in place of its next call."""
 
 
 class MessageAdded(Struct, frozen=True):
@@ -98,8 +117,30 @@ class ModelReleased(Struct, frozen=True):
     """The trial will call the model no more, so another can have its slot."""
 
 
+class Saved(Struct, frozen=True):
+    checkpoint: Checkpoint
+
+
+class SaveFailed(Struct, frozen=True):
+    cause: str
+
+
+class CheckpointsEnded(Struct, frozen=True):
+    """The agent could not go on from one, so it has to finish within this command."""
+
+    cause: str
+
+
+class Resumed(Struct, frozen=True):
+    """The files are back, and the transcript is to keep only that many of the model's messages."""
+
+    messages: int
+
+
 class Attempted(Struct, frozen=True):
     attempt: Attempt
+    work: Checkpoint | None = None
+    """The agent's sandbox, if grading will need it."""
 
 
 class Graded(Struct, frozen=True):
@@ -107,8 +148,9 @@ class Graded(Struct, frozen=True):
 
 
 Milestone = PhaseBegan | WorkBegan | OutputBegan | ModelReleased | Attempted | Graded
+OfCheckpoints = Saved | SaveFailed | CheckpointsEnded | Resumed
 _Noted = IncidentNoted | DeviationsNoted | BuildNoted
-Event = MessageAdded | ReplyDiscarded | NoteAdded | FileKept | _Noted | Milestone
+Event = MessageAdded | ReplyDiscarded | NoteAdded | FileKept | _Noted | Milestone | OfCheckpoints
 
 
 class Channel(Protocol):
@@ -117,6 +159,9 @@ class Channel(Protocol):
     @property
     def stop(self) -> Switch:
         """It is flipped when the user stops the trial."""
+
+    @property
+    def checkpointing(self) -> Checkpointing: ...
 
     def send(self, event: Event) -> None: ...
 

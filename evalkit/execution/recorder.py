@@ -8,9 +8,11 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import assert_never
 
+from evalkit.catalog.options import RunOptions
 from evalkit.core.concurrency import Slot, Switch
 from evalkit.core.errors import (
     CalledOff,
+    CannotResume,
     EndpointHung,
     Postponed,
     SandboxError,
@@ -25,12 +27,12 @@ from evalkit.core.text import one_line
 from evalkit.endpoint.model import HOW_TO_LIFT
 from evalkit.execution import executor as events
 from evalkit.execution.budget import Budget
-from evalkit.execution.executor import Event, Job
+from evalkit.execution.executor import Checkpointing, Event, Job
 from evalkit.execution.progress import Progress
 from evalkit.execution.trial import UNAUDITED_GRADE, blaming
 from evalkit.store.manifest import RowRecord, Settled
 from evalkit.store.targets import target_as_text
-from evalkit.store.trials import WORK_FILE, Failure
+from evalkit.store.trials import Failure
 from evalkit.store.writer import TryLog
 
 _log = logging.getLogger("evalkit")
@@ -45,10 +47,10 @@ class Recorder:
     """What one command knows of all its trials. It alone changes their rows' records."""
 
     def __init__(
-        self, progress: Progress, records: Sequence[RowRecord], budget: Budget, retries: int
+        self, progress: Progress, records: Sequence[RowRecord], budget: Budget, options: RunOptions
     ) -> None:
         self.progress, self.run, self._records = progress, progress.run, records
-        self.budget, self.retries = budget, retries
+        self.budget, self.options = budget, options
         self.digests = {record.id: record.digests for record in records}
         self.refusal: Postponed | None = None
         """Set once any trial has been postponed."""
@@ -67,19 +69,31 @@ class Recorder:
         trial = self.run.trials.get(job.key)
         if trial is None or trial.attempt_offset is None or self.is_graded(job):
             return False
-        if not job.row.is_graded_live(job.task) or trial.files.keys() & {
-            WORK_FILE,
-            UNAUDITED_GRADE,
-        }:
+        if (
+            not job.row.is_graded_live(job.task)
+            or trial.checkpoint
+            or UNAUDITED_GRADE in trial.files
+        ):
             return True
         # Its work is lost. Where that work may be why grading failed, only `--redo` draws again.
         return trial.error is not None and trial.error.source in ("grader", "judge")
 
-    def check_time_for(self, job: Job) -> None:
-        """Raise `Postponed` if it could not finish: by its time limit, or its row's longest yet."""
+    def resumes(self, job: Job) -> bool:
+        """Whether it has an attempt under way that is to go on from a checkpoint."""
+        trial = self.run.trials.get(job.key)
+        return bool(trial and trial.can_resume and job.can_resume)
+
+    def check_time_for(self, job: Job, *, must_finish: bool = False) -> None:
+        """Raise `Postponed` if it could neither be saved in time nor finish.
+
+        It needs its time limit to finish, or else as long as its row's longest trial yet.
+        """
         if self.progress.rows[job.row.id].is_settled:
             raise CalledOff("Its verdict is settled.")
-        self.budget.check(job.row.longest_time(job.task) or self._longest[job.row.id])
+        needed = job.row.longest_time(job.task) or self._longest[job.row.id]
+        if self.options.deadline and self.options.checkpoint_every and not must_finish:
+            needed = 2 * self.budget.resting_sec if job.can_resume else needed
+        self.budget.check(needed)
 
     def note_duration(self, job: Job) -> None:
         seconds = self.run.trials[job.key].seconds
@@ -92,8 +106,7 @@ class Recorder:
         if counted.errors <= _ERRORS_SHOWN_PER_ROW:
             # Logs get published.
             words = one_line(error.text(reveal=not job.row.benchmark.file.confidential), 600)
-            name = one_line(f"{job.row.id}/{job.task.id}")
-            _log.warning(f"{name}: {error.source} error: {words or 'see `evalkit show --reveal`'}")
+            _warn(job, f"{error.source} error: {words or 'see `evalkit show --reveal`'}")
 
     def note_unmet(self, job: Job, need: UnmetNeed) -> None:
         """Leave a task out for a need that shows only inside its sandbox, such as glibc."""
@@ -128,6 +141,10 @@ class Recorder:
         return [it for it in (*self._records, *self.run.manifest.rows) if it.id == row]
 
 
+def _warn(job: Job, words: str) -> None:
+    _log.warning(f"{one_line(f'{job.row.id}/{job.task.id}')}: {words}")
+
+
 class Tries:
     """The tries of one job's attempt, or of its grading. It is the `Channel` of each in turn."""
 
@@ -143,10 +160,14 @@ class Tries:
         # The client has retried a failed call already, and retries must not multiply.
         self._retries = {
             (WorkerLost,): _MAX_LOST_WORKERS,
-            (SandboxError, EndpointHung): recorder.retries,
+            (SandboxError, EndpointHung): recorder.options.trial_retries,
         }
         self._wait_sec: float | None = 0
         self._beginning: asyncio.TimerHandle | None = None
+        self._metering: asyncio.Handle | None = None
+        self._starts_anew = self._has_warned = False
+        self._obstacle = ""
+        """Why the open try has no checkpoints, though its harness could go on from them."""
         self.has_given_up = False
         """Whether what is left of the job is for a later command."""
 
@@ -158,9 +179,10 @@ class Tries:
         return wait_sec is not None
 
     @asynccontextmanager
-    async def recording(self, log: TryLog) -> AsyncIterator[None]:
+    async def recording(self) -> AsyncIterator[None]:
         """Store the block's events and its ending. Only what stops the whole run is raised."""
-        self._log, progress = log, self._recorder.progress
+        self._log = log = self._open_log()
+        progress = self._recorder.progress
         with suppress(Exception):  # A target that cannot be shown must not cost its trial.
             log.target = target_as_text(self._job.row.grader.shown_target(self._job.task))
         self._open = progress.begin(
@@ -182,17 +204,29 @@ class Tries:
             log.abandoned()
         except Postponed as refusal:
             self._recorder.refusal, self.has_given_up = refusal, True
-            log.abandoned()
+            self._abandon()
         except (asyncio.CancelledError, StopRun):
             with suppress(StopRun):
-                log.abandoned()
+                self._abandon()
             raise
         finally:
             progress.end(self._open)
-            if self._beginning:
-                self._beginning.cancel()
-                self._beginning = None
+            for pending in filter(None, (self._beginning, self._metering)):
+                pending.cancel()
+            self._beginning = self._metering = None
             self._release_slot()
+
+    def _open_log(self) -> TryLog:
+        """Grading goes on with the attempt's try, and so does an attempt with a checkpoint."""
+        recorder, job = self._recorder, self._job
+        goes_on = not self._slot or (recorder.resumes(job) and not self._starts_anew)
+        self._starts_anew, self._obstacle = False, ""
+        return (recorder.run.continue_try if goes_on else recorder.run.new_try)(job.key)
+
+    def _abandon(self) -> None:
+        if self._obstacle and self._open.steps and not self._open.is_attempted:
+            _warn(self._job, f"its agent cannot be saved, since {self._obstacle}.")
+        self._log.abandoned()
 
     def _fail(self, error: TrialError) -> None:
         recorder, job = self._recorder, self._job
@@ -202,6 +236,11 @@ class Tries:
             return
         is_confidential = job.row.benchmark.file.confidential
         may_retry = is_stored or not self._open.is_to_stop
+        if isinstance(error, CannotResume) and self._log.checkpoint and may_retry:
+            self._log.failed(Failure.of(error, is_confidential))
+            _warn(job, f"it starts again, since it cannot go on from its checkpoint: {error}")
+            self._starts_anew, self._wait_sec = True, 0
+            return
         for kinds, left in self._retries.items():
             if may_retry and left and isinstance(error, kinds):
                 self._log.failed(Failure.of(error, is_confidential))
@@ -217,17 +256,27 @@ class Tries:
     def stop(self) -> Switch:
         return self._open.stop
 
+    @property
+    def checkpointing(self) -> Checkpointing:
+        recorder = self._recorder
+        return Checkpointing(
+            self._log.checkpoint,
+            recorder.run.checkpoint_files.folder_of(self._log.try_id),
+            recorder.options.checkpoint_every,
+            recorder.budget.rest_at,
+        )
+
     def send(self, event: Event) -> None:
         log = self._log
         match event:
             case events.MessageAdded(role, message, usage):
                 log.add_message(role, message, usage)
-                if role == MODEL_ROLE and usage:
-                    self._open.steps += 1
-                    if message.tool_calls:
-                        log.began()
+                if usage:
+                    self._open.steps += role == MODEL_ROLE
+                    self._meter_soon()
             case events.ReplyDiscarded(role, usage):
                 log.add_usage(role, usage)
+                self._meter_soon()
                 if role == MODEL_ROLE and self._open.outputs:
                     self._open.outputs -= 1
             case events.NoteAdded(role, text):
@@ -240,8 +289,36 @@ class Tries:
                 log.add_build(build)
             case events.DeviationsNoted(deviations):
                 self._recorder.note_deviations(self._job, deviations)
+            case _ if isinstance(event, events.OfCheckpoints):
+                self._note_of_checkpoints(event)
             case _:
                 self._advance(event)
+
+    def _meter_soon(self) -> None:
+        """Record a call's usage, unless the attempt or the grade that follows at once has it."""
+        self._metering = self._metering or asyncio.get_running_loop().call_soon(self._meter)
+
+    def _meter(self) -> None:
+        self._metering = None
+        with suppress(StopRun):  # The try's next write reports a full disk.
+            self._log.called()
+
+    def _note_of_checkpoints(self, event: events.OfCheckpoints) -> None:
+        match event:
+            case events.Saved(checkpoint):
+                self._log.saved(checkpoint, self._recorder.digests[self._job.row.id].attempt)
+            case events.SaveFailed(cause):
+                if not self._has_warned:
+                    _warn(self._job, f"a checkpoint could not be taken: {one_line(cause, 300)}")
+                self._has_warned = True
+            case events.CheckpointsEnded(cause):
+                self._obstacle = cause
+                if not self._open.steps:
+                    self._recorder.check_time_for(self._job, must_finish=True)
+            case events.Resumed():
+                self._open.steps = self._log.resumed()
+            case _:
+                assert_never(event)
 
     def _advance(self, event: events.Milestone) -> None:
         log, digests = self._log, self._recorder.digests[self._job.row.id]
@@ -258,8 +335,8 @@ class Tries:
                     self._beginning = loop.call_later(_BEGUN_AFTER_SEC, self._note_beginning)
             case events.ModelReleased():
                 self._release_slot()
-            case events.Attempted(attempt):
-                log.attempted(attempt, digests.attempt)
+            case events.Attempted(attempt, work):
+                log.attempted(attempt, digests.attempt, work)
                 progress.note_attempted(running)
                 self._release_slot()
             case events.Graded(grade):

@@ -43,7 +43,7 @@ async def regrade(run: RunWriter, options: RunOptions, again: bool) -> list[RowR
             for record, row, each in zip(records, plan.rows, jobs, strict=True):
                 earlier = deepcopy(record)
                 _adopt(record, record_of(row, plan), asks_again=again or not row.all_judges)
-                recorder = Recorder(progress, [record], budget, plan.options.trial_retries)
+                recorder = Recorder(progress, [record], budget, plan.options)
                 await _grade_row(recorder, record, earlier, each, plan, executor)
     return records
 

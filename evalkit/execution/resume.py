@@ -28,7 +28,7 @@ def reconcile(run: RunFolder, plan: Plan, records: Sequence[RowRecord]) -> None:
     """Add the plan to the manifest, unless that would mix results of different settings."""
     attempted: dict[str, list[Trial]] = {}
     for key, trial in run.trials.items():
-        if trial.attempt_offset is not None:
+        if trial.holds_work:
             attempted.setdefault(key.row, []).append(trial)
     for name, now in (("model", plan.model and plan.model.model), ("label", plan.label)):
         was = getattr(run.manifest, name)
@@ -75,7 +75,8 @@ def _lasting(earlier: RowRecord, row: PlannedRow) -> Iterator[Deviation]:
 
 async def check_build(run: RunWriter, model: Role | None, clients: Clients) -> None:
     """Say so if the endpoint is not the one that made the stored trials, though none be left."""
-    if not (model and run.attempted_rows() and MODEL_ROLE in run.by_role):
+    holds_work = any(trial.holds_work for trial in run.trials.values())
+    if not (model and holds_work and MODEL_ROLE in run.by_role):
         return
     earlier, current = run.builds(), await current_builds(model, clients)
     for build in current:
@@ -165,5 +166,5 @@ def trials_to_redo(
             hint = suggest(name, runnable)
             raise UsageError(f"--redo takes ROW/TASK, and this run has no '{name}'. {hint}")
     tasks = {runnable[name] for name in names}
-    attempted = (key for key, trial in run.trials.items() if trial.attempt_offset is not None)
+    attempted = (key for key, trial in run.trials.items() if trial.holds_work)
     return [key for key in attempted if (key.row, key.task) in tasks]

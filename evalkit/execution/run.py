@@ -63,7 +63,7 @@ class Run:
         """The rows as this command selects them. The folder's may cover more."""
         budget = Budget(plan.options, folder, plan.prices)
         self.progress = Progress("run", folder, budget, executor.transfers)
-        self._recorder = Recorder(self.progress, self.records, budget, plan.options.trial_retries)
+        self._recorder = Recorder(self.progress, self.records, budget, plan.options)
         self.jobs: list[Job] = []
         graded = Counter({row.id: len(row.finished) * row.repeats for row in plan.rows})
         for row in plan.rows:
@@ -89,6 +89,10 @@ class Run:
                 record.settled = None
                 if record.tasks == stored[record.id].tasks:
                     stored[record.id].settled = None
+
+    def count_saved(self) -> int:
+        """How many of its trials would go on from a checkpoint."""
+        return sum(map(self._recorder.resumes, self.jobs))
 
     async def execute(self, referees: Mapping[str, Referee]) -> None:
         """Run the jobs. Raises `StopRun` if it cannot go on; finished work is always kept.

@@ -144,7 +144,7 @@ class Scheduler:
         async with lease.images if lease else nullcontext():
             async with recorder.budget.reserve(job.key):
                 while await tries.another():
-                    async with tries.recording(recorder.run.new_try(job.key)):
+                    async with tries.recording():
                         recorder.check_time_for(job)
                         await self._executor.attempt(job, tries)
                         recorder.note_duration(job)
@@ -171,8 +171,8 @@ class Scheduler:
     async def _grade_queue(self, row: str) -> None:
         while self._to_grade[row]:
             job = self._to_grade[row].popleft()
-            kept = self._recorder.run.trials[job.key].files
-            async with self._executor.hold_images(job.environments_to_grade(kept)):
+            work = self._recorder.run.trials[job.key].checkpoint
+            async with self._executor.hold_images(job.environments_to_grade(work)):
                 await self._grade(job)
             # A grader that never waits would keep the streams from being read.
             await asyncio.sleep(0)
@@ -181,7 +181,7 @@ class Scheduler:
     async def _grade(self, job: Job) -> None:
         run, tries = self._recorder.run, Tries(self._recorder, job)
         while await tries.another():
-            async with tries.recording(run.continue_try(job.key)):
+            async with tries.recording():
                 attempt = run.attempt(run.trials[job.key])
                 assert attempt is not None
                 await self._executor.grade(job, attempt, tries)

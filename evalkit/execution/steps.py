@@ -2,17 +2,14 @@
 
 from math import fsum
 
-import msgspec
-
 from evalkit.core.archives import pack_folders
-from evalkit.core.errors import GraderError, SandboxWrecked, SetupError
+from evalkit.core.errors import SandboxWrecked, SetupError
 from evalkit.core.results import Attempt, Grade
 from evalkit.core.task import Step, Task
 from evalkit.core.text import one_line
 from evalkit.execution.context import TrialContext
 from evalkit.sandbox.base import wait_until_healthy
-
-_STATE = "earlier-steps.json"
+from evalkit.store.checkpoints import Steps
 
 
 class StepSequence:
@@ -34,6 +31,8 @@ class StepSequence:
             return None
         step = self._left[0]
         self._context.begin_step(step.name)
+        so_far = Steps(dict(self._grades), self.attempt, self._context.step_start)
+        self._context.checkpoints.steps = so_far
         try:
             await _set_up(step, self._context, is_first=not self._grades)
         except (SetupError, SandboxWrecked) as error:
@@ -53,19 +52,14 @@ class StepSequence:
         stop = self.attempt.stop
         return Attempt(attempt.reply, attempt.stop if stop == "done" else stop)
 
-    def keep_state(self, last: Attempt) -> None:
-        """Keep what `back_at_last` needs."""
-        self._context.keep(_STATE, msgspec.json.encode((self._grades, self.attempt, last)))
-
-    def back_at_last(self) -> tuple[Task, Attempt]:
-        """Go on from a stored attempt, and give the last step's own task and attempt."""
-        self._left = self._left[-1:]
+    def go_back_to(self, so_far: Steps | None) -> Task:
+        """Go on from a checkpoint, and give the task of its step, which is set up already."""
+        assert so_far
+        self._grades, self.attempt = dict(so_far.grades), so_far.attempt
+        self._left = self._left[len(self._grades) :]
         self._context.folder = f"steps/{self._left[0].name}/"
-        if (state := self._context.kept(_STATE)) is None:
-            raise GraderError("the earlier steps' grades are lost; run the task again with --redo")
-        shape = tuple[dict[str, Grade], Attempt, Attempt]
-        self._grades, self.attempt, last = msgspec.json.decode(state.read_bytes(), type=shape)
-        return self._left[0].task, last
+        self._context.step_start, self._context.checkpoints.steps = so_far.start, so_far
+        return self._left[0].task
 
     def finish(self, attempt: Attempt, grade: Grade) -> None:
         """Take the current step's results. A grade below its minimums ends the sequence."""
@@ -109,5 +103,7 @@ async def _set_up(step: Step, context: TrialContext, *, is_first: bool) -> None:
         if not result.ok:
             said = one_line(result.output[-300:])
             raise SetupError(f"setup.sh of step {step.name} failed", confidential=f": {said}")
+        if await sandbox.has_background_work():
+            context.checkpoints.turn_off("its set-up may have started a service")
     if step.healthcheck:
         await wait_until_healthy(sandbox, step.healthcheck)

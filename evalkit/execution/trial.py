@@ -21,12 +21,11 @@ from evalkit.execution.context import TrialContext
 from evalkit.execution.executor import Attempted, Graded, Job, ModelReleased, WorkBegan
 from evalkit.execution.steps import StepSequence
 from evalkit.execution.trajectory import write_trajectory
-from evalkit.execution.work import keep_work, work_restored
 from evalkit.graders.audit import audited
 from evalkit.graders.isolation.plugins import grade_apart
 from evalkit.planning.plan import PlannedRow
 from evalkit.sandbox.load import PROCESS_LIMIT, LoadMeter
-from evalkit.store.trials import WORK_FILE
+from evalkit.store.checkpoints import Checkpoint
 
 UNAUDITED_GRADE, _UNCOLLECTED = "grade-before-audit.json", "files-not-collected"
 _log = logging.getLogger("evalkit")
@@ -46,39 +45,51 @@ async def run_trial(job: Job, context: TrialContext) -> None:
     """
     row, task = job.row, await _prepare(job, context)
     async with context.admitted(row.agent_environment(task)):
+        await context.checkpoints.set_up(context.agent_sandbox)
         context.send(WorkBegan())
-        if task.steps:
-            await _run_steps(row, task, context)
-            return
-        attempt = await _attempt(row, task, context)
-        context.send(ModelReleased())
-        try:
-            attempt = await _collect(row, task, attempt, context)
-        except errors.GraderError:
-            # Grading starts with this again, on a copy, and reports the failure if it stays.
-            if not await keep_work(context):
-                raise
-            context.keep(_UNCOLLECTED, b"")
-            context.send(Attempted(attempt))
-            return
-        if row.is_graded_live(task) and attempt.stop != "wrecked":
-            await keep_work(context)
+        work = (_run_steps if task.steps else _run_task)(row, task, context)
+        await (context.checkpoints.guarding(work) if context.agent_sandbox else work)
+
+
+async def _run_task(row: PlannedRow, task: Task, context: TrialContext) -> None:
+    attempt, checkpoints = await _attempt(row, task, context), context.checkpoints
+    context.send(ModelReleased())
+    try:
+        attempt = await _collect(row, task, attempt, context)
+    except errors.GraderError:
+        # Grading starts with this again, on a copy, and reports the failure if it stays.
+        if not (work := await checkpoints.of_work(attempt)):
+            raise
+        context.keep(_UNCOLLECTED, b"")
+        context.send(Attempted(attempt, work))
+        return
+    if not row.is_graded_live(task):
         context.send(Attempted(attempt))
-        if row.is_graded_live(task):
-            context.send(Graded(await _grade(row, task, attempt, context)))
+        return
+    work = None if attempt.stop == "wrecked" else await checkpoints.of_work(attempt)
+    context.send(Attempted(attempt, work))
+    checkpoints.note_stored()
+    context.send(Graded(await _grade(row, task, attempt, context)))
 
 
 async def _run_steps(row: PlannedRow, task: Task, context: TrialContext) -> None:
     """Attempt and grade each step. The attempt is stored before the last step's grading."""
-    steps, is_stored = StepSequence(task, context), False
-    while part := await steps.set_up_next():
+    steps, checkpoints, is_stored = StepSequence(task, context), context.checkpoints, False
+    start = checkpoints.start
+    part = steps.go_back_to(start.steps) if start else await steps.set_up_next()
+    if part and start and start.ending:
+        steps.finish(start.ending, await _grade(row, part, start.ending, context))
+        part = await steps.set_up_next()
+    while part:
         attempt = await _collect(row, part, await _attempt(row, part, context), context)
         if is_stored := steps.is_at_last:
             context.send(ModelReleased())
-            steps.keep_state(attempt)
-            await keep_work(context)
-            context.send(Attempted(steps.ending_with(attempt)))
+            context.send(Attempted(steps.ending_with(attempt), await checkpoints.of_work(attempt)))
+            checkpoints.note_stored()
+        else:
+            await checkpoints.save_step(attempt)
         steps.finish(attempt, await _grade(row, part, attempt, context))
+        part = await steps.set_up_next()
     if not is_stored:
         context.send(Attempted(steps.attempt))
     context.send(Graded(steps.grade))
@@ -91,19 +102,38 @@ async def grade_stored(job: Job, attempt: Attempt, context: TrialContext) -> Non
         given = msgspec.json.decode(kept.read_bytes(), type=Grade)
         grade = await _grade(row, task, attempt, context, given)
     elif task.steps:
-        async with work_restored(job, context):
+        async with _work_restored(job, context) as work:
             steps = StepSequence(task, context)
-            part, last = steps.back_at_last()
+            part, last = steps.go_back_to(work.steps), work.ending or attempt
             steps.finish(last, await _grade(row, part, last, context))
         grade = steps.grade
-    elif row.is_graded_live(task) or WORK_FILE in attempt.files:
-        async with work_restored(job, context):
+    elif row.is_graded_live(task) or context.checkpoints.start:
+        async with _work_restored(job, context):
             if _UNCOLLECTED in attempt.files:
                 attempt = await _collect(row, task, attempt, context)
             grade = await _grade(row, task, attempt, context)
     else:
         grade = await _grade(row, task, attempt, context)
     context.send(Graded(grade))
+
+
+@asynccontextmanager
+async def _work_restored(job: Job, context: TrialContext) -> AsyncIterator[Checkpoint]:
+    """Make the agent's sandbox again for the block's length, from the work that was saved."""
+    environment, work = job.row.agent_environment(job.task), context.checkpoints.start
+    fix = f"`--redo {job.row.id}/{job.task.id}` makes a new attempt"
+    if not (environment and work):
+        problem = "its grading failed, and the agent's work could not be kept for another"
+        raise errors.GraderError(f"{problem}. {fix}")
+    async with context.reopened(environment):
+        try:
+            await context.checkpoints.restore_files(context.sandbox)
+        except errors.CannotResume as error:
+            problem = f"the agent's work could not be put back ({error})"
+            raise errors.GraderError(f"{problem}. {fix}") from None
+        if work.has_lost_state:
+            context.note_incident("resumed")
+        yield work
 
 
 async def _prepare(job: Job, context: TrialContext) -> Task:
@@ -130,8 +160,11 @@ async def _attempt(row: PlannedRow, task: Task, context: TrialContext) -> Attemp
     """
     meter = await _furnish(row, task, context) if context.agent_sandbox else None
     context.begin_phase("working")
-    started = time.monotonic()
-    async with _watching_host(context.sandbox) if meter else nullcontext():
+    started = time.monotonic() - context.checkpoints.earlier_seconds
+    async with (
+        _watching_host(context.sandbox) if meter else nullcontext(),
+        context.checkpoints.agents_turn(),
+    ):
         with blaming(errors.TrialError):
             try:
                 async with (
@@ -168,10 +201,11 @@ async def _attempt(row: PlannedRow, task: Task, context: TrialContext) -> Attemp
 async def _furnish(row: PlannedRow, task: Task, context: TrialContext) -> LoadMeter:
     """Give the sandbox the task's inputs and the agent's network, and start to meter it."""
     sandbox = context.sandbox
-    if inputs := task.inputs():
-        with await asyncio.to_thread(pack_inputs, inputs) as archive:
-            await sandbox.upload(archive, sandbox.workdir)
-    await row.grader.before_attempt(task, context)
+    if not context.checkpoints.restored:
+        if inputs := task.inputs():
+            with await asyncio.to_thread(pack_inputs, inputs) as archive:
+                await sandbox.upload(archive, sandbox.workdir)
+        await row.grader.before_attempt(task, context)
     if task.agent.network:
         await sandbox.set_network(task.agent.network)
     return await LoadMeter.start(sandbox)

@@ -11,11 +11,13 @@ from itertools import islice
 from pathlib import Path
 
 from evalkit.core.errors import UsageError
+from evalkit.core.messages import MODEL_ROLE
 from evalkit.endpoint.builds import Build, in_a_line
 from evalkit.store.activity import is_in_use
 from evalkit.store.disk import locked, write_atomically, writing
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import is_run, read_manifest
+from evalkit.store.trials import Trial
 
 _NAME = re.compile(r"\d{8}-\d{6}(-\d+)?")
 _UNFINISHED = "unfinished"
@@ -33,9 +35,12 @@ class Night:
     path: Path
 
     def work(self) -> int:
-        """How many attempts and grades it holds."""
+        """How many attempts and grades it holds, and the replies behind those and checkpoints.
+
+        Replies count so that a night whose only trial takes days is seen to advance.
+        """
         trials = RunFolder(self.path).trials.values() if self.is_readable else ()
-        return sum((it.attempt_offset is not None) + len(it.grades) for it in trials)
+        return sum(map(_work_in, trials))
 
     def builds(self) -> set[Build]:
         return RunFolder(self.path).builds()
@@ -86,6 +91,12 @@ class Night:
         else:
             with writing(self.path):
                 (self.path / _UNFINISHED).unlink(missing_ok=True)
+
+
+def _work_in(trial: Trial) -> int:
+    used = trial.usage.get(MODEL_ROLE) if trial.holds_work else None
+    replies = used.calls - used.discarded_calls if used else 0
+    return replies + (trial.attempt_offset is not None) + len(trial.grades)
 
 
 @dataclass(frozen=True)

@@ -72,8 +72,8 @@ class Follower:
         for it in (it for it in tries if it.trial.try_id not in self._ended):
             text = TryText(it, self._page)
             yield from self._passages(text)
-            # A try whose grading has failed may still be graded.
-            is_final = it.outcome == "error" and it.trial.attempt_offset is None
+            # A try that has failed may still go on from a checkpoint, or be graded.
+            is_final = it.outcome == "error" and not it.trial.holds_work
             if is_over or is_final or it is not tries[-1]:
                 self._ended.add(it.trial.try_id)
                 yield from ("", *text.outcome(), *text.files(), "")

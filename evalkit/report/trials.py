@@ -27,7 +27,7 @@ from evalkit.store.manifest import RowRecord
 from evalkit.store.naming import TaskName
 from evalkit.store.targets import read_target
 from evalkit.store.transcripts import Entry
-from evalkit.store.trials import WORK_FILE, Trial, TrialKey
+from evalkit.store.trials import Trial, TrialKey
 
 __all__ = ["WITHHELD", "FailingTest", "ShownTrial", "running_trials", "shown_trial", "shown_trials"]
 
@@ -167,7 +167,7 @@ class ShownTrial:
     def files(self) -> dict[str, Path | None]:
         """Its kept files by name. `None` stands for one that is lost."""
         kept = {} if self.is_withheld else self.trial.files
-        return {name: self.run.files.find(it) for name, it in kept.items() if name != WORK_FILE}
+        return {name: self.run.files.find(it) for name, it in kept.items()}
 
     def tries(self) -> list["ShownTrial"]:
         """Each try by itself, oldest first. This one is among them, and nearly always the last."""

@@ -13,6 +13,7 @@ from evalkit.core.text import count
 from evalkit.endpoint.builds import Build
 from evalkit.store import manifest as manifests
 from evalkit.store import transcripts, trials
+from evalkit.store.checkpoints import CheckpointFiles
 from evalkit.store.disk import Files, find_lines, read_lines, read_lines_at, stamp_of
 from evalkit.store.manifest import Manifest, RowRecord, read_manifest
 from evalkit.store.transcripts import Entry
@@ -31,7 +32,7 @@ class RunFolder:
         """`seen` is an earlier reading, whose trials are taken over if none has been added."""
         self.path = path
         self.manifest = manifest or read_manifest(path)
-        self.files = Files(path)
+        self.files, self.checkpoint_files = Files(path), CheckpointFiles(path)
         self.given_label: str | None = None
         """A label for this reading alone, in place of the stored one."""
         self._damaged, self.stamp = 0, stamp_of(path / trials.FILE_NAME)
@@ -85,9 +86,8 @@ class RunFolder:
         return {key.row for key, trial in self.trials.items() if trial.attempt_offset is not None}
 
     def builds(self) -> set[Build]:
-        """The builds that made its attempts."""
-        attempted = (it for it in self.trials.values() if it.attempt_offset is not None)
-        return {build for trial in attempted for build in trial.builds}
+        """The builds that made its attempts, whole or in part."""
+        return {build for it in self.trials.values() if it.holds_work for build in it.builds}
 
     def attempt(self, trial: Trial) -> Attempt | None:
         if trial.attempt_offset is None:

@@ -124,6 +124,8 @@ def _copy_trials(runs: Sequence[RunFolder], merged: RunWriter) -> None:
         for key, trial in run.trials.items():
             if key not in owners or _progress(trial) > _progress(owners[key].trials[key]):
                 owners[key] = run
+    for key, run in owners.items():
+        _copy_checkpoint(run.trials[key], run, merged)
     for run in runs:
         digests = dict(_joined_digests(run.manifest, merged.manifest))
         for record in run.records():
@@ -140,8 +142,14 @@ def _joined_digests(own: Manifest, joined: Manifest) -> Iterator[tuple[tuple[str
         yield (row.id, row.grade_digest), rows[row.id].grade_digest
 
 
-def _progress(trial: Trial) -> tuple[bool, bool]:
-    return bool(trial.grades), trial.attempt_offset is not None
+def _progress(trial: Trial) -> tuple[bool, bool, bool]:
+    return bool(trial.grades), trial.attempt_offset is not None, trial.holds_work
+
+
+def _copy_checkpoint(trial: Trial, run: RunFolder, merged: RunWriter) -> None:
+    source, target = (it.checkpoint_files.folder_of(trial.try_id) for it in (run, merged))
+    if trial.checkpoint and source.is_dir():
+        shutil.copytree(source, target, symlinks=True)
 
 
 def _copy_record(record: FullRecord, run: RunFolder, merged: RunWriter) -> None:

@@ -10,15 +10,17 @@ from evalkit.core.errors import TrialError
 from evalkit.core.messages import MODEL_ROLE, Usage
 from evalkit.core.results import Grade, Stop
 from evalkit.endpoint.builds import Build
+from evalkit.store.checkpoints import Checkpoint
 from evalkit.store.targets import StoredTarget
 
 FILE_NAME = "trials.jsonl"
-WORK_FILE = "work-to-grade"
-"""The kept file with the changes to the agent's sandbox. It goes once the trial has a grade."""
 _OF_GRADING = ("judge_dropped", "doubtful_setup")
 """The incidents that belong to one grade, and go when a regrade replaces it."""
 
-Kind = Literal["began", "attempted", "graded", "failed", "abandoned", "redo"]
+Kind = Literal[
+    "began", "called", "saved", "resumed", "attempted", "graded", "failed", "abandoned", "redo"
+]
+_WITHOUT_RESULT = ("began", "called", "saved", "abandoned")
 
 
 Place = tuple[str, str, int]
@@ -76,6 +78,9 @@ class Record(Struct, omit_defaults=True, kw_only=True, gc=False):
     """Those that the model's replies came from."""
     transcript: list[int] = []
     """Offsets into the file of transcripts."""
+    checkpoint: Checkpoint | None = None
+    entries_kept: int | None = None
+    """On resuming, how much of the try's transcript stands. The rest came after the checkpoint."""
 
     @property
     def key(self) -> TrialKey:
@@ -118,6 +123,18 @@ class Trial(Struct, gc=False):
     """Whether the error is the latest try's own."""
     earlier: tuple["Trial", ...] = ()
     """The tries before the latest, oldest first, each as it stood at its end."""
+    checkpoint: Checkpoint | None = None
+    """The latest. With an attempt, it has the work that is to be graded. It goes with the grade."""
+
+    @property
+    def can_resume(self) -> bool:
+        """Whether its attempt is under way, and would go on from a checkpoint."""
+        return self.checkpoint is not None and self.attempt_offset is None
+
+    @property
+    def holds_work(self) -> bool:
+        """Whether it has an attempt, or a part of one, that is not to be paid for again."""
+        return self.checkpoint is not None or self.attempt_offset is not None
 
     @property
     def is_open(self) -> bool:
@@ -146,15 +163,17 @@ class Trial(Struct, gc=False):
         if record.builds:
             self.builds = _each_once(self.builds + record.builds)
         self.has_begun |= record.kind in ("began", "attempted") or MODEL_ROLE in record.usage
+        if record.entries_kept is not None:
+            self.transcript = self.transcript[: record.entries_kept]
         self.transcript += record.transcript
         self.seconds += record.seconds
+        if record.kind in ("saved", "attempted"):
+            self.checkpoint, self.attempt_fingerprint = record.checkpoint, record.fingerprint
         if record.kind == "attempted":
             self.attempt_offset, self.stop = offset, record.stop
-            self.attempt_fingerprint = record.fingerprint
         if record.grade:
-            self.grades[record.fingerprint] = record.grade
-            self.files.pop(WORK_FILE, None)
-        if record.kind not in ("began", "abandoned"):
+            self.grades[record.fingerprint], self.checkpoint = record.grade, None
+        if record.kind not in _WITHOUT_RESULT:
             self.error, self.has_failed = record.error, record.error is not None
 
     def _start(self, record: Record) -> None:
@@ -163,7 +182,7 @@ class Trial(Struct, gc=False):
         self.try_id = record.try_id
         self.redone |= record.kind == "redo"
         self.tries += record.kind != "redo"
-        self.attempt_offset = self.stop = self.target = None
+        self.attempt_offset = self.stop = self.target = self.checkpoint = None
         # What led to this try has chosen which draw counts.
         draws = [kind for kind in ("redrawn", "reattempted") if kind in self.incidents]
         self.incidents = (*draws, "reattempted") if self.has_begun else tuple(draws)

@@ -6,26 +6,27 @@ import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from evalkit.core.errors import GraderError, StopRun, UsageError
+from evalkit.core.errors import CannotResume, GraderError, StopRun, UsageError
 from evalkit.core.messages import MODEL_ROLE, Message, Usage, total_of
 from evalkit.core.results import Attempt, Grade
 from evalkit.core.secrets import redact_bytes
-from evalkit.core.text import well_formed
+from evalkit.core.text import count, well_formed
 from evalkit.endpoint.builds import Build
 from evalkit.store import manifest as manifests
 from evalkit.store import transcripts, trials
+from evalkit.store.checkpoints import Checkpoint
 from evalkit.store.disk import LOCK_FILE, LineLog, locked, writing
 from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import Manifest, write_manifest
 from evalkit.store.targets import StoredTarget, store_target
 from evalkit.store.transcripts import Entry
-from evalkit.store.trials import WORK_FILE, Failure, FullRecord, Kind, Trial, TrialKey
+from evalkit.store.trials import Failure, FullRecord, Kind, Trial, TrialKey
 
 _log = logging.getLogger("evalkit")
 
@@ -45,7 +46,8 @@ def open_for_writing(
         except StopRun as error:
             raise UsageError(str(error)) from None
         is_new = not (path / manifests.FILE_NAME).exists()
-        yield RunWriter(path, if_new if is_new else None, records, messages, seen)
+        run = RunWriter(path, if_new if is_new else None, records, messages, seen)
+        yield stack.enter_context(closing(run))
 
 
 class RunWriter(RunFolder):
@@ -70,6 +72,13 @@ class RunWriter(RunFolder):
             self.meter(row, role, total_of(usages))
         self._builds = self.builds()
         self.has_changed_build = False
+        saved = {it.try_id: it.checkpoint for it in self.trials.values() if it.checkpoint}
+        self.checkpoint_files.note_leftovers(saved)
+
+    def close(self) -> None:
+        with suppress(StopRun):  # The logs report a full disk as they close.
+            self.sync()
+        self.checkpoint_files.remove_if_empty()
 
     def note_build(self, build: Build) -> None:
         """Warn, once, if the build that now answers is not the one that has answered so far."""
@@ -95,8 +104,10 @@ class RunWriter(RunFolder):
         """Raises `StopRun` if the folder is gone, since open files take writes all the same."""
         with writing(path := self.path / trials.FILE_NAME):
             path.stat()
+        obsolete = self.checkpoint_files.take_obsolete()
         self._messages.sync()
         self._records.sync()
+        self.checkpoint_files.remove(obsolete)
 
     def new_try(self, key: TrialKey) -> "TryLog":
         return TryLog(self, key, Trial(try_id=os.urandom(6).hex()))
@@ -105,11 +116,11 @@ class RunWriter(RunFolder):
         return TryLog(self, key, self.trials[key])
 
     def add_record(self, record: FullRecord) -> None:
-        earlier = self.trials.get(key := record.key)
-        work = earlier and earlier.files.get(WORK_FILE)
+        trial = self.trials.get(key := record.key)
+        try_id, saved = (trial.try_id, trial.checkpoint) if trial else ("", None)
         self._apply(record, self._records.append(_encode(record)))
-        if work and WORK_FILE not in self.trials[key].files:
-            self.files.remove(work)
+        if saved and saved is not (now := self.trials[key].checkpoint):
+            self.checkpoint_files.note_change(try_id, saved, now)
 
     def add_entry(self, entry: Entry) -> int:
         return self._messages.append(_encode(entry))
@@ -124,7 +135,9 @@ class TryLog:
         self._files = dict(earlier.files)
         self._transcript = list(earlier.transcript)
         self._is_attempted = earlier.attempt_offset is not None
-        self.has_begun = self._is_attempted
+        self.checkpoint = earlier.checkpoint
+        """The one that this try starts from."""
+        self.has_begun = self._is_attempted or bool(self.checkpoint)
         self.target: str | None = None
         """The task's target, to be stored with the next record."""
         self._stored_target = earlier.target
@@ -166,7 +179,7 @@ class TryLog:
         return [
             transcripts.message_of(entry, self._run.files)
             for entry in entries
-            if entry and entry.conversation == MODEL_ROLE and entry.role != "note"
+            if entry and _is_of_model(entry)
         ]
 
     def keep(self, name: str, content: bytes | Path) -> None:
@@ -192,9 +205,38 @@ class TryLog:
             self.has_begun = True
             self._write("began")
 
-    def attempted(self, attempt: Attempt, fingerprint: str) -> None:
+    def called(self) -> None:
+        """Record the usage that no record holds yet, so that a kill cannot lose it."""
+        if self._usage:
+            self.has_begun |= MODEL_ROLE in self._usage
+            self._write("called")
+
+    def saved(self, checkpoint: Checkpoint, fingerprint: str) -> None:
+        self._write("saved", checkpoint=checkpoint, fingerprint=fingerprint)
+
+    def resumed(self) -> int:
+        """Take the transcript back to the checkpoint, and give the number of its replies."""
+        assert self.checkpoint
+        entries = self._run.transcript(Trial(try_id=self._id, transcript=self._transcript))
+        kept = messages = 0
+        while messages < self.checkpoint.messages:
+            if kept == len(entries) or (entry := entries[kept]) is None:
+                raise CannotResume("its stored transcript is damaged")
+            kept, messages = kept + 1, messages + _is_of_model(entry)
+        replies = [bool(it and _is_of_model(it) and it.role == "assistant") for it in entries]
+        del self._transcript[kept:]
+        self._recorded_entries = kept
+        lost = sum(replies[kept:])
+        without = f", without the {count(lost, 'step')} after it" if lost else ""
+        self.add_note(MODEL_ROLE, f"it goes on from a checkpoint{without}")
+        self.add_incident("resumed")
+        self._write("resumed", entries_kept=kept)
+        return sum(replies[:kept])
+
+    def attempted(self, attempt: Attempt, fingerprint: str, work: Checkpoint | None = None) -> None:
         self.has_begun = self._is_attempted = True
-        self._write("attempted", reply=attempt.reply, stop=attempt.stop, fingerprint=fingerprint)
+        outcome = {"reply": attempt.reply, "stop": attempt.stop, "checkpoint": work}
+        self._write("attempted", fingerprint=fingerprint, **outcome)
 
     def graded(self, grade: Grade, fingerprint: str) -> None:
         self._write("graded", grade=grade, fingerprint=fingerprint)
@@ -204,8 +246,12 @@ class TryLog:
 
     def abandoned(self) -> None:
         """An interrupted try is no result, but its calls have been paid for."""
-        if self._usage or (self._is_attempted and self._new_files):
+        if self._usage or (self.has_begun and self._has_news):
             self._write("abandoned")
+
+    @property
+    def _has_news(self) -> bool:
+        return bool(self._new_files) or len(self._transcript) > self._recorded_entries
 
     def redo(self) -> None:
         self._write("redo")
@@ -244,6 +290,10 @@ class TryLog:
         )
         self._run.add_record(record)
         self._start_record()
+
+
+def _is_of_model(entry: Entry) -> bool:
+    return entry.conversation == MODEL_ROLE and entry.role != "note"
 
 
 def _encode(value: FullRecord | Entry) -> bytes:

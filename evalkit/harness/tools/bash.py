@@ -14,6 +14,7 @@ from evalkit.harness.calls import spec_of
 
 
 class Bash(Tool):
+    can_resume: ClassVar[bool] = True
     needs_sandbox: ClassVar[bool] = True
 
     timeout: PositiveFloat = 600

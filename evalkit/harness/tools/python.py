@@ -26,6 +26,7 @@ _MOST_NAMES = 50
 
 
 class Python(Tool):
+    can_resume: ClassVar[bool] = True
     needs_sandbox: ClassVar[bool] = True
     build: ClassVar[Path | None] = bundled("images/python")
 

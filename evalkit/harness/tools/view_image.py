@@ -19,6 +19,7 @@ _MOST_BYTES = 50 << 20
 
 
 class ViewImage(Tool):
+    can_resume: ClassVar[bool] = True
     needs_sandbox: ClassVar[bool] = True
 
     @asynccontextmanager

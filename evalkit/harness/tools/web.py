@@ -17,6 +17,7 @@ from evalkit.web.settings import Blocked
 
 
 class WebSearch(Tool):
+    can_resume: ClassVar[bool] = True
     needs_search: ClassVar[bool] = True
 
     results: PositiveInt = 10
@@ -43,6 +44,8 @@ class WebSearch(Tool):
 
 
 class WebFetch(Tool):
+    can_resume: ClassVar[bool] = True
+
     part_size: PositiveInt = 30_000
     """In characters."""
     blocked: Blocked = ()
