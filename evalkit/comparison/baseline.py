@@ -180,6 +180,7 @@ def record_without_text(record: RowRecord) -> RowRecord:
         task_judges=without_text(record.task_judges),
         deviations=_deviations_without_text(record.deviations),
         data="",
+        columns=(),
         origin=replace(record.origin, file=None, data=None, harness=_name(record.origin.harness)),
         reason=record.reason and "it could not run",
         unmet=dict.fromkeys(record.unmet, "it could not run"),

@@ -113,6 +113,11 @@ def field_names(source: str) -> frozenset[str]:
     return frozenset(meta.find_undeclared_variables(_JINJA.parse(source))) - {"row"}
 
 
+def reads_whole_row(source: str) -> bool:
+    """Whether a template has `row`, through which it can read any field."""
+    return "row" in meta.find_undeclared_variables(_JINJA.parse(source))
+
+
 def render(source: str, fields: Mapping[str, Any]) -> Any:
     """A template that is one expression keeps its value's type; any other gives text."""
     if (name := _bare_field(source)) and name in fields:

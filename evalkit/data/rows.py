@@ -28,9 +28,16 @@ class Row:
 
 
 def read_rows(
-    path: Path, source: DataSource, wanted: Collection[str], reader: Reader | None = None
+    path: Path,
+    source: DataSource,
+    wanted: Collection[str],
+    reader: Reader | None = None,
+    digested: Collection[str] | None = None,
 ) -> Iterator[Row]:
-    """`wanted` names the fields that the benchmark reads. They are found in any case or spacing."""
+    """`wanted` names the fields that the benchmark reads. They are found in any case or spacing.
+
+    `digested` has the plain names of the fields that a row's digest covers, by default all.
+    """
     spool, reader = Spool(), reader or Reader()
     left_out = _beyond_sample(path, source, reader) if source.sample else set()
     for number, (place, fields) in enumerate(_placed(path, source, wanted, reader)):
@@ -44,7 +51,7 @@ def read_rows(
             raise UsageError(f"{place}: the row has no field {missing}. {hint}") from None
         except (UsageError, ValueError, TypeError) as error:
             raise UsageError(f"{place}: {error}") from None
-        yield Row(place, spool.lighten(named), _digest(fields))
+        yield Row(place, spool.lighten(named), _digest(fields, digested))
 
 
 def _beyond_sample(path: Path, source: DataSource, reader: Reader) -> set[int]:
@@ -106,10 +113,12 @@ def _aliases(place: str, fields: dict[str, Any], wanted: Collection[str]) -> dic
     return aliases
 
 
-def _digest(fields: dict[str, Any]) -> str:
+def _digest(fields: dict[str, Any], digested: Collection[str] | None) -> str:
     """The same whatever the order of the columns and the spelling of their names."""
-    names = sorted(fields, key=lambda name: (plain_name(name), name))
-    return digest_value([(plain_name(name), fields[name]) for name in names])
+    names = sorted((plain_name(name), name) for name in fields)
+    return digest_value(
+        [(plain, fields[name]) for plain, name in names if digested is None or plain in digested]
+    )
 
 
 def _files_in(folder: Path, source: DataSource) -> list[Path]:

@@ -23,12 +23,18 @@ from evalkit.data.prompts import fetch_texts
 from evalkit.data.rows import Row, read_rows
 
 
-def load_tasks(benchmark: Benchmark, path: Path, allowed_variables: Collection[str]) -> list[Task]:
+def load_tasks(
+    benchmark: Benchmark,
+    path: Path,
+    allowed_variables: Collection[str],
+    digested: Collection[str] | None = None,
+) -> list[Task]:
+    """`digested` names the columns that make a task what it is, by default all."""
     if benchmark.file.data.is_task_folders:
         tasks = _with_system(harbor.load_tasks(path, allowed_variables), benchmark)
         tasks = [benchmark.reader.finish(task, path) for task in tasks]
     else:
-        tasks = list(_RowTasks.of(benchmark, path).read())
+        tasks = list(_RowTasks.of(benchmark, path).read(digested))
     if not tasks:
         raise UsageError(f"{path} holds no tasks for {benchmark.id}.")
     return tasks
@@ -83,10 +89,11 @@ class _RowTasks:
         texts = fetch_texts(benchmark.official) if benchmark.official else {}
         return cls(benchmark, path, texts, Phase(timeout_sec=benchmark.file.timeout))
 
-    def read(self) -> Iterator[Task]:
+    def read(self, digested: Collection[str] | None) -> Iterator[Task]:
         source = self.benchmark.file.data
         places: dict[str, str] = {}
-        for row in read_rows(self.path, source, self._wanted_fields(), self.benchmark.reader):
+        wanted, reader = self._wanted_fields(), self.benchmark.reader
+        for row in read_rows(self.path, source, wanted, reader, digested):
             try:
                 task = self._task(row)
                 self.benchmark.grader.check(task)

@@ -52,6 +52,8 @@ class PlannedRow:
     """How many tasks will be selected, where they have not been read."""
     digests: Mapping[str, str] = field(default_factory=dict)
     """The digest of every task in the data; blank for those that have not been downloaded."""
+    columns: tuple[str, ...] = ()
+    """The columns of the data that those digests cover."""
     source: str = ""
     """A digest of its data, where that is one file."""
     is_other_data: bool = False

@@ -67,6 +67,7 @@ def record_of(row: PlannedRow, plan: Plan) -> RowRecord:
         task_judges=_as_stored(_judges(row.task_judges)),
         unmet=dict(row.unmet),
         source=row.source,
+        columns=row.columns,
         tasks=dict(row.finished) or tasks,
     )
 

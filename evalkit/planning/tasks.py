@@ -1,7 +1,7 @@
 """Gives a row its tasks: finds the data, checks it, selects, and fetches what they need."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from evalkit.core.errors import UnmetNeed, UsageError, blaming_plugins, suggest
 from evalkit.core.results import Deviation
 from evalkit.core.task import Task
 from evalkit.core.text import count
+from evalkit.data.columns import columns_of, digested_columns
 from evalkit.data.harbor.folders import Shortest
 from evalkit.data.pins import matches_pin
 from evalkit.data.sources import is_cached, locate
@@ -44,13 +45,17 @@ class TaskLoader:
             if self._must_wait_for_download(row):
                 return self._unread(row)
             path, ids = self._locate(row)
-            row = replace(row, source=_source_digest(row, path))
+            record = stored or self._record_so_far(row)
+            columns = record.columns if record else ()
+            row = replace(row, source=_source_digest(row, path), columns=columns)
             if finished := self._finished_tasks(row):
                 digests = {id: plan.digest for id, plan in finished.items()}
                 row = replace(row, finished=finished, expected=len(finished), digests=digests)
                 return self._checked_against_pin(row)
             with blaming_plugins(reveal=not row.benchmark.file.confidential):
-                row = self._read(row, path, ids)
+                # A regrade makes no attempt and keeps no grade, so it may read any new column.
+                digested = columns if stored else digested_columns(row.benchmark, columns)
+                row = self._read(row, path, ids, digested or None)
                 return await self._provided_for(self._selected(row, path, stored), path)
         except UnmetNeed as need:
             return row.left_out(need)
@@ -151,9 +156,12 @@ class TaskLoader:
         )
         return record.tasks if is_finished else {}
 
-    def _read(self, row: PlannedRow, path: Path, ids: Sequence[str]) -> PlannedRow:
+    def _read(
+        self, row: PlannedRow, path: Path, ids: Sequence[str], digested: Collection[str] | None
+    ) -> PlannedRow:
         benchmark, expected = row.benchmark, row.benchmark.file.data.expected_tasks
-        tasks = tuple(load_tasks(benchmark, path, self._allowed_variables))
+        tasks = tuple(load_tasks(benchmark, path, self._allowed_variables, digested))
+        row = replace(row, columns=columns_of(tasks, digested))
         digests = dict.fromkeys(ids, "") | {task.id: task.digest for task in tasks}
         if row.local_data is None and expected and expected != len(digests):
             raise UsageError(

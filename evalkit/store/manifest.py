@@ -85,6 +85,8 @@ class RowRecord(Struct, kw_only=True):
     """The source and its pin."""
     source: str = ""
     """A digest of its data, where that is one file."""
+    columns: tuple[str, ...] = ()
+    """Those of the data that its tasks' digests cover. One that came later need not count."""
     origin: Origin = Origin()
     available_tasks: int = 0
     reason: str = ""
