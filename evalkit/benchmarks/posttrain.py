@@ -200,6 +200,10 @@ class _LogRecorder:
         self._names.add(name)
         self._context.keep(name, content)
 
+    async def keep_file(self, name: str, file: Path) -> None:
+        self._names.add(name)
+        await self._context.keep_file(name, file)
+
     def read_logs(self) -> dict[str, bytes]:
         """Those of `_LOGS` that the verifier wrote, whether they were kept loose or packed."""
         if packed := self._kept("logs.tar"):

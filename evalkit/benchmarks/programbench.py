@@ -164,11 +164,11 @@ async def _evaluate(
         argv: list[str | Path] = [installed / "bin/python", "-I", _DRIVER]
         with (scratch / "log").open("wb") as log:
             status = await run_on_host([*argv, json.dumps(job)], log, plain_variables(), scratch)
-        context.keep("evaluator/log.txt", scratch / "log")
+        await context.keep_file("evaluator/log.txt", scratch / "log")
         lines = (scratch / "log").read_text(errors="replace").splitlines() or [""]
         if status:
             raise SandboxError(f"the evaluator exited with {status}: {one_line(lines[-1])}")
-        context.keep("evaluator/eval.json", scratch / "eval.json")
+        await context.keep_file("evaluator/eval.json", scratch / "eval.json")
         counts = json.loads(next(line for line in reversed(lines) if line.startswith("{")))
         failures = json.loads((scratch / "failures.json").read_text())
         failed = each_once(FailingTest(*it) for it in failures.items())

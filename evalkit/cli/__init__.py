@@ -8,7 +8,7 @@ import click
 from click.shell_completion import shell_complete
 
 from evalkit.cli import automating, comparing, measuring, reading, watching
-from evalkit.cli.console import Exit, log_to_stderr, say
+from evalkit.cli.console import Exit, log_to_stderr, say, with_outlet
 from evalkit.cli.parsing import Program
 from evalkit.core.errors import EvalkitError, StopRun, blaming_plugins
 
@@ -42,6 +42,12 @@ def main() -> None:
     log_to_stderr()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    status = with_outlet(_run_command)
+    gc.freeze()  # or the exit would walk them all
+    sys.exit(status)
+
+
+def _run_command() -> int:
     try:
         with blaming_plugins():
             status = cli.main(prog_name="evalkit", standalone_mode=False)
@@ -56,5 +62,4 @@ def main() -> None:
     except EvalkitError as error:
         say(f"Error: {error}")
         status = Exit.INCOMPLETE if isinstance(error, StopRun) else Exit.USAGE
-    gc.freeze()  # or the exit would walk them all
-    sys.exit(int(status or Exit.OK))
+    return int(status or Exit.OK)

@@ -1,11 +1,18 @@
 """Results go to standard output, and everything else to standard error."""
 
+import errno
+import io
 import logging
 import os
+import signal
+import stat
 import sys
+from collections.abc import Callable
 from enum import IntEnum
-from typing import TYPE_CHECKING
+from math import inf
+from typing import TYPE_CHECKING, Any, cast
 
+from evalkit.core.outlet import Outlet, outlet_of
 from evalkit.core.secrets import redact
 from evalkit.core.text import UNPRINTABLE, printable
 
@@ -13,6 +20,8 @@ if TYPE_CHECKING:
     from evalkit.report.table import Table
 
 COLUMNS_OF_A_LOG = 160
+_PATIENCE_SEC, _PATIENCE_IF_INTERRUPTED_SEC = 10, 1
+_SIGNALLED = 128
 
 
 class Exit(IntEnum):
@@ -30,7 +39,14 @@ def say(message: str) -> None:
 
 def emit(result: str) -> None:
     """To the real standard output, even while what libraries print is kept from it."""
-    print(result, end="", file=sys.__stdout__, flush=True)
+    if (outlet := outlet_of(sys.stderr)) and _is_one_stream():
+        outlet.drain(inf)
+    try:
+        print(result, end="", file=sys.__stdout__, flush=True)
+    except OSError as error:
+        if error.errno != errno.EIO or not stat.S_ISCHR(os.fstat(1).st_mode):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # The terminal has been closed.
 
 
 def emit_json(value: object, *, as_one_line: bool = False) -> None:
@@ -57,6 +73,33 @@ def emit_table(table: "Table") -> None:
 def terminal_width(descriptor: int = 1) -> int:
     """Zero if standard output, or that other stream, is not a terminal."""
     return (os.get_terminal_size(descriptor).columns or 80) if os.isatty(descriptor) else 0
+
+
+def with_outlet(command: Callable[[], int]) -> int:
+    """Run a command with a standard error that never blocks or fails, and then flush that.
+
+    A terminal or a pager is waited for. A pipe of its own may have no reader until evalkit exits.
+    """
+    real, outlet, status = sys.stderr, Outlet(2), 0
+    sys.stderr = stream = io.TextIOWrapper(
+        cast(Any, outlet), "utf-8", "backslashreplace", line_buffering=True
+    )
+    try:
+        status = command()
+    finally:
+        stream.flush()
+        sys.stderr = real
+        if status > _SIGNALLED:
+            outlet.drain(_PATIENCE_IF_INTERRUPTED_SEC)
+        elif outlet.is_behind:
+            for number in (signal.SIGINT, signal.SIGTERM):  # Nothing is left to clean up.
+                signal.signal(number, signal.SIG_DFL)
+            outlet.drain(inf if outlet.isatty() or _is_one_stream() else _PATIENCE_SEC)
+    return status
+
+
+def _is_one_stream() -> bool:
+    return os.path.sameopenfile(1, 2)
 
 
 class _Handler(logging.Handler):

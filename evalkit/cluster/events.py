@@ -12,6 +12,7 @@ from typing import IO
 from msgspec import Struct
 
 from evalkit.cluster.packing import Order
+from evalkit.core.bulk import in_bulk_thread
 from evalkit.core.concurrency import Switch
 from evalkit.core.errors import EvalkitError
 from evalkit.core.messages import MODEL_ROLE, Message
@@ -79,7 +80,7 @@ class Sender:
         self._enqueue(events)
 
     async def keep_file(self, name: str, file: Path) -> None:
-        self._enqueue(self._kept(name, await asyncio.to_thread(self._store.add, file)))
+        self._enqueue(self._kept(name, await in_bulk_thread(self._store.add, file)))
 
     def _kept(self, name: str, digest: str) -> Iterator[RemoteEvent]:
         path = self._store.find(digest)

@@ -1,9 +1,10 @@
-"""An agent's clock, which stops while evalkit queues or retries its calls."""
+"""An agent's clock, which stops while evalkit queues or retries its calls, or stands still."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+
+from evalkit.core.standstill import awake_time
 
 
 class AgentClock:
@@ -20,7 +21,7 @@ class AgentClock:
         """Like `asyncio.timeout`, but time spent in `paused` does not count."""
         async with asyncio.timeout(seconds) as timeout:
             self._timeout = timeout if seconds is not None else None
-            self._started = self._refunded_until = time.monotonic()
+            self._started = self._refunded_until = awake_time()
             self._seconds = seconds or 0
             try:
                 yield timeout
@@ -30,7 +31,7 @@ class AgentClock:
     @property
     def used(self) -> float:
         """The seconds that count against the limit so far."""
-        now = max(self._paused_since, self._refunded_until) if self._pauses else time.monotonic()
+        now = max(self._paused_since, self._refunded_until) if self._pauses else awake_time()
         return now - self._started
 
     def set_used(self, seconds: float) -> None:
@@ -40,11 +41,11 @@ class AgentClock:
 
     @contextmanager
     def paused(self, since: float | None = None) -> Iterator[None]:
-        """Stop the clock; `since` dates that back, to the start of a try that has failed.
+        """Stop the clock; `since` dates that back, to the `awake_time` of a try that has failed.
 
         Pauses that overlap are refunded once.
         """
-        start = time.monotonic() if since is None else since
+        start = awake_time() if since is None else since
         self._paused_since = min(self._paused_since, start) if self._pauses else start
         self._pauses += 1
         self._reschedule(None)
@@ -53,14 +54,14 @@ class AgentClock:
         finally:
             self._pauses -= 1
             if not self._pauses:
-                now = time.monotonic()
+                now = awake_time()
                 self._started += now - max(self._paused_since, self._refunded_until)
                 self._refunded_until = now
                 self._run_on()
 
     def _run_on(self) -> None:
         if not self._pauses:
-            self._reschedule(asyncio.get_running_loop().time() + self._seconds - self.used)
+            self._reschedule(awake_time() + self._seconds - self.used)
 
     def _reschedule(self, when: float | None) -> None:
         if self._timeout and not self._timeout.expired():

@@ -1,11 +1,11 @@
 """Whether a stream is left to run for as long as a hard problem takes."""
 
 import asyncio
-import time
 from math import ceil, inf
 
 from evalkit.core.errors import RequestRefused
 from evalkit.core.messages import Completion, Message, Usage
+from evalkit.core.standstill import awake_time
 from evalkit.diagnosis.findings import OUT_OF_TIME, Finding, cut_short, fault, ok
 from evalkit.diagnosis.probe import Probe
 from evalkit.endpoint.client import RejectedSetting
@@ -63,7 +63,7 @@ class _Listener(Probe):
             raise
 
     def on_output(self) -> None:
-        self._first_output = time.monotonic()
+        self._first_output = awake_time()
         self._patience.reschedule(asyncio.get_running_loop().time() + self._listen_sec)
 
     def on_end(

@@ -15,6 +15,7 @@ from evalkit.core.clock import AgentClock
 from evalkit.core.concurrency import Limit
 from evalkit.core.messages import Completion, Usage
 from evalkit.core.results import Deviation
+from evalkit.core.standstill import awake_time
 from evalkit.core.text import count
 from evalkit.endpoint import json_mode, meanings
 from evalkit.endpoint.address import Address
@@ -151,7 +152,7 @@ class Client:
         is_redrawn = False
         while True:
             await self._take_turn(caller.clock)
-            started, replica = time.monotonic(), request.route.through(self.replicas)
+            started, replica = awake_time(), request.route.through(self.replicas)
             try:
                 caller.before_request()
                 sent = self.writer.write(request)
@@ -167,7 +168,7 @@ class Client:
                 self.calls.release()
             caller.on_failure(failure)
             # Behind a proxy that buffers, output has begun though none has come.
-            is_cut_unseen = failure.is_timeout and time.monotonic() - started > _UNDER_WAY_SEC
+            is_cut_unseen = failure.is_timeout and awake_time() - started > _UNDER_WAY_SEC
             is_redrawn |= failure.discarded is not None or is_cut_unseen
             self._has_answered |= failure.kind is not Kind.UNREACHABLE
             is_adapted = adapted < _MOST_ADAPTATIONS and await self._adapt(request, sent, failure)

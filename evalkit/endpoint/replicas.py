@@ -1,13 +1,13 @@
 """The servers behind one endpoint. A conversation stays on one, for its prefix cache."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from evalkit.core.messages import Signed
+from evalkit.core.standstill import awake_time
 from evalkit.endpoint.address import Address
 from evalkit.endpoint.apis import CODECS
 from evalkit.endpoint.builds import Build, read_build
@@ -54,7 +54,7 @@ class Replica:
                     await self.transport.send(control, reply)
                 except Failure as failure:
                     if failure.kind in (Kind.KEY, Kind.NOT_FOUND, Kind.QUOTA, Kind.DAILY_LIMIT):
-                        self._last_refused = time.monotonic()
+                        self._last_refused = awake_time()
                         return refusal.kind
                     if failure.kind not in (Kind.BAD_REQUEST, Kind.FILTERED):
                         return Kind.BLOCKED  # It shows nothing, and the retry asks again.
@@ -72,11 +72,11 @@ class Replica:
 
     def avoid(self) -> None:
         """A server that fails at once is the least busy, and would draw every new conversation."""
-        self.avoided_until = time.monotonic() + _AVOIDED_SEC
+        self.avoided_until = awake_time() + _AVOIDED_SEC
 
     @property
     def is_avoided(self) -> bool:
-        return time.monotonic() < self.avoided_until
+        return awake_time() < self.avoided_until
 
     async def close(self) -> None:
         if self._build:

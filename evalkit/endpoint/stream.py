@@ -5,7 +5,6 @@ A reply can be tens of thousands of events, so they are decoded with msgspec rat
 """
 
 import json
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -14,6 +13,7 @@ import msgspec
 
 from evalkit.core.messages import Message, Usage
 from evalkit.core.secrets import redact
+from evalkit.core.standstill import awake_time
 from evalkit.core.text import well_formed
 
 RESPONSE_LIMIT = 512 << 20
@@ -49,7 +49,7 @@ class ReplyBuilder(ABC):
     """One request's reply, as far as it has come."""
 
     def __init__(self, on_first_output: Callable[[], None] = lambda: None) -> None:
-        self.started = self.last_output = time.monotonic()
+        self.started = self.last_output = awake_time()
         self.longest_silence = 0.0
         self._first_output: float | None = None
         self.pieces = 0
@@ -103,7 +103,7 @@ class ReplyBuilder(ABC):
             self._note_output(is_first=True)
 
     def _note_output(self, *, is_first: bool) -> None:
-        before, self.last_output = self.last_output, time.monotonic()
+        before, self.last_output = self.last_output, awake_time()
         if self.last_output - before > self.longest_silence:
             self.longest_silence = self.last_output - before
         if is_first:
@@ -133,7 +133,7 @@ class ReplyBuilder(ABC):
         )
 
     def usage(self) -> Usage:
-        given, seconds = self.tokens(), round(time.monotonic() - self.started, 4)
+        given, seconds = self.tokens(), round(awake_time() - self.started, 4)
         if given.completion is None:
             return Usage(calls=1, unmetered_calls=1, seconds=seconds)
         return Usage(

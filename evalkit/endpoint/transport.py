@@ -1,7 +1,6 @@
 """One try of one request, over the `openai` package's raw responses."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -11,7 +10,9 @@ import httpx2
 import msgspec
 import openai
 
+from evalkit.core import open_files
 from evalkit.core.secrets import redact
+from evalkit.core.standstill import awake_time
 from evalkit.core.text import one_line
 from evalkit.endpoint.address import Address
 from evalkit.endpoint.failures import Failure, Kind
@@ -104,6 +105,8 @@ class Transport:
         causes = [error]
         while cause := causes[-1].__cause__:
             causes.append(cause)
+        if shortage := open_files.shortage(causes):
+            return Failure(Kind.TRANSIENT, shortage)
         detail = one_line(redact(str(causes[-1]) or type(causes[-1]).__name__))
         not_connected = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
         if any(isinstance(cause, (*not_connected, httpx2.ProxyError)) for cause in causes):
@@ -123,7 +126,7 @@ async def _until_silent(reply: ReplyBuilder, seconds: float) -> AsyncIterator[No
 
     def check() -> None:
         nonlocal timer
-        if (left := reply.last_output + seconds - time.monotonic()) > 0:
+        if (left := reply.last_output + seconds - awake_time()) > 0:
             timer = loop.call_later(left, check)
         else:
             timeout.reschedule(0)

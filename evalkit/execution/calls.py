@@ -1,7 +1,6 @@
 """A trial's calls to the model and its judges: recorded, metered and watched for incidents."""
 
 import itertools
-import time
 from collections import Counter
 from collections.abc import Sequence
 from math import inf
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 from evalkit.core import errors
 from evalkit.core.messages import MODEL_ROLE, Completion, Message, ToolCall, Usage
 from evalkit.core.results import Deviation
+from evalkit.core.standstill import awake_time
 from evalkit.endpoint.client import Unreachable
 from evalkit.endpoint.failures import Failure
 from evalkit.endpoint.meanings import read_reply
@@ -130,7 +130,7 @@ class TrialModel(ModelAdapter):
         if reply.has_trickled:  # A buffered reply is silent for as long as the model writes.
             self._longest_stall = max(self._longest_stall, reply.longest_silence)
         # A side call that hangs costs the agent nothing while its other calls are answered.
-        waited = time.monotonic() - max(reply.last_output, self._last_heard)
+        waited = awake_time() - max(reply.last_output, self._last_heard)
         if reply.pieces:
             self._last_heard = max(self._last_heard, reply.last_output)
         self._waited_in_vain = self._waited_in_vain + waited if is_cancelled else 0.0

@@ -8,7 +8,9 @@ from evalkit.catalog.config import Config
 from evalkit.catalog.options import DEFAULT_CONCURRENCY, RunOptions
 from evalkit.core.context import Web
 from evalkit.core.environment import Environment
+from evalkit.core.open_files import raise_limit
 from evalkit.core.results import Attempt
+from evalkit.core.standstill import give_back_standstills
 from evalkit.endpoint.model import Clients
 from evalkit.execution.context import TrialContext
 from evalkit.execution.executor import Channel, Job
@@ -22,6 +24,8 @@ class LocalExecutor(AsyncExitStack):
 
     def __init__(self, options: RunOptions, config: Config) -> None:
         super().__init__()
+        give_back_standstills()
+        raise_limit()
         self._config, self._settings = config, options.sandbox_settings(config)
         most = self._settings.concurrency or options.concurrency or DEFAULT_CONCURRENCY
         self.clients = Clients(options.retries)

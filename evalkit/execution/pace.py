@@ -1,11 +1,12 @@
 """Finds how many trials in flight get the most out of an endpoint."""
 
 import logging
-import time
 from collections.abc import Callable, Sequence
 
+from evalkit.core import open_files
 from evalkit.core.concurrency import Limit
 from evalkit.core.messages import Usage
+from evalkit.core.standstill import awake_time
 
 _log = logging.getLogger("evalkit")
 MOST = 1024
@@ -19,9 +20,10 @@ _ROUNDS_OF_REST = 4
 class Pace:
     """Works in rounds, each of as many calls as are in flight, all begun since the last change."""
 
-    def __init__(self, limits: Sequence[Limit], clock: Callable[[], float] = time.monotonic):
+    def __init__(self, limits: Sequence[Limit], clock: Callable[[], float] = awake_time):
         """The first limit is that on trials. The others follow it."""
         self._limits, self._clock = limits, clock
+        self._most = min(MOST, open_files.room_for(open_files.OF_A_TRIAL))
         self._growth, self._rest = _FIRST_GROWTH, 0
         self._before: tuple[int, float] | None = None
         """The size and throughput that a rise is on trial against."""
@@ -57,12 +59,12 @@ class Pace:
             if throughput < before * (1 + _SHARE_OF_GROWTH * (self._size / size - 1)):
                 self._settle(size)
                 return
-        if self._rest or not self._was_full or self._size >= MOST:
+        if self._rest or not self._was_full or self._size >= self._most:
             self._rest, self._before = max(self._rest - 1, 0), None
             self._begin(self._size)
         else:
             self._before = self._size, throughput
-            self._begin(min(max(int(self._size * self._growth), self._size + 1), MOST))
+            self._begin(min(max(int(self._size * self._growth), self._size + 1), self._most))
 
     def _settle(self, size: int) -> None:
         self._growth, self._rest, self._before = _LATER_GROWTH, _ROUNDS_OF_REST, None

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import assert_never
 
 from evalkit.catalog.options import RunOptions
+from evalkit.core.bulk import in_bulk_thread
 from evalkit.core.concurrency import Slot, Switch
 from evalkit.core.errors import (
     CalledOff,
@@ -355,7 +356,7 @@ class Tries:
 
     async def keep_file(self, name: str, file: Path) -> None:
         log = self._log
-        log.add_file(name, await asyncio.to_thread(self._recorder.run.files.add, file))
+        log.add_file(name, await in_bulk_thread(self._recorder.run.files.add, file))
 
     def kept(self, name: str) -> Path | None:
         return self._log.kept(name)

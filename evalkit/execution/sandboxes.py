@@ -11,6 +11,7 @@ from evalkit.core.concurrency import shielded
 from evalkit.core.context import SomeWorker, Worker
 from evalkit.core.environment import Environment, Resources
 from evalkit.core.errors import SandboxError
+from evalkit.core.open_files import OF_A_SANDBOX, fitting
 from evalkit.core.results import Deviation
 from evalkit.core.sandbox import Sandbox
 from evalkit.sandbox.backend import Backend, KeepLog
@@ -107,6 +108,7 @@ class SandboxPool:
             and sum(each.memory_mb for each in together) <= capacity.memory_mb
             and sum(each.gpus for each in together) <= capacity.gpus
             and sum(each.fixed_subnet for each in together) <= 1
+            and len(together) == fitting(len(together), OF_A_SANDBOX, "sandboxes")
         )
 
     @asynccontextmanager

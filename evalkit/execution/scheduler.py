@@ -10,6 +10,7 @@ from itertools import count
 
 from evalkit.catalog.options import DEFAULT_CONCURRENCY, RunOptions
 from evalkit.core.concurrency import Limit, Slot
+from evalkit.core.open_files import OF_A_TRIAL, fitting
 from evalkit.endpoint.client import Client
 from evalkit.execution.executor import Executor, Job
 from evalkit.execution.gate import Gate, Referee
@@ -36,6 +37,8 @@ class Scheduler:
         """With `paced`, the concurrency is only where it starts, and adapts to that endpoint."""
         self._executor, self._recorder, self._paced = executor, recorder, paced
         self._concurrency = options.concurrency or DEFAULT_CONCURRENCY
+        if not options.ray:
+            self._concurrency = fitting(self._concurrency, OF_A_TRIAL, "trials")
         # A cluster's workers pull only once a trial is theirs, and some may wait for a rare node.
         self._tasks_ahead = 2 * self._concurrency if options.ray else _TASKS_AHEAD
         self._slots, self._timed = Limit(self._concurrency), 0

@@ -3,6 +3,7 @@
 from math import fsum
 
 from evalkit.core.archives import pack_folders
+from evalkit.core.bulk import in_bulk_thread
 from evalkit.core.errors import SandboxWrecked, SetupError
 from evalkit.core.results import Attempt, Grade
 from evalkit.core.task import Step, Task
@@ -92,7 +93,7 @@ async def _set_up(step: Step, context: TrialContext, *, is_first: bool) -> None:
     if not is_first:
         await sandbox.administer(f"{emptying('/logs/agent')}; {emptying('/logs/artifacts')}")
     if step.files:
-        with pack_folders(step.files) as archive:
+        with await in_bulk_thread(pack_folders, step.files) as archive:
             await sandbox.upload(archive, sandbox.workdir)
     if step.files and (step.files / "setup.sh").is_file():
         timeout_sec = sandbox.environment.build_timeout_sec

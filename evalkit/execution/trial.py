@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import replace
@@ -13,8 +12,10 @@ import msgspec
 
 from evalkit.core import errors
 from evalkit.core.archives import pack_inputs
+from evalkit.core.bulk import in_bulk_thread
 from evalkit.core.results import Attempt, Flag, Grade, Stop
 from evalkit.core.sandbox import Sandbox
+from evalkit.core.standstill import awake_time
 from evalkit.core.task import Task
 from evalkit.core.text import one_line
 from evalkit.execution.context import TrialContext
@@ -160,7 +161,7 @@ async def _attempt(row: PlannedRow, task: Task, context: TrialContext) -> Attemp
     """
     meter = await _furnish(row, task, context) if context.agent_sandbox else None
     context.begin_phase("working")
-    started = time.monotonic() - context.checkpoints.earlier_seconds
+    started = awake_time() - context.checkpoints.earlier_seconds
     async with (
         _watching_host(context.sandbox) if meter else nullcontext(),
         context.checkpoints.agents_turn(),
@@ -188,7 +189,7 @@ async def _attempt(row: PlannedRow, task: Task, context: TrialContext) -> Attemp
     if attempt.stop == "stopped":
         context.note_incident("stopped")
     elif row.model:
-        used = min(time.monotonic() - started, row.time_limit(task) or inf)
+        used = min(awake_time() - started, row.time_limit(task) or inf)
         context.model.check_not_hung(used, is_out_of_time=attempt.stop == "timed_out")
     if meter and attempt.stop != "wrecked":
         try:
@@ -203,7 +204,7 @@ async def _furnish(row: PlannedRow, task: Task, context: TrialContext) -> LoadMe
     sandbox = context.sandbox
     if not context.checkpoints.restored:
         if inputs := task.inputs():
-            with await asyncio.to_thread(pack_inputs, inputs) as archive:
+            with await in_bulk_thread(pack_inputs, inputs) as archive:
                 await sandbox.upload(archive, sandbox.workdir)
         await row.grader.before_attempt(task, context)
     if task.agent.network:

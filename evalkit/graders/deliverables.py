@@ -1,9 +1,9 @@
 """The documents that an agent leaves in a folder, read in a sandbox of their own."""
 
+import asyncio
 import posixpath
 import shlex
 import shutil
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -13,6 +13,7 @@ from pydantic import NonNegativeInt
 
 from evalkit.catalog.judges import DEFAULT_JUDGE
 from evalkit.core.archives import ArchiveTooLarge, read_files
+from evalkit.core.bulk import in_bulk_thread, scratch_folder
 from evalkit.core.context import Context
 from evalkit.core.environment import Environment, Resources
 from evalkit.core.errors import GraderError
@@ -37,10 +38,10 @@ class Document(msgspec.Struct):
 
 
 async def collect_folder(folder: str, context: Context) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
+    async with scratch_folder() as scratch:
         try:
             if await context.sandbox.download(folder, archive := Path(scratch, _ARCHIVE)):
-                context.keep(_ARCHIVE, archive)
+                await context.keep_file(_ARCHIVE, archive)
         except ArchiveTooLarge as error:
             raise GraderError(f"{folder} is {error}; raise `sandbox.download_limit_mb`") from None
 
@@ -57,10 +58,11 @@ async def read_documents(folder: str, context: Context, pages: int = 0) -> list[
         if not done.ok:
             said = one_line(done.output[-300:])
             raise GraderError("the deliverables could not be read", confidential=f": {said}")
-        with tempfile.TemporaryDirectory() as scratch:
+        async with scratch_folder() as scratch:
             await sandbox.download(_READ, packed := Path(scratch, "read.tar"))
             for name, content in read_files(packed):
                 context.keep(KEPT_FOLDER + name, content.read())
+                await asyncio.sleep(0)  # Each is small, but there may be thousands of pages.
     index = context.kept(KEPT_FOLDER + INDEX)
     assert index
     return documents_in(index)
@@ -97,11 +99,17 @@ class Delivered(Grader):
 
 async def keep_file(context: Context, path: str, name: str) -> None:
     """Keep one plain file of the agent's sandbox, if it is there. Raises `ArchiveTooLarge`."""
-    with tempfile.TemporaryDirectory() as scratch:
-        archive, copy = Path(scratch, "archive"), Path(scratch, "copy")
-        if await context.sandbox.download(path, archive):
-            for found, content in read_files(archive):
-                if found == Path(path).name:
-                    with copy.open("wb") as file:
-                        shutil.copyfileobj(content, file)
-                    context.keep(name, copy)
+    async with scratch_folder() as scratch:
+        archive, copy = scratch / "archive", scratch / "copy"
+        is_there = await context.sandbox.download(path, archive)
+        if is_there and await in_bulk_thread(_extract, archive, Path(path).name, copy):
+            await context.keep_file(name, copy)
+
+
+def _extract(archive: Path, name: str, target: Path) -> bool:
+    for found, content in read_files(archive):
+        if found == name:
+            with target.open("wb") as file:
+                shutil.copyfileobj(content, file)
+            return True
+    return False

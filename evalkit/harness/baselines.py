@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 from evalkit.core.archives import pack_folders
+from evalkit.core.bulk import in_bulk_thread
 from evalkit.core.context import Context
 from evalkit.core.errors import UnmetNeed
 from evalkit.core.messages import Message
@@ -35,7 +36,7 @@ class Oracle(Harness):
             return Attempt(reply)
         sandbox = context.sandbox
         context.record(*task.messages())
-        with pack_folders(task.solution.folder) as archive:
+        with await in_bulk_thread(pack_folders, task.solution.folder) as archive:
             await sandbox.upload(archive, "/solution")
         await sandbox.administer(f"chmod +x {_SCRIPT}")
         variables = {

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 from typing import Generic, TextIO, TypeVar
 
+from evalkit.core.outlet import outlet_of
 from evalkit.report.dashboard import as_log, draw
 from evalkit.report.status import Status
 
@@ -60,12 +61,14 @@ async def _redraw(look: Callable[[], Status], stream: TextIO) -> None:
     from rich.console import Console
     from rich.live import Live
 
-    console = Console(file=stream)
+    console, outlet = Console(file=stream), outlet_of(stream)
     with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
         while True:
             # The cursor takes a line.
             live.update(draw(look(), console, console.height - 1), refresh=True)
             await asyncio.sleep(_LIVE_EVERY_SEC)
+            while outlet and outlet.is_behind:  # A blocked terminal would replay every frame.
+                await asyncio.sleep(_LIVE_EVERY_SEC)
 
 
 async def _log(look: Callable[[], Status], stream: TextIO) -> None:

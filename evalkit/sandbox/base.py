@@ -17,6 +17,7 @@ from types import SimpleNamespace
 from typing import IO, ClassVar, cast
 
 from evalkit.core.archives import pack_folders, sanitize
+from evalkit.core.bulk import in_bulk_thread
 from evalkit.core.concurrency import shielded
 from evalkit.core.environment import MAIN_SERVICE, Environment, HealthCheck, Network
 from evalkit.core.errors import EvalkitError, SandboxError, SandboxWrecked, SetupError, UnmetNeed
@@ -125,7 +126,7 @@ class BaseSandbox(Sandbox, ABC):
 
             source = cast(IO[bytes], SimpleNamespace(read=read))
             with suppress(tarfile.TarError):
-                await asyncio.to_thread(sanitize, source, archive, self.download_limit, exclude)
+                await in_bulk_thread(sanitize, source, archive, self.download_limit, exclude)
                 return True
             if (await finish(tar))[0] == _ABSENT:
                 return False
@@ -183,7 +184,7 @@ class BaseSandbox(Sandbox, ABC):
         if not result.ok:
             raise SetupError(f"cannot make the sandbox's folders: {one_line(result.output)}")
         if self.environment.files:
-            with await asyncio.to_thread(pack_folders, self.environment.files) as archive:
+            with await in_bulk_thread(pack_folders, self.environment.files) as archive:
                 await self.unpack(archive, self.workdir)
         await install_bundle(self, bundle)
         if self.environment.user_namespaces:

@@ -1,7 +1,7 @@
 """A script for the steps that need a process of their own. It uses the standard library only.
 
 launch BWRAP_ARGV...                     start bubblewrap, never as root
-run NAMESPACES MEMORY PROCESSES FOLDER ARGV...    run a program in a bubblewrap sandbox
+run NAMESPACES MEMORY PROCESSES FILES FOLDER ARGV...    run a program in a bubblewrap sandbox
 socket NAMESPACES PATH [HOST PORT]       send a listening or connected socket to a Unix socket
 
 NAMESPACES lists open descriptors, the user namespace first.
@@ -68,7 +68,7 @@ def _launch(*given: str) -> None:
     os.execve(argv[0], argv, {})
 
 
-def _run(namespaces: str, memory: str, processes: str, folder: str, *argv: str) -> None:
+def _run(namespaces: str, memory: str, processes: str, files: str, folder: str, *argv: str) -> None:
     # Nothing may be imported from here on: the files in view will be the sandbox's.
     sys.path.clear()
     variables = {
@@ -92,6 +92,8 @@ def _run(namespaces: str, memory: str, processes: str, folder: str, *argv: str) 
         hard = resource.getrlimit(kind)[1]
         limit = int(wanted) if hard == resource.RLIM_INFINITY else min(int(wanted), hard)
         resource.setrlimit(kind, (limit, limit))
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(int(files), hard), hard))
     for capability in range(64):
         if capability not in _KEPT_CAPABILITIES:
             _drop(capability)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from evalkit.core.errors import SandboxWrecked
 from evalkit.core.results import Deviation
 from evalkit.core.sandbox import Sandbox
+from evalkit.core.standstill import awake_time
 from evalkit.sandbox.limits import MOST_PROCESSES
 
 PROCESS_LIMIT = Deviation("processes", "no limit", f"at most {MOST_PROCESSES:,}, which was reached")
@@ -32,6 +33,7 @@ class _Counters:
     idle_sec: float
     used_sec: float
     refused_forks: float
+    awake_sec: float
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,9 @@ class LoadMeter:
         start, end = self._start, await _read_counters(self._sandbox)
         if not (start and end):
             return Load()
-        seconds, used = end.clock_sec - start.clock_sec, end.used_sec - start.used_sec
+        # No CPUs are owed for time in which evalkit stood still, since that is given back.
+        seconds = min(end.clock_sec - start.clock_sec, end.awake_sec - start.awake_sec)
+        used = end.used_sec - start.used_sec
         promised = seconds * (self._sandbox.environment.resources.cpus or 1)
         return Load(
             is_short_of_cpus=used + end.idle_sec - start.idle_sec < _FAIR_SHARE * promised,
@@ -86,4 +90,4 @@ async def _read_counters(sandbox: Sandbox) -> _Counters | None:
         clock, idle, used, refused = map(float, result.output.split())
     except (SandboxWrecked, ValueError):
         return None
-    return _Counters(clock, idle, used / 100, refused)
+    return _Counters(clock, idle, used / 100, refused, awake_time())

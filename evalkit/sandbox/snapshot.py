@@ -7,23 +7,24 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import aclosing, closing
 from pathlib import Path
 from types import SimpleNamespace
-from typing import IO, ParamSpec, TypeVar, cast
+from typing import IO, TypeVar, TypeVarTuple, cast
 
 import msgspec
 
+from evalkit.core.bulk import in_bulk_thread
 from evalkit.core.concurrency import shielded
 from evalkit.core.errors import CannotResume, CannotSave, SandboxWrecked
 from evalkit.core.sandbox import Sandbox
 from evalkit.sandbox import archiver, layers
+from evalkit.sandbox.archiver import Packer
 from evalkit.sandbox.base import BaseSandbox, Changes
 from evalkit.sandbox.layers import Draft, Entry, Index, Place
 from evalkit.sandbox.outbound import BUNDLE_PATH
 from evalkit.sandbox.stamps import Stamp
-from evalkit.sandbox.whole_snapshot import restore, save
 
-__all__ = ["CannotSave", "Snapshot", "Snapshots", "restore", "save"]
+__all__ = ["CannotSave", "Snapshot", "Snapshots"]
 
-_Arguments = ParamSpec("_Arguments")
+_Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
 
 # What the agent has left running goes on meanwhile, so a long save would give it extra time.
@@ -98,7 +99,7 @@ class Snapshots:
         Raises `CannotResume` if the snapshot is of no use, and `SandboxError` if the engine fails.
         """
         try:
-            index = await asyncio.to_thread(layers.load, self._folder, snapshot.files)
+            index = await in_bulk_thread(layers.load, self._folder, snapshot.files)
         except (OSError, ValueError) as error:
             raise CannotResume(f"the saved files cannot be read: {error}") from error
         sandbox = self._sandbox
@@ -121,18 +122,23 @@ class Snapshots:
         """Write the draft's layers. Its index, and whether state is lost."""
         services = await sandbox.describe_services()
         running = await sandbox.list_work()
-        if (changes := await sandbox.list_file_changes()) is None:
-            raise CannotSave(_NO_LISTING)
-        paths = await _spelled(sandbox, [*changes.added, *changes.modified])
         limit = sandbox.download_limit
         if is_brief and running:
             limit = min(limit, _LIMIT_IF_WORKING)
+        listing = asyncio.create_task(sandbox.list_file_changes())  # While the packer starts.
         try:
-            entries, is_whole = await self._store(sandbox, draft, paths, limit, bool(running))
+            async with archiver.packer(sandbox) as packer:
+                if (changes := await listing) is None:
+                    raise CannotSave(_NO_LISTING)
+                paths = await _spelled(sandbox, [*changes.added, *changes.modified])
+                entries, is_whole = await self._store(packer, draft, paths, limit, bool(running))
         except CannotSave:
             if lack := await _lack_of_programs(sandbox):
                 raise CannotSave(lack) from None
             raise
+        finally:
+            listing.cancel()
+            await asyncio.gather(listing, return_exceptions=True)
         if not (is_brief and running):
             entries = await _in_thread(draft.compact, entries)
         removed = list(map(_encoded, changes.removed))
@@ -141,27 +147,28 @@ class Snapshots:
         return index, has_lost_processes or changes.has_other_state or not is_whole
 
     async def _store(
-        self, sandbox: BaseSandbox, draft: Draft, paths: set[bytes], limit: int, is_working: bool
+        self, packer: Packer, draft: Draft, paths: set[bytes], limit: int, is_working: bool
     ) -> tuple[dict[bytes, Entry], bool]:
         """Store the paths with new stamps. The entries of all, and whether all could be read."""
-        async with archiver.packer(sandbox) as packer:
-            now_sec, stamps = await packer.stamp(paths)
-            known = await asyncio.to_thread(layers.known_places, self._folder, self._index)
-            new, kept_bytes, doubtful = await asyncio.to_thread(_sort_out, stamps, known, now_sec)
-            # A write in the same tick of the clock as the last one leaves the stamp as it is.
-            if sum(stamp.size for stamp in doubtful) > _WORTH_A_SECOND:
-                await asyncio.sleep(1 + _CLOCK_TICK_SEC)
-                doubtful.clear()
-            elif is_working:
-                await asyncio.sleep(_CLOCK_TICK_SEC)
-            size = 0
-            async with aclosing(packer.pack(new.values())) as pieces:
-                async for piece in pieces:
-                    size += len(piece)
-                    if size > limit or kept_bytes + size > sandbox.download_limit:
-                        passed = limit if size > limit else sandbox.download_limit
-                        raise CannotSave(f"its changes are over the limit of {passed >> 20:,} MB")
-                    await _in_thread(draft.append, piece)
+        assert self._sandbox
+        most = self._sandbox.download_limit
+        now_sec, stamps = await packer.stamp(paths)
+        known = await asyncio.to_thread(layers.known_places, self._folder, self._index)
+        new, kept_bytes, doubtful = await asyncio.to_thread(_sort_out, stamps, known, now_sec)
+        # A write in the same tick of the clock as the last one leaves the stamp as it is.
+        if sum(stamp.size for stamp in doubtful) > _WORTH_A_SECOND:
+            await asyncio.sleep(1 + _CLOCK_TICK_SEC)
+            doubtful.clear()
+        elif is_working:
+            await asyncio.sleep(_CLOCK_TICK_SEC)
+        size = 0
+        async with aclosing(packer.pack(new.values())) as pieces:
+            async for piece in pieces:
+                size += len(piece)
+                if size > limit or kept_bytes + size > most:
+                    passed = limit if size > limit else most
+                    raise CannotSave(f"its changes are over the limit of {passed >> 20:,} MB")
+                await _in_thread(draft.append, piece)
 
         def collect() -> tuple[dict[bytes, Entry], bool]:
             members = draft.members() if new else {}
@@ -266,11 +273,9 @@ async def _lack_of_programs(sandbox: BaseSandbox) -> str:
     return f"the image has no {' or '.join(missing)}" if missing else ""
 
 
-async def _in_thread(
-    work: Callable[_Arguments, _Result], *args: _Arguments.args, **kwargs: _Arguments.kwargs
-) -> _Result:
+async def _in_thread(work: Callable[[*_Arguments], _Result], *args: *_Arguments) -> _Result:
     """A cancelled caller waits, so that no thread writes to a draft that is being discarded."""
-    return await shielded(asyncio.to_thread(work, *args, **kwargs))
+    return await shielded(in_bulk_thread(work, *args))
 
 
 def _encoded(path: str) -> bytes:

@@ -1,10 +1,8 @@
 """Carries the files that a task names out of the agent's sandbox, and into the verifier's."""
 
-import asyncio
 import posixpath
 import shlex
 import tarfile
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -12,6 +10,7 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from evalkit.core.archives import ArchiveTooLarge, rename_top
+from evalkit.core.bulk import in_bulk_thread, scratch_folder
 from evalkit.core.context import Context
 from evalkit.core.environment import MAIN_SERVICE
 from evalkit.core.errors import GraderError, SandboxWrecked
@@ -104,13 +103,13 @@ async def _keep(artifact: Artifact, number: int, context: Context, manifest: _Ma
     if entry.is_emptied or any(place.is_relative_to(taken) for taken in manifest.places):
         return entry
     manifest.places.append(str(place))
-    with tempfile.TemporaryDirectory() as scratch:
-        archive = Path(scratch) / "artifact.tar"
+    async with scratch_folder() as scratch:
+        archive = scratch / "artifact.tar"
         try:
             if await _download(sandbox, entry.source, archive, artifact.exclude):
                 name = Path(artifact.destination or artifact.source).name
                 entry.archive = f"artifacts/{number}-{name}.tar"
-                context.keep(entry.archive, archive)
+                await context.keep_file(entry.archive, archive)
         except ArchiveTooLarge as error:
             entry.problem = f"the artifact {entry.source} is {error}"
     return entry
@@ -136,7 +135,7 @@ async def _download(sandbox: Sandbox, path: str, archive: Path, exclude: Sequenc
     target = archive.with_suffix(".target")
     if not (folder.ok and await sandbox.download(folder.output.rstrip("\n"), target, exclude)):
         return False
-    await asyncio.to_thread(rename_top, target, archive, posixpath.basename(path))
+    await in_bulk_thread(rename_top, target, archive, posixpath.basename(path))
     return True
 
 

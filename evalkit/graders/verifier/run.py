@@ -4,14 +4,13 @@ import asyncio
 import json
 import math
 import secrets
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 
 from evalkit.core.archives import ArchiveTooLarge, pack_folders, read_files
+from evalkit.core.bulk import in_bulk_thread, scratch_folder
 from evalkit.core.context import Context
 from evalkit.core.errors import GraderError, JudgeError, suggest
 from evalkit.core.sandbox import CommandResult, Sandbox
@@ -173,7 +172,7 @@ class TestRun:
 
     async def _prepare(self) -> None:
         if self.verifier.tests:
-            with await asyncio.to_thread(pack_folders, *self.verifier.tests) as archive:
+            with await in_bulk_thread(pack_folders, *self.verifier.tests) as archive:
                 await self.sandbox.upload(archive, _TESTS)
         await self._administer(f"chmod +x {_SCRIPT} && {_REMOVE_REWARDS}")
 
@@ -194,8 +193,8 @@ class TestRun:
 
     async def _keep_logs(self) -> tuple[str, ...]:
         """Keep what the tests left, and give the names of those that it says have failed."""
-        with tempfile.TemporaryDirectory() as scratch:
-            archive = Path(scratch) / PACKED_LOGS
+        async with scratch_folder() as scratch:
+            archive = scratch / PACKED_LOGS
             try:
                 if not await self.sandbox.download(LOGS, archive):
                     return ()
@@ -204,11 +203,11 @@ class TestRun:
                 return ()
             is_many = any(islice(read_files(archive), _MOST_LOOSE_LOGS, None))
             if is_many or archive.stat().st_size > _MOST_LOOSE_BYTES:
-                self.context.keep(f"{self.name}/{PACKED_LOGS}", archive)
+                await self.context.keep_file(f"{self.name}/{PACKED_LOGS}", archive)
             else:
                 for name, file in read_files(archive):
                     self.context.keep(f"{self.name}/{name}", file.read())
-            return names_of(await asyncio.to_thread(failing_tests_in, read_files(archive)))
+            return names_of(await in_bulk_thread(failing_tests_in, read_files(archive)))
 
 
 def parse_rewards(file_name: str, text: str) -> Rewards | None:

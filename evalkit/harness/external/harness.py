@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, PositiveInt
 
 from evalkit.catalog.config import InstalledRunner
+from evalkit.core.bulk import in_bulk_thread, scratch_folder
 from evalkit.core.context import Context
 from evalkit.core.definition import Definition, RelativeFile
 from evalkit.core.errors import (
@@ -31,6 +32,7 @@ from evalkit.core.messages import Message
 from evalkit.core.plugins import Harness
 from evalkit.core.processes import run_on_host
 from evalkit.core.results import Attempt, Stop
+from evalkit.core.secrets import redact_bytes
 from evalkit.core.task import Task
 from evalkit.core.templates import Template, render_command, render_text
 from evalkit.core.text import one_line
@@ -142,10 +144,12 @@ class Runner(Harness):
                 return _replied(scratch / "reply.md", ending)
             stop = _STOPS.get(type(model.unresolved), "done")
             try:
-                result = Outputs(scratch / "output", self.results).result(task.id, 0, stop)
+                outputs = Outputs(scratch / "output", self.results)
+                result = await in_bulk_thread(outputs.result, task.id, 0, stop)
             except TrialError as error:
                 raise TrialError(host.scrub(f"{error}{ending}".encode()).decode()) from None
-            return _scored(replace(result, content=host.scrub(result.content)), context, stop)
+            content = await in_bulk_thread(host.scrub, result.content)
+            return await _scored(replace(result, content=content), context, stop)
 
     def host_variables(self) -> HostVariables:
         """What a bound runner gets from the host. Raises `UnmetNeed`."""
@@ -245,11 +249,18 @@ class Imported(Harness):
             )
 
     async def run(self, task: Task, context: Context) -> Attempt:
-        return _scored(self._outputs.result(task.id, context.repeat), context)
+        return await _scored(self._outputs.result(task.id, context.repeat), context)
 
 
-def _scored(result: Result, context: Context, stop: Stop = "done") -> Attempt:
-    context.keep(f"runner/{result.file_name}", result.content)
+async def _scored(result: Result, context: Context, stop: Stop = "done") -> Attempt:
+    name = f"runner/{result.file_name}"
+    if len(result.content) <= _LOG_LIMIT:
+        context.keep(name, result.content)
+    else:
+        async with scratch_folder() as scratch:
+            file = scratch / "result"
+            await in_bulk_thread(lambda: file.write_bytes(redact_bytes(result.content)))
+            await context.keep_file(name, file)
     context.keep(SCORE_FILE, repr(result.score).encode())
     return Attempt(stop=stop)
 

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from evalkit.core import open_files
 from evalkit.core.environment import Environment
 from evalkit.core.errors import SandboxError, SetupError, UnmetNeed
 from evalkit.core.text import one_line
@@ -111,7 +112,7 @@ class BubblewrapSandbox(BaseSandbox):
             raise UnmetNeed(f"it needs Docker, to run as the user '{user}'")
         if not (joined := list(self._namespaces.values())):
             raise SandboxError("the sandbox has been removed")
-        bounds = (self.memory_mb << 20, limits.MOST_PROCESSES)
+        bounds = (self.memory_mb << 20, limits.MOST_PROCESSES, open_files.FIRST_LIMIT)
         line = helper.command_line("run", ",".join(map(str, joined)), *bounds, folder, *argv)
         merged = {**self._variables, **variables}
         prefixed = {helper.VARIABLE_PREFIX + name: value for name, value in merged.items()}
