@@ -18,6 +18,21 @@ command: |
     --append-system-prompt-file {{ home }}/system.md \
   {% endif %}
     < {{ prompt_file }}
+resume:
+  replace: {"claude --print": "claude --continue --print"}
+  # Its shell would start in the task's folder again. It runs CLAUDE_ENV_FILE before each command,
+  # so the first one is led to the folder that the session names last.
+  prepare: |
+    [ -e {{ home }}/last-folder ] ||
+      grep -ho '"cwd":"[^"]*"' {{ home }}/projects/*/*.jsonl | tail -n 1 | cut -d '"' -f 4 > {{ home }}/last-folder
+    {
+      cat "${CLAUDE_ENV_FILE:-/dev/null}"
+      echo
+      echo 'if [ -e {{ home }}/last-folder ]; then cd "$(cat {{ home }}/last-folder)"; rm {{ home }}/last-folder; fi 2>/dev/null || true'
+    } > {{ home }}/before-command.sh
+    export CLAUDE_ENV_FILE={{ home }}/before-command.sh
+  hide: ["# Environment update"]  # It would say that the folder has changed.
+  lag_sec: 0.3  # It writes its session out every 0.1 s.
 files:
   system.md: "{{ system }}"
   mcp.json: '{"mcpServers": {{ mcp_servers | tojson }}}'

@@ -17,6 +17,12 @@ command: |
   {% endif %}
   codex exec --json --skip-git-repo-check --dangerously-bypass-approvals-and-sandbox \
     --output-last-message {{ reply_file }} - < {{ prompt_file }}
+resume:
+  # With --last it would take up a subagent's thread. The main one is the first that it printed.
+  replace:
+    codex exec: >-
+      codex exec resume "$(grep -m 1 '^{"type":"thread.started"' {{ home }}/output.txt | cut -d '"' -f 8)"
+  lag_sec: 0.1
 files:
   config.toml: |
     model = {{ model | tojson }}

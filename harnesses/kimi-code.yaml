@@ -14,6 +14,9 @@ command: |
     --skills-dir {{ skills_dir }} \
   {% endif %}
     --output-format stream-json
+resume:
+  replace: {"--output-format": "--continue --output-format"}
+  lag_sec: 0.1
 files:
   mcp.json: '{"mcpServers": {{ mcp_servers | tojson }}}'
 mcp: [stdio, sse, streamable-http]

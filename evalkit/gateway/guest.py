@@ -1,9 +1,11 @@
 """One program's use of one role, and what became of its calls."""
 
 import asyncio
+import dataclasses
 import json
 import secrets
 from collections.abc import Awaitable, Hashable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -13,6 +15,7 @@ from evalkit.core.context import Model
 from evalkit.core.messages import Completion, Message, Usage
 from evalkit.endpoint.wire import as_json_object, estimate_tokens
 from evalkit.gateway.dialects.base import Call, Problem, Refusal
+from evalkit.gateway.resuming import Session
 
 _Result = TypeVar("_Result")
 _LEFT_TO_THE_PROGRAM: dict[type[errors.EvalkitError], Problem] = {
@@ -39,6 +42,14 @@ class Guest:
         self._memory = Memory()
         self._uses_tools = False
         self._refused: dict[int, Refusal] = {}
+        self._session: Session | None = None
+
+    def join(self, session: Session, transcript: Sequence[Message]) -> None:
+        """Make all calls through a session, which goes on from `transcript` if it is resumed."""
+        self._session, self._uses_tools = session, session.uses_tools
+        for before, message in pairwise(transcript):
+            if message.role == "assistant":
+                self._memory.remember(message, before)
 
     async def watch(self, work: Awaitable[_Result]) -> _Result:
         """Run the program, and raise as soon as the endpoint fails it, whatever it then does."""
@@ -66,7 +77,7 @@ class Guest:
             self.unresolved = errors.EndpointError("the program ended while a call was unanswered")
         self.unanswered.add(key)
         try:
-            completion = await self.model.complete(messages, call.tools, call.options)
+            completion = await self._complete(dataclasses.replace(call, messages=messages), is_main)
         except Exception as error:
             self._refused[key] = refusal = self._refusal_for(error)
             raise refusal from None
@@ -80,6 +91,11 @@ class Guest:
         # Programs decide by these counts when to compact their history.
         guess = Usage(1, estimate_tokens(messages), estimate_tokens([completion.message]))
         return replace(completion, usage=guess)
+
+    async def _complete(self, call: Call, is_main: bool) -> Completion:
+        if self._session:
+            return await self._session.complete(call, self._memory.knows, is_main=is_main)
+        return await self.model.complete(call.messages, call.tools, call.options)
 
     def refuse(self, refusal: Refusal) -> Refusal:
         """Note a request that cannot be passed on."""
@@ -120,6 +136,10 @@ class Memory:
 
     def remember(self, reply: Message, before: Message) -> None:
         self._replies |= dict.fromkeys(_keys(reply, before), reply)
+
+    def knows(self, turn: Message) -> bool:
+        """Whether the model wrote it. Programs make up turns of text, but never calls."""
+        return bool(turn.tool_calls) or turn.text.strip() in self._replies
 
     def restored(self, messages: Sequence[Message]) -> list[Message]:
         mended = (

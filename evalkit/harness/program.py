@@ -14,9 +14,9 @@ from pydantic import AfterValidator, Field, StringConstraints
 from evalkit.core.archives import pack_files
 from evalkit.core.concurrency import shielded
 from evalkit.core.context import Context, Model
-from evalkit.core.definition import RelativeFile
+from evalkit.core.definition import Definition, RelativeFile
 from evalkit.core.environment import McpServer, Mount
-from evalkit.core.errors import EvalkitError, SetupError, UnmetNeed, suggest
+from evalkit.core.errors import CannotResume, EvalkitError, SetupError, UnmetNeed, suggest
 from evalkit.core.messages import Message
 from evalkit.core.plugins import Harness
 from evalkit.core.results import Attempt, Deviation
@@ -26,6 +26,7 @@ from evalkit.core.templates import Template, field_names, render_command, render
 from evalkit.core.text import one_line
 from evalkit.data.fetch.programs import Packages, install
 from evalkit.endpoint.settings import CARD_SAMPLING
+from evalkit.gateway.alignment import RESUME_PROMPT
 from evalkit.harness.single_turn import attempt_from
 
 _CHECK_SEC = 120
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 ROOT = "/opt/evalkit/agent"
 HOME = "/logs/agent"
 PROMPT, REPLY, OUTPUT = "prompt.md", "reply.md", "output.txt"
-SCRIPT, SETTINGS = "script", "settings.json"
+SCRIPT, SETTINGS, LATER_PROMPT = "script", "settings.json", "resume.md"
 STEP_LIMIT_STATUS = 86
 CONSTANTS = {
     "root": ROOT,
@@ -47,7 +48,7 @@ CONSTANTS = {
 }
 NAMES = frozenset(
     (*CONSTANTS, "url", "token", "model", "effort", "context_window", "max_tokens", "system")
-) | {"workdir", "is_online", "mcp_servers", "skills_dir", "options"}
+) | {"workdir", "is_online", "mcp_servers", "skills_dir", "options", "is_resumed"}
 
 
 def _with_known_names(template: str) -> str:
@@ -64,7 +65,21 @@ def _inside_home(name: str) -> str:
 
 _Template = Annotated[Template, AfterValidator(_with_known_names)]
 _HomePath = Annotated[str, AfterValidator(_inside_home)]
+_Text = Annotated[str, StringConstraints(min_length=1)]
 _CommandName = Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]*$")]
+
+
+class Resume(Definition):
+    """How a program goes on with the session that it has stored under its home folder."""
+
+    replace: dict[_Text, _Template] = Field(default_factory=dict)
+    """Texts of `command`, each with what stands in its place when the program is resumed."""
+    prepare: _Template = ""
+    """Lines of shell that come before the command, in the same shell."""
+    hide: tuple[_Text, ...] = ()
+    """How each message begins that it adds after its prompt, and that the model should not see."""
+    lag_sec: float = Field(default=1.0, ge=0)
+    """How long after the program calls the model its session may still be incomplete on disk."""
 
 
 class Program(Harness):
@@ -88,6 +103,16 @@ class Program(Harness):
     """The transports of the MCP servers that the definition passes on."""
     options: dict[str, Any] = Field(default_factory=dict)
     """Whatever a row may want to set, for the templates."""
+    resume: Resume | None = None
+    """Without it, the program is not checkpointed."""
+
+    def fingerprint(self) -> dict[str, Any]:
+        # It has no bearing on an unbroken attempt, and a resumed one is marked as such.
+        return {name: value for name, value in super().fingerprint().items() if name != "resume"}
+
+    def can_resume(self, task: Task) -> bool:
+        # A row that gives a bundled agent another command may have left the texts out.
+        return self.resume is not None and all(text in self.command for text in self.resume.replace)
 
     @property
     def _output_file(self) -> str:
@@ -127,6 +152,7 @@ class Program(Harness):
         sandbox = context.sandbox
         async with open_gateway(sandbox) as gateway:
             guest = gateway.admit(context.model)
+            is_resumed = self._follow(task, context, guest)
             values = {
                 **CONSTANTS,
                 **model_values(context.model),
@@ -135,7 +161,10 @@ class Program(Harness):
                 "token": guest.token,
                 "system": "\n\n".join(m.text for m in task.messages() if m.role == "system"),
                 "options": self.options,
+                "is_resumed": is_resumed,
             }
+            if is_resumed:
+                values["prompt_file"] = f"{HOME}/{LATER_PROMPT}"
             await self._furnish(task, sandbox, values)
             await _await_mcp_servers(task, sandbox)
             try:
@@ -144,7 +173,22 @@ class Program(Harness):
                 await shielded(self._keep_logs(context))
         said = await sandbox.administer(f"cat {HOME}/{REPLY} 2>&-")
         output = await sandbox.administer(f"tail -c 600 {self._output_file}")
+        if is_resumed and not (guest.last or guest.unresolved):
+            raise CannotResume(
+                f"the agent program exited with status {exit_code} instead of resuming",
+                confidential=f": {one_line(output.output, 600)}",
+            )
         return attempt_of(guest, exit_code, said.output if said.ok else "", output.output)
+
+    def _follow(self, task: Task, context: Context, guest: "Guest") -> bool:
+        """Let the attempt be checkpointed if it can be, and say whether it goes on from one."""
+        from evalkit.gateway.resuming import Session
+
+        if not (self.resume and self.can_resume(task)):
+            return False
+        session = Session(context.model, context.checkpoints, self.resume.lag_sec, self.resume.hide)
+        guest.join(session, context.transcript() if session.is_resumed else ())
+        return session.is_resumed
 
     async def _furnish(self, task: Task, sandbox: Sandbox, values: Mapping[str, Any]) -> None:
         if self.probe:
@@ -160,6 +204,8 @@ class Program(Harness):
         messages = [m for m in task.messages() if not (self.takes_system and m.role == "system")]
         files = prompt_files(messages)
         files |= {name: render_text(text, values).encode() for name, text in self.files.items()}
+        if values["is_resumed"]:
+            files[LATER_PROMPT] = RESUME_PROMPT.text.encode()
         if self.script:
             files[SCRIPT] = self.script.read_bytes()
             files[SETTINGS] = json.dumps(values).encode()
@@ -170,8 +216,13 @@ class Program(Harness):
 
     async def _start(self, task: Task, sandbox: Sandbox, values: Mapping[str, Any]) -> int | None:
         own = {name: render_text(text, values) for name, text in self.variables.items()}
+        command, redirect = self.command, ">"
+        if self.resume and values["is_resumed"]:
+            for old, new in self.resume.replace.items():
+                command = command.replace(old, new, 1)
+            command, redirect = f"{self.resume.prepare}\n{command}", ">>"
         result = await sandbox.run(
-            f"{{\n{render_command(self.command, values)}\n}} >{self._output_file} 2>&1",
+            f"{{\n{render_command(command, values)}\n}} {redirect}{self._output_file} 2>&1",
             user=task.agent.user,
             variables={**task.agent.variables, **own},
         )
@@ -186,7 +237,7 @@ class Program(Harness):
             context.keep(f"agent/{OUTPUT}", output.output.encode())
             for name in self.logs:
                 if await context.sandbox.download(f"{HOME}/{name}", kept := Path(scratch, "log")):
-                    context.keep(f"agent/{name}.tar", kept)
+                    await context.keep_file(f"agent/{name}.tar", kept)
 
 
 def _adding_commands(commands: Mapping[str, str], values: Mapping[str, Any]) -> str:
