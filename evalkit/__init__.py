@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from evalkit.core.sandbox import CommandResult, Process, Sandbox, Shell
     from evalkit.core.task import Phase, Task
     from evalkit.sandbox.backend import Backend, KeepLog
-    from evalkit.sandbox.base import BaseSandbox
+    from evalkit.sandbox.base import BaseSandbox, Changes
     from evalkit.sandbox.pipes import PipedProcess
     from evalkit.sandbox.settings import SandboxSettings
 
@@ -32,15 +32,15 @@ if TYPE_CHECKING:
 
 # fmt: off
 __all__ = [
-    "AgentState", "Attempt", "Backend", "BaseSandbox", "Checkpoints", "CommandResult", "Completion",
-    "Content", "ContentFiltered", "Context", "ContextOverflow", "Definition", "Deviation",
-    "Environment", "EvalkitError", "Figure", "Function", "Grade", "Grader", "GraderError",
-    "Harness", "HealthCheck", "Image", "KeepLog", "McpServer", "Message", "Metric", "Model",
-    "Mount", "Network", "PageError", "Phase", "PipedProcess", "Plugin", "Process", "Reader",
-    "RelativeFile", "RelativePath", "Resources", "Sandbox", "SandboxError", "SandboxSettings",
-    "SandboxWrecked", "SetupError", "Shell", "StopRun", "Task", "Tool", "ToolCall", "ToolSpec",
-    "TrialError", "UnmetNeed", "Usage", "UsageError", "Web", "Worker", "compare", "doctor", "load",
-    "run", "table",
+    "AgentState", "Attempt", "Backend", "BaseSandbox", "Changes", "Checkpoints", "CommandResult",
+    "Completion", "Content", "ContentFiltered", "Context", "ContextOverflow", "Definition",
+    "Deviation", "Environment", "EvalkitError", "Figure", "Function", "Grade", "Grader",
+    "GraderError", "Harness", "HealthCheck", "Image", "KeepLog", "McpServer", "Message", "Metric",
+    "Model", "Mount", "Network", "PageError", "Phase", "PipedProcess", "Plugin", "Process",
+    "Reader", "RelativeFile", "RelativePath", "Resources", "Sandbox", "SandboxError",
+    "SandboxSettings", "SandboxWrecked", "SetupError", "Shell", "StopRun", "Task", "Tool",
+    "ToolCall", "ToolSpec", "TrialError", "UnmetNeed", "Usage", "UsageError", "Web", "Worker",
+    "compare", "doctor", "load", "run", "table",
 ]
 _HOMES = (
     "core.errors", "core.results", "core.messages", "core.environment", "core.task",

@@ -30,7 +30,7 @@ date +%s
 head -c "$length" | xargs -0 -r stat -c '{stamps.FORMAT}'
 printf '\\0'
 if {_IS_GNU}; then
-  tar -cSf - -b 1 --format=posix --xattrs --numeric-owner --ignore-failed-read --hard-dereference \\
+  tar -cSf - -b64 --format=posix --xattrs --numeric-owner --ignore-failed-read --hard-dereference \\
     --no-recursion --no-unquote --null -T -
   [ $? -le 1 ]
 else

@@ -1,6 +1,7 @@
 """A file's stamp is what `stat` says of it. It changes whenever the file does.
 
 It lacks the name, so hard links share one, and a file keeps its own when its folder is renamed.
+It can miss a write through a memory map, for which a tmpfs need not change any time.
 """
 
 import re

@@ -66,9 +66,9 @@ def start(cli):
 def test_time_in_which_evalkit_was_stopped_is_given_back(cli, serve, backend):
     """It stands still for longer than every limit, in a call, in a command and in the tests."""
     waiting = "until [ -e /tmp/never ] || [ $((n += 1)) = 10 ]; do sleep 0.1; done"
-    suite = write_task(cli, "call", toml="[agent]\ntimeout_sec = 3")
-    write_task(cli, "command", toml="[agent]\ntimeout_sec = 3")
-    write_task(cli, "tests", f"{waiting}; true", toml="[verifier]\ntimeout_sec = 3")
+    suite = write_task(cli, "call", toml="[agent]\ntimeout_sec = 5")
+    write_task(cli, "command", toml="[agent]\ntimeout_sec = 5")
+    write_task(cli, "tests", f"{waiting}; true", toml="[verifier]\ntimeout_sec = 5")
     write_task(cli, "other", toml="[agent]\ntimeout_sec = 60")
     together, awake = threading.Barrier(4), threading.Event()
 
@@ -83,7 +83,7 @@ def test_time_in_which_evalkit_was_stopped_is_given_back(cli, serve, backend):
         if "other" in asked.prompt:
             await asyncio.sleep(0.7)
             command.send_signal(signal.SIGSTOP)
-            await asyncio.sleep(3.5)
+            await asyncio.sleep(5)
             command.send_signal(signal.SIGCONT)
             await asyncio.sleep(0.1)
             awake.set()

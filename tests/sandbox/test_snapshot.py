@@ -14,6 +14,9 @@ from evalkit.sandbox.snapshot import Snapshots
 pytestmark = pytest.mark.anyio
 on_bubblewrap = pytest.mark.parametrize("system", ["bubblewrap"], indirect=True)
 on_busybox = pytest.mark.parametrize("system", ["docker-busybox"], indirect=True)
+with_either_tools = pytest.mark.parametrize(
+    "system", ["docker-busybox", "bubblewrap"], indirect=True
+)
 
 MB = 1 << 20
 WORK = f"""set -e
@@ -122,6 +125,7 @@ def random_command(chance):
     )
 
 
+@with_either_tools
 async def test_random_work_survives_snapshots_and_restores(
     open_sandbox, environment, folder, system
 ):
@@ -140,7 +144,7 @@ async def test_random_work_survives_snapshots_and_restores(
     assert len(expected) > 30
 
 
-@pytest.mark.parametrize("system", ["docker-busybox", "bubblewrap"], indirect=True)
+@with_either_tools
 async def test_unchanged_work_is_stored_once_though_moved_or_restored(open_sandbox, folder):
     async with open_sandbox() as old:
         series = Snapshots(old, folder)
@@ -240,7 +244,7 @@ async def test_damaged_files_are_refused(sandbox, folder):
         file.write_bytes(whole)
 
 
-@pytest.mark.parametrize("system", ["docker-busybox", "bubblewrap"], indirect=True)
+@with_either_tools
 async def test_only_the_agents_processes_are_lost_state_and_can_be_frozen(sandbox, folder):
     series = Snapshots(sandbox, folder)
     await do(sandbox, "sleep 600 > /dev/null 2>&1 &")
@@ -260,6 +264,7 @@ async def test_only_the_agents_processes_are_lost_state_and_can_be_frozen(sandbo
     assert first == second
 
 
+@with_either_tools
 async def test_open_shells_come_back_without_what_they_were_given(open_sandbox, folder):
     setting = """cd /tmp; export NEW='it'\\''s
 $two "lines"'; plain=1; unset DROPPED; PATH=$PATH:/more

@@ -190,6 +190,8 @@ class DockerBackend(Backend):
             variables=outbound.sandbox_variables(self.settings, environment, bundle),
             keep=self.settings.keep,
         )
+        if specification.needs_init(image):  # It has no ENTRYPOINT.
+            container.has_services = False
         call, api = self._engine.call, self._engine.api
         try:
             # Or the removal could overtake the creation.

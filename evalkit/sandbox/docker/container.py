@@ -60,13 +60,14 @@ class Container(BaseSandbox):
         super().__init__(environment, settings, workdir, memory_mb)
         self.name = name
         self.is_sidecar = False
+        self.has_services: bool | None = None
+        """Whether its ENTRYPOINT has left some running. `None` until that is known."""
         self.disk: DiskWatch | None = None
         self._engine = engine
         self._api = engine.api
         self._networks = networks
         self._network = environment.network
         self._streams: list[ExecProcess] = []
-        self._has_services: bool | None = None
 
     async def release(self) -> None:
         await super().release()
@@ -204,9 +205,9 @@ class Container(BaseSandbox):
     async def describe_services(self) -> str:
         if sidecars := await super().describe_services():
             return sidecars
-        if self._has_services is None:
-            self._has_services = await self._find_services()
-        return "its ENTRYPOINT has started services" if self._has_services else ""
+        if self.has_services is None:
+            self.has_services = await self._find_services()
+        return "its ENTRYPOINT has started services" if self.has_services else ""
 
     async def _find_services(self) -> bool:
         """Wait until the ENTRYPOINT runs its arguments, and see what else it has left running."""
