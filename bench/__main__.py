@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from bench import graders, harbor, peers, viewer
+from bench import checkpoints, graders, harbor, peers, viewer
 from bench.bench import Bench
 
 _IMAGE = "evalkit-test/base"
@@ -84,6 +84,10 @@ def loops(bench: Bench) -> None:
         bench.report(what, sizes[1] / sizes[0], 2.1)
 
 
+def saving(bench: Bench) -> None:
+    checkpoints.cost(bench, _IMAGE)
+
+
 def commands(bench: Bench) -> None:
     for command, most in (("--help", 0.3), ("list", 0.5)):
         seconds = median(bench.evalkit(command).seconds for _ in range(5))
@@ -114,7 +118,18 @@ def grading(bench: Bench) -> None:
 
 
 def main() -> int:
-    measures = (questions, busy, chunks, loops, commands, large, viewing, grading, sandboxes)
+    measures = (
+        questions,
+        busy,
+        chunks,
+        loops,
+        saving,
+        commands,
+        large,
+        viewing,
+        grading,
+        sandboxes,
+    )
     parts = {it.__name__: it for it in measures}
     if not parts.keys() >= {*sys.argv[1:]}:
         sys.exit(f"The parts are: {', '.join(parts)}.")

@@ -1,6 +1,8 @@
 """A model that costs almost no CPU, on loopback. Its name says how it behaves.
 
 instant, wait-SECONDS, reason-CHUNKS, loop-STEPS, essay-KILOBYTES, essays-STEPS
+
+paced-STEPS is a loop with replies of half a second. hoard-STEPS also writes 1 GB in its first step.
 """
 
 import asyncio
@@ -63,7 +65,10 @@ class Exchange(asyncio.Protocol):
         started, (kind, _, amount) = time.monotonic(), request["model"].partition("-")
         if kind == "wait":
             await asyncio.sleep(float(amount))
-        message = _message(request, int(amount) if kind in ("loop", "essays") else 0)
+        if kind in ("paced", "hoard"):
+            await asyncio.sleep(0.5)
+        steps = int(amount) if kind in ("loop", "essays", "paced", "hoard") else 0
+        message = _message(request, steps, hoards=kind == "hoard")
         if kind in ("essay", "essays"):
             message["reasoning_content"] = _essay(int(amount) if kind == "essay" else _STEP_KB)
         finish = "tool_calls" if "tool_calls" in message else "stop"
@@ -87,15 +92,15 @@ class Exchange(asyncio.Protocol):
         self._transport.write(_opening("application/json") + body)
 
 
-def _message(request: dict[str, Any], steps: int) -> dict[str, Any]:
+def _message(request: dict[str, Any], steps: int, hoards: bool) -> dict[str, Any]:
     step = sum(message["role"] == "assistant" for message in request["messages"])
     names = [tool["function"]["name"] for tool in request.get("tools", [])]
     if step + 1 >= steps or not (shell := [name for name in names if name.lower() == "bash"]):
         return {"role": "assistant", "content": "Answer: 42"}
-    function = {
-        "name": shell[0],
-        "arguments": json.dumps({"command": f"seq {1000 + step} 2000 | head -50"}),
-    }
+    command = f"seq {1000 + step} 2000 | head -50 | tee /tmp/step-{step}"
+    if hoards and not step:
+        command = "head -c 1000000000 /dev/urandom > /tmp/work"
+    function = {"name": shell[0], "arguments": json.dumps({"command": command})}
     call = {"index": 0, "id": f"call_{step}", "type": "function", "function": function}
     return {"role": "assistant", "reasoning_content": f"Step {step}. " * 40, "tool_calls": [call]}
 

@@ -140,7 +140,7 @@ class TryLog:
         self.has_begun = self._is_attempted or bool(self.checkpoint)
         self.target: str | None = None
         """The task's target, to be stored with the next record."""
-        self._stored_target = earlier.target
+        self._stored_target, self._known_builds = earlier.target, set(earlier.builds)
         self._start_record()
 
     @property
@@ -168,8 +168,10 @@ class TryLog:
         self._incidents.add(kind)
 
     def add_build(self, build: Build) -> None:
-        self._run.note_build(build)
-        self._builds[build] = None
+        if build not in self._known_builds:
+            self._known_builds.add(build)
+            self._run.note_build(build)
+            self._builds.append(build)
 
     def messages(self) -> list[Message]:
         """The tested model's side of the transcript."""
@@ -264,7 +266,7 @@ class TryLog:
         self._usage: dict[str, Usage] = {}
         self._new_files: dict[str, str] = {}
         self._incidents: set[str] = set()
-        self._builds: dict[Build, None] = {}
+        self._builds: list[Build] = []
         self._recorded_entries = len(self._transcript)
 
     def _new_target(self) -> StoredTarget | None:

@@ -1,5 +1,6 @@
 """A server that fails in every way, and an evalkit that is killed again and again."""
 
+import asyncio
 import json
 import random
 import re
@@ -11,6 +12,7 @@ import pytest
 
 from evalkit.store.folder import RunFolder
 from tests.support.cli import number_in, wait_until
+from tests.support.long_task import OFFLINE, counting, write_long_task
 from tests.support.server import Raw, Refusal, Reply, frame
 
 # What a fault leaves behind would be graded otherwise than the real reply.
@@ -95,3 +97,42 @@ def test_faults_and_kills_change_no_score(cli, serve, trials, kills):
     assert outcome(cli, "run") == outcome(cli, "clean")
     kinds = Counter(record.kind for record in RunFolder(cli.folder / "run").records())
     assert kinds["attempted"] == kinds["graded"] == trials
+
+
+@pytest.mark.soak
+def test_kills_change_no_agents_score_and_lose_no_count(cli, serve, agents):
+    trials, kills, steps, timing = 200, 30, 8, random.Random(3)
+    for number in range(trials):
+        benchmark = write_long_task(cli, steps, f"t{number}", f"{OFFLINE}cpus = 0.25\n")
+
+    def task_of(asked):
+        return int(re.search(r"Do t(\d+)", asked.prompt)[1])
+
+    async def script(asked):
+        await asyncio.sleep(0.2)
+        return counting(asked, steps - (task_of(asked) % 5 == 0))  # A fifth stop a step early.
+
+    def command(server, output):
+        where = ("--base-url", server.url, "--json", "-o", output)
+        return ("run", "--suite", benchmark, "--checkpoint-every", 1, *where)
+
+    clean, server = cli(*command(serve(script), "clean")).row, serve(script)
+    kills_met = Counter()
+    for _ in range(kills):
+        first = len(server.requests)
+        goal = first + timing.randint(1, 3 * trials * steps // (2 * kills))
+        process = cli.start(*command(server, "run"))
+        wait_until(lambda goal=goal: len(server.requests) >= goal)
+        time.sleep(timing.uniform(0, 0.3))
+        process.send_signal(signal.SIGKILL)
+        cli.finish(process, -signal.SIGKILL)
+        server.drain()
+        kills_met.update(set(map(task_of, server.requests[first:])))
+    final = cli(*command(server, "run")).row
+    assert final["score"] == clean["score"] == 80 and outcome(cli, "run") == outcome(cli, "clean")
+    assert final["incidents"]["resumed"] > kills and not (cli.folder / "run/checkpoints").exists()
+    served = Counter(map(task_of, server.requests))
+    for key, trial in RunFolder(cli.folder / "run").trials.items():
+        number = int(key.task[1:])
+        assert 0 <= 15 * served[number] - trial.usage["model"].tokens <= 15 * kills_met[number]
+    print(final["incidents"], f"{final['usage']['model']['calls']} of {served.total()} calls")

@@ -35,8 +35,7 @@ def with_judge(judge):
 
 
 def kept_work(cli):
-    files = (it for it in (cli.folder / "run/files").rglob("*") if it.is_file())
-    return [it for it in files if it.read_bytes().startswith(b'{"changes"')]
+    return list((cli.folder / "run").glob("checkpoints/*"))
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,11 @@ import pytest
 
 from tests.support.cli import right, wait_until
 from tests.support.cluster import KEY, VARIABLES, RayCluster
+from tests.support.long_task import counting, only_trial, steps_done, write_long_task
 from tests.support.nights import night, wrong_on
 from tests.support.server import Refusal, bash
 from tests.support.tasks import write_task
+from tests.support.watching import never, start_run
 
 
 @pytest.fixture
@@ -81,6 +83,30 @@ def test_with_a_node_killed_halfway_the_result_is_that_of_a_local_run(
 
     budget = ("--budget-tokens", 45, "-n", 1, "-o", "poor")
     assert cli("run", "--suite", "sums.yaml", *options, *budget, status=3).row["graded"] == 3
+    cli("clean")
+
+
+def test_an_agent_goes_on_after_a_stop_and_after_its_worker_is_lost(cli, serve, agents, cluster):
+    hangs_at = {3, 6}
+
+    def script(asked):
+        if (done := steps_done(asked)) in hangs_at:
+            hangs_at.remove(done)
+            return never()
+        return counting(asked, 8)
+
+    benchmark, server = write_long_task(cli, 8), serve(script)
+    running = start_run(cli, benchmark, server, "--ray", cluster.address)
+    wait_until(lambda: 3 not in hangs_at)
+    running.send_signal(signal.SIGTERM)
+    assert "Saved 1 unfinished trial" in cli.finish(running, 143).err
+    running = start_run(cli, benchmark, server, "--ray", cluster.address, "--checkpoint-every", 1)
+    wait_until(lambda: only_trial(cli).checkpoint.messages == 1 + 2 * 6)
+    cluster.kill(int(server.requests[-1].headers["Authorization"][-1]))
+    row = cli.finish(running).row
+    assert (row["score"], row["incidents"]) == (100, {"resumed": 1})
+    assert list(map(steps_done, server.requests)) == sorted([*range(9), 3, 6])
+    assert not (cli.folder / "run/checkpoints").exists()
     cli("clean")
 
 
