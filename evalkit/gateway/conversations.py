@@ -64,6 +64,7 @@ class _Saved(Struct):
     tool_sets: list[Sequence[ToolSpec]]
     notices: list[str]
     owed_notices: list[str]
+    uses_tools: bool
 
 
 class Conversations:
@@ -76,6 +77,7 @@ class Conversations:
         """The messages in them that evalkit wrote, and the program therefore does not have."""
         self.owed_notices: list[str] = []
         """What the model has yet to be told."""
+        self.uses_tools = False
 
     def begin(self, exchange: Exchange, *, is_main: bool) -> bool:
         """Put an exchange in the place of the one that it follows. False if it is a side call.
@@ -90,10 +92,11 @@ class Conversations:
         if earlier:
             self.exchanges.remove(earlier)
         self.exchanges.append(exchange)
+        self.uses_tools |= bool(exchange.tools)
         return True
 
     def describe(self) -> AgentState:
-        saved = _Saved([], [], self.notices, self.owed_notices)
+        saved = _Saved([], [], self.notices, self.owed_notices, self.uses_tools)
         for exchange in self.exchanges:
             if exchange.tools not in saved.tool_sets:
                 saved.tool_sets.append(exchange.tools)
@@ -110,6 +113,7 @@ class Conversations:
         except (ValueError, IndexError, msgspec.ValidationError) as error:
             raise CannotResume(f"the checkpoint's conversations cannot be read: {error}") from None
         self.notices, self.owed_notices = saved.notices, saved.owed_notices
+        self.uses_tools = saved.uses_tools
 
 
 def _exchanges(state: AgentState, saved: _Saved) -> Iterator[Exchange]:

@@ -41,7 +41,7 @@ class Session:
             self._conversations.restore(checkpoints.restored)
         self.is_resumed = bool(self._conversations.exchanges)
         """False too if it was saved before its first call, when there is nothing to continue."""
-        self.uses_tools = any(exchange.tools for exchange in self._conversations.exchanges)
+        self.uses_tools = self._conversations.uses_tools
         self._is_aligned = not self.is_resumed
         self._main_opening: Message | None = None
         if self.is_resumed and checkpoints.notice:
