@@ -152,7 +152,7 @@ measurement = together(
         value("--ray", "ADDRESS", "Run the trials on this Ray cluster."),
         value("--retries", "N", "Retry a failed call N times.", "8; 20 in an outage or mid-task"),
         value("--trial-retries", "N", "Retry a trial N times if its sandbox or set-up fails.", "2"),
-        values("--redo", "ROW/TASK", "Run a graded task again."),
+        values("--redo", "ROW/TASK", "Run a task again from its start."),
     ),
     section(
         "Cost and time",

@@ -22,8 +22,8 @@ _KINDS = {
         "run into a new folder, once any fault that the first attempt's transcript shows is gone",
     ),
     "resumed": (
-        "went on from saved files, without the processes and other state of its sandbox",
-        "remove what interrupted it, and run the task again with --redo",
+        "went on from a checkpoint, without any processes that had been running",
+        "run the task again with --redo, and let it end in one command",
     ),
     "stopped": (
         "had an attempt that the user stopped, graded on what existed then",

@@ -341,3 +341,10 @@ def test_a_regrade_keeps_confidential_tasks_out_of_the_log(cli, serve, grader):
     judge = serve(lambda _: Refusal(400, "content policy: How many letters"))
     said = cli("regrade", "run", "--judge-model", "j", "--judge-base-url", judge.url, status=3).err
     assert " error: " in said and "How many" not in said
+
+
+def test_a_plugins_harness_goes_on_from_its_checkpoint(cli, serve):
+    server, options = serve(five), ("-a", "persistent", "--limit", 1, "-k", 1)
+    cli.run(ROW, server, *options, "--budget-tokens", 30, status=3)
+    assert cli.run(ROW, server, *options).row["incidents"] == {"resumed": 1}
+    assert [len(asked.messages) for asked in server.requests] == [1, 3, 5]
