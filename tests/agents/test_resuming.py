@@ -7,13 +7,14 @@ from dataclasses import replace
 from itertools import pairwise
 
 import pytest
+import yaml
 from docker.errors import APIError
 
 from evalkit.gateway.alignment import RESUME_PROMPT
 from evalkit.gateway.resuming import INTERRUPTED, SUBAGENTS_STOPPED
 from tests.agents.test_programs import MCP_SERVER
 from tests.support.agents import shell
-from tests.support.cli import wait_until
+from tests.support.cli import ROOT, wait_until
 from tests.support.server import Call, Reply, text_of
 from tests.support.tasks import write_task
 from tests.support.watching import never
@@ -51,11 +52,11 @@ class Play:
         self._stops += 1
         return never()
 
-    def run_to_stop(self, condition=None):
+    def run_to_stop(self, condition=None, is_saved=True):
         stops, running = self._stops, self._cli.start(*self._arguments)
         wait_until(lambda: running.out or (condition() if condition else self._stops > stops))
         running.send_signal(signal.SIGTERM)
-        assert "Saved 1 unfinished trial" in self._cli.finish(running, 143).err
+        assert ("Saved 1 unfinished trial" in self._cli.finish(running, 143).err) == is_saved
 
     def run_to_end(self, incident="resumed"):
         row = self._cli(*self._arguments).row
@@ -246,3 +247,64 @@ def test_claude_codes_shell_is_in_the_folder_where_it_was(cli, serve):
     play.run_to_stop()
     play.run_to_end()
     assert play.requests[1].body == play.requests[2].body == play.requests[3].body
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_a_stop_after_the_final_reply_costs_no_call(cli, serve, docker_engine, program):
+    benchmark = logging(cli, "a")
+    command = yaml.safe_load((ROOT / f"harnesses/{program}.yaml").read_text())["command"]
+    harness = {"name": program, "command": command + '{{ "" if is_resumed else "exec sleep 602" }}'}
+    cli.write(benchmark.name, yaml.safe_load(benchmark.read_text()) | {"harness": harness})
+    play = Play(cli, serve, benchmark, program, ["echo a >> log", Reply("It is logged.")])
+    play.run_to_stop(lambda: is_running(docker_engine, "sleep 602"))
+    play.run_to_end()
+    assert (len(play.requests), cli("export", "run").lines[0]["reply"]) == (2, "It is logged.")
+
+
+OWN_AGENT = """
+import json, os, subprocess, sys, urllib.request
+session, is_resumed = "/logs/agent/session.json", sys.argv[1] == "True"
+messages = json.load(open(session)) if is_resumed else []
+messages.append({"role": "user", "content": sys.stdin.read()})
+while True:
+    json.dump(messages, open(session, "w"))
+    print("asking", flush=True)
+    request = urllib.request.Request(
+        os.environ["URL"] + "/v1/chat/completions",
+        json.dumps({"messages": messages}).encode(),
+        {"Authorization": "Bearer " + os.environ["TOKEN"]},
+    )
+    reply = json.load(urllib.request.urlopen(request))["choices"][0]["message"]
+    if reply["content"] == "Done.":
+        break
+    messages += [reply, {"role": "user", "content": subprocess.getoutput(reply["content"])}]
+"""
+
+
+@pytest.mark.parametrize(
+    ("resume", "expected", "incident"),
+    [
+        ({"lag_sec": 0}, "a b", "resumed"),
+        ({"lag_sec": 0, "prepare": "exit 3"}, "b", "reattempted"),
+        ({"replace": {"--a-flag-of-another-command": ""}}, "b", "reattempted"),
+    ],
+)
+def test_a_users_agent_resumes_as_its_file_says(cli, serve, resume, expected, incident):
+    cli.write("agent.py", OWN_AGENT)
+    definition = {
+        "type": "program",
+        "script": "agent.py",
+        "command": "python3 {{ script }} {{ is_resumed }} < {{ prompt_file }}",
+        "variables": {"URL": "{{ url }}", "TOKEN": "{{ token }}"},
+    }
+    agent = cli.write("mine.yaml", definition | {"resume": resume})
+    lines = [Reply("echo a >> log; echo one"), STOP, Reply("echo b >> log; echo two")]
+    play = Play(cli, serve, logging(cli, expected), agent, lines)
+    play.run_to_stop(is_saved="replace" not in resume)
+    # The section is no part of the fingerprint, so the run is not refused.
+    cli.write("mine.yaml", definition | {"resume": resume | {"lag_sec": 0.01}})
+    play.run_to_end(incident)
+    if incident == "resumed":
+        assert play.requests[2].body == play.requests[1].body
+        assert b"asking\n" * 4 in cli.stored_bytes()
