@@ -17,8 +17,8 @@ from evalkit.core.sandbox import Sandbox
 from evalkit.execution import executor as events
 from evalkit.execution.calls import Conversation
 from evalkit.execution.executor import Channel
-from evalkit.sandbox.snapshot import CannotSave, Snapshot, Snapshots
-from evalkit.store.checkpoints import Checkpoint, Steps
+from evalkit.sandbox.snapshot import Snapshot, Snapshots
+from evalkit.store.checkpoints import Checkpoint, Steps, read_values, store_values
 
 # CI runners kill a job about ten seconds after they signal it, and the save needs the rest.
 _PATIENCE_SEC = 4.0
@@ -178,15 +178,21 @@ class TrialCheckpoints(Checkpoints):
     async def _with_files(self, checkpoint: Checkpoint) -> Checkpoint | None:
         """`None` if they cannot be saved, which never fails the trial."""
         assert self._snapshots
+        is_of_work, values = checkpoint.ending is not None, checkpoint.values
         try:
             async with asyncio.timeout(_MOST_SAVE_SEC):
-                snapshot = await self._snapshots.save(is_brief=checkpoint.ending is not None)
-        except (CannotSave, errors.SandboxError, errors.SandboxWrecked, OSError) as error:
+                snapshot = await self._snapshots.save(is_brief=is_of_work)
+            if values:
+                values = await asyncio.to_thread(store_values, values, self._terms.folder)
+        except (errors.EvalkitError, OSError) as error:
             cause = getattr(error, "strerror", None) or str(error) or "it took too long"
-            if self._is_on and checkpoint.ending is None:
+            if not is_of_work:
                 self._channel.send(events.SaveFailed(cause))
             return None
-        return replace(checkpoint, files=snapshot.files, has_lost_state=snapshot.has_lost_state)
+        has_lost_state = snapshot.has_lost_state
+        return replace(
+            checkpoint, snapshot=snapshot.files, has_lost_state=has_lost_state, values=values
+        )
 
     def _send(self, checkpoint: Checkpoint | None) -> None:
         if checkpoint:
@@ -210,7 +216,7 @@ class TrialCheckpoints(Checkpoints):
                 [message for first, end in spans for message in messages[first:end]]
                 for spans in start.conversations
             ]
-            self.restored = AgentState(conversations, start.values)
+            self.restored = AgentState(conversations, read_values(start, self._terms.folder))
             self.notice = _PROCESSES_GONE if start.has_lost_state else ""
             self.earlier_seconds = start.seconds
 
@@ -218,7 +224,7 @@ class TrialCheckpoints(Checkpoints):
         """Give a new sandbox the files of the `start`. Raises `CannotResume`."""
         assert self.start
         self._snapshots = self._snapshots or Snapshots(sandbox, self._terms.folder)
-        await self._snapshots.restore(Snapshot(self.start.files, self.start.has_lost_state))
+        await self._snapshots.restore(Snapshot(self.start.snapshot, self.start.has_lost_state))
 
     def turn_off(self, obstacle: str) -> None:
         """Take no more checkpoints, since the agent could not go on from them."""
@@ -256,7 +262,7 @@ class TrialCheckpoints(Checkpoints):
         self.note_stored()
 
     async def guarding(self, trial: Coroutine[Any, Any, None]) -> None:
-        """Run a trial in its sandbox. A cancellation reaches it only once its work is saved."""
+        """Run a trial that has a sandbox. A cancellation reaches it only once it is saved."""
         task = asyncio.create_task(trial)
         task.add_done_callback(lambda _: self._changed.set())
         try:

@@ -44,7 +44,8 @@ class LocalExecutor(AsyncExitStack):
         return self.sandboxes.transfers()
 
     def attempt(self, job: Job, channel: Channel) -> Awaitable[None]:
-        return run_trial(job, self.context(job, channel))
+        trial = run_trial(job, context := self.context(job, channel))
+        return context.checkpoints.guarding(trial) if job.row.agent_environment(job.task) else trial
 
     def grade(self, job: Job, attempt: Attempt, channel: Channel) -> Awaitable[None]:
         return grade_stored(job, attempt, self.context(job, channel))

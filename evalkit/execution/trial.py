@@ -44,33 +44,29 @@ async def run_trial(job: Job, context: TrialContext) -> None:
 
     Any other attempt is graded later by `grade_stored`, when it holds no sandbox and no slot.
     """
-    row, task = job.row, await _prepare(job, context)
+    row, task, checkpoints = job.row, await _prepare(job, context), context.checkpoints
     async with context.admitted(row.agent_environment(task)):
-        await context.checkpoints.set_up(context.agent_sandbox)
+        await checkpoints.set_up(context.agent_sandbox)
         context.send(WorkBegan())
-        work = (_run_steps if task.steps else _run_task)(row, task, context)
-        await (context.checkpoints.guarding(work) if context.agent_sandbox else work)
-
-
-async def _run_task(row: PlannedRow, task: Task, context: TrialContext) -> None:
-    attempt, checkpoints = await _attempt(row, task, context), context.checkpoints
-    context.send(ModelReleased())
-    try:
-        attempt = await _collect(row, task, attempt, context)
-    except errors.GraderError:
-        # Grading starts with this again, on a copy, and reports the failure if it stays.
-        if not (work := await checkpoints.of_work(attempt)):
-            raise
-        context.keep(_UNCOLLECTED, b"")
-        context.send(Attempted(attempt, work))
-        return
-    if not row.is_graded_live(task):
-        context.send(Attempted(attempt))
-        return
-    work = None if attempt.stop == "wrecked" else await checkpoints.of_work(attempt)
-    context.send(Attempted(attempt, work))
-    checkpoints.note_stored()
-    context.send(Graded(await _grade(row, task, attempt, context)))
+        if task.steps:
+            await _run_steps(row, task, context)
+            return
+        attempt = await _attempt(row, task, context)
+        context.send(ModelReleased())
+        try:
+            attempt = await _collect(row, task, attempt, context)
+        except errors.GraderError:
+            # Grading starts with this again, on a copy, and reports the failure if it stays.
+            if not (work := await checkpoints.of_work(attempt)):
+                raise
+            context.keep(_UNCOLLECTED, b"")
+            context.send(Attempted(attempt, work))
+            return
+        is_needed = row.is_graded_live(task) and attempt.stop != "wrecked"
+        context.send(Attempted(attempt, await checkpoints.of_work(attempt) if is_needed else None))
+        checkpoints.note_stored()
+        if row.is_graded_live(task):
+            context.send(Graded(await _grade(row, task, attempt, context)))
 
 
 async def _run_steps(row: PlannedRow, task: Task, context: TrialContext) -> None:

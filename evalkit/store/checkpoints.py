@@ -1,5 +1,6 @@
 """What a record holds of a checkpoint, and `checkpoints/`, which holds its sandbox's files."""
 
+import secrets
 import shutil
 from collections import deque
 from collections.abc import Mapping
@@ -7,9 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
+from evalkit.core.errors import CannotResume
 from evalkit.core.results import Attempt, Grade
+from evalkit.core.secrets import redact_bytes
+from evalkit.store.disk import write_atomically
 
 Span = tuple[int, int]
 """A slice of the messages in the tested model's transcript."""
@@ -31,8 +36,8 @@ class Checkpoint(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     messages: int = 0
     """How many of the transcript's messages it covers. Later ones are lost if it is used."""
-    files: tuple[str, ...] = ()
-    """Those of the sandbox's snapshot, in the try's folder."""
+    snapshot: tuple[str, ...] = ()
+    """The files in the try's folder that hold the sandbox's."""
     has_lost_state: bool = False
     """Whether the sandbox held more than its files, such as running processes."""
     steps: Steps | None = None
@@ -41,7 +46,30 @@ class Checkpoint(Struct, frozen=True, omit_defaults=True, kw_only=True):
     seconds: float = 0.0
     """On the agent's clock."""
     conversations: tuple[tuple[Span, ...], ...] = ()
-    values: dict[str, Any] = {}
+    values: dict[str, Any] | str = {}
+    """Beside a snapshot, the name of a file that has them, since a program's can be large."""
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (*self.snapshot, self.values) if isinstance(self.values, str) else self.snapshot
+
+
+def store_values(values: object, folder: Path) -> str:
+    """Write a checkpoint's values to a file of their own, and give its name."""
+    folder.mkdir(parents=True, exist_ok=True)
+    name = f"{secrets.token_hex(8)}.json"
+    write_atomically(folder / name, redact_bytes(msgspec.json.encode(values)))
+    return name
+
+
+def read_values(checkpoint: Checkpoint, folder: Path) -> dict[str, Any]:
+    if not isinstance(checkpoint.values, str):
+        return checkpoint.values
+    try:
+        content = (folder / Path(checkpoint.values).name).read_bytes()
+        return msgspec.json.decode(content, type=dict[str, Any])
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        raise CannotResume(f"the agent's saved state cannot be read: {error}") from None
 
 
 class CheckpointFiles:

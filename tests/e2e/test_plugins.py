@@ -65,7 +65,7 @@ def test_the_package_imports_only_evalkit_and_the_standard_library():
     modules = {it.name for node in nodes if isinstance(node, ast.Import) for it in node.names}
     modules |= {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
     others = {name for name in modules if name.split(".")[0] not in sys.stdlib_module_names}
-    assert (len(sources), others) == (6, {"evalkit"})
+    assert (len(sources), others) == (7, {"evalkit"})
 
 
 def test_every_public_class_and_function_says_what_it_is():
