@@ -172,7 +172,7 @@ def test_a_checkpoint_is_never_continued_under_other_settings(cli, serve):
     stop(cli, benchmark, server, calls=2)
     assert "temperature" in cli.run(benchmark, server, "--temperature", 0.5, status=2).err
     assert "another model" in cli.run(benchmark, server, "-m", "other", status=2).err
-    cli("merge", "run", "-o", "merged")
+    cli("merge", "run", "-o", "merged", status=3)
     server = serve(lambda _: "Answer: 1")
     assert cli.run(benchmark, server, "-o", "merged").row["incidents"] == RESUMED
     row = cli.run(benchmark, server, "--redo", "sums/t0").row

@@ -8,7 +8,7 @@ from tests.support.tasks import write_task
 
 OFFLINE = '[environment]\nnetwork_mode = "no-network"\nworkdir = "/app"\n'
 # Each step counts itself, replaces the last step's file, and so deletes one that was saved.
-_STEP = "rm -f /app/at-*; echo {n} >> /app/log; touch /app/at-{n}; echo step-{n}-ran"
+_STEP = "find /app -name 'at-*' -delete; echo {n} >> /app/log; touch /app/at-{n}; echo step-{n}-ran"
 _CHECK = (
     '[ "$(cat /app/log)" = "$(seq {steps})" ] && [ "$(echo /app/at-*)" = /app/at-{steps} ] '
     "&& [ ! -e /etc/group ]"
