@@ -170,7 +170,7 @@ def test_after_a_stop_in_a_subagent_the_main_agent_goes_on_and_is_told(cli, serv
         if not asked.turn:
             return Reply(calls=[Call("Agent", {"description": "Helps", "prompt": "Help."})])
         if SUBAGENTS_STOPPED not in asked.prompt:
-            return never() if program == "codex" else "I will wait for it."
+            return never() if program == "codex" else Reply("I will wait for it.")
         return "Done." if "echo b" in json.dumps(asked.messages) else shell(asked, "echo b >> log")
 
     play = Play(cli, serve, logging(cli, "a b"), program, [script] * 20)
