@@ -104,6 +104,9 @@ class Sender:
     def messages(self) -> list[Message]:
         return list(self._messages)
 
+    def kept_names(self) -> list[str]:
+        return list(self._files)
+
     def kept(self, name: str) -> Path | None:
         return self._files.get(name)
 

@@ -165,7 +165,8 @@ class RayExecutor:
                 plain = replace(row, benchmark=replace(row.benchmark, reader=Reader()))
                 job = replace(job, row=plain, task=task)
             terms = channel.checkpointing
-            order = Order(job, terms, messages=_messages_to_resume(channel) if terms.start else ())
+            messages = _messages_to_resume(channel) if terms.start else ()
+            order = Order(job, terms, None, messages, _kept_files(channel) if terms.start else {})
             await self._carry_out(order, member, channel)
 
     async def grade(self, job: Job, attempt: Attempt, channel: Channel) -> None:
@@ -174,8 +175,7 @@ class RayExecutor:
             await self._local.grade(job, attempt, channel)
             return
         async with self._place(environments, environments) as member:
-            kept = {name: channel.kept(name) for name in attempt.files}
-            files = {name: path.absolute() for name, path in kept.items() if path}
+            files = _kept_files(channel)
             order = Order(job, channel.checkpointing, attempt, channel.messages(), files)
             await self._carry_out(order, member, channel)
 
@@ -197,10 +197,12 @@ class RayExecutor:
 
     async def _carry_out(self, order: Order, member: Member, channel: Channel) -> None:
         id, (packed, paths) = secrets.token_hex(8), pack(order)
-        own: dict[Path, str] = {}
+        own, terms = dict[Path, str](), order.checkpointing
         try:
-            for path in {*order.files.values(), order.checkpointing.folder.absolute()} & paths:
+            for path in {*order.files.values()} & paths:
                 own[path] = await member.send(path)
+            if (folder := terms.folder.absolute()) in paths:  # Its other files may go meanwhile.
+                own[folder] = await member.send(folder, terms.start.files if terms.start else ())
             names = own | {path: await member.copy_of(path) for path in paths - own.keys()}
             await shielded(member.call("start", id, packed, names))
             await self._follow(member, id, channel)
@@ -235,6 +237,11 @@ class RayExecutor:
             if not self._is_halted:
                 self._is_halted = True
                 await self.call_all("halt", refusal)
+
+
+def _kept_files(channel: Channel) -> dict[str, Path]:
+    kept = {name: channel.kept(name) for name in channel.kept_names()}
+    return {name: path.absolute() for name, path in kept.items() if path}
 
 
 def _messages_to_resume(channel: Channel) -> list[Message]:

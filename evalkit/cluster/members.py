@@ -6,7 +6,7 @@ import secrets
 import tarfile
 import tempfile
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
@@ -70,16 +70,24 @@ class Member:
             sending = self._copies[path] = asyncio.create_task(self.send(path))
         return await asyncio.shield(sending)
 
-    async def send(self, path: Path) -> str:
+    async def send(self, path: Path, only: Collection[str] | None = None) -> str:
+        """Copy a file, a folder or `only` those files of a folder, and give the copy's name."""
         name = secrets.token_hex(8)
         with tempfile.TemporaryFile() as file:
             with tarfile.open(fileobj=file, mode="w") as archive:
-                await asyncio.to_thread(archive.add, path.resolve(), path.name)
+                await asyncio.to_thread(_add, archive, path, only)
             file.seek(0)
             while piece := file.read(PIECE):
                 await self.call("receive", name, piece)
         await self.call("receive", name, b"")
         return name
+
+
+def _add(archive: tarfile.TarFile, path: Path, only: Collection[str] | None) -> None:
+    archive.add(path.resolve(), path.name, recursive=only is None)
+    if only:
+        for file in (it for it in path.iterdir() if it.name in only):
+            archive.add(file, f"{path.name}/{file.name}")
 
 
 class Members:

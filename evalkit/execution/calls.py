@@ -95,8 +95,12 @@ class TrialModel(ModelAdapter):
 
     @property
     def stalled_sec(self) -> float:
-        """The time that a stall took, if that is enough to void an attempt that runs out."""
-        return self._longest_stall if self._longest_stall > _MOST_LONG_SEC else 0.0
+        """The time that would void an attempt which ran out now: a stall, or calls given up.
+
+        A checkpoint leaves it off the clock, or the try after a hung one would have no time left.
+        """
+        stall = self._longest_stall if self._longest_stall > _MOST_LONG_SEC else 0.0
+        return max(stall, self._waited_in_vain)
 
     def check_not_hung(self, seconds_used: float, *, is_out_of_time: bool) -> None:
         """Raise if the attempt has ended in a long silence, or has lost its time to a stall."""
@@ -201,8 +205,8 @@ class Conversation:
 
     def add(self, message: Message, usage: Usage | None = None) -> None:
         self.has_begun = True
-        self._note(message)
         self._channel.send(events.MessageAdded(self._role, message, usage))
+        self._note(message)  # Only now, so that no checkpoint points at what a full disk refused.
 
     def _note(self, message: Message) -> None:
         self._recorded[identity := _identity(message)] += 1

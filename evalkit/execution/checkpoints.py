@@ -72,6 +72,7 @@ class TrialCheckpoints(Checkpoints):
         is_first = self._seconds is None
         if is_first and self.restored:  # A program's start is not the agent's time again.
             self._clock.set_used(self.earlier_seconds)
+            self._conversation.has_begun = True  # From here on, a timeout is the agent's own.
         self._note_time()
         if not (self._is_on and self._describe):
             yield
@@ -126,9 +127,10 @@ class TrialCheckpoints(Checkpoints):
             await asyncio.sleep(left)
         self._last_taken = time.monotonic()
         async with self._saving:
-            if not self._is_frozen and (checkpoint := self._of_agent()):
-                await self._let_program_catch_up()
-                self._send(await self._with_files(checkpoint))
+            with suppress(errors.StopRun):  # The try's next write reports a full disk.
+                if not self._is_frozen and (checkpoint := self._of_agent()):
+                    await self._let_program_catch_up()
+                    self._send(await self._with_files(checkpoint))
         self._last_taken = time.monotonic()
 
     async def _let_program_catch_up(self) -> None:
@@ -211,13 +213,13 @@ class TrialCheckpoints(Checkpoints):
         self._channel.send(events.Resumed(start.messages))
         messages = self._channel.messages()
         self._conversation.go_on_from(messages, start.steps.start if start.steps else 0)
+        self.notice = _PROCESSES_GONE if start.has_lost_state else ""
         if start.ending is None:
             conversations = [
                 [message for first, end in spans for message in messages[first:end]]
                 for spans in start.conversations
             ]
             self.restored = AgentState(conversations, read_values(start, self._terms.folder))
-            self.notice = _PROCESSES_GONE if start.has_lost_state else ""
             self.earlier_seconds = start.seconds
 
     async def restore_files(self, sandbox: Sandbox) -> None:

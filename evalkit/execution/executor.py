@@ -171,6 +171,8 @@ class Channel(Protocol):
     async def keep_file(self, name: str, file: Path) -> None:
         """Do what `FileKept` does, off the event loop."""
 
+    def kept_names(self) -> list[str]: ...
+
     def kept(self, name: str) -> Path | None:
         """A file that the trial has kept."""
 

@@ -57,7 +57,9 @@ class OpenTry:
     @property
     def has_work(self) -> bool:
         """Whether there is anything to grade: the model's output, or a start without a model."""
-        return bool(self.steps or self.outputs) if self.calls_model else self.has_started_work
+        if not self.calls_model:
+            return self.has_started_work
+        return bool(self.steps or self.outputs or self.log.checkpoint)
 
     def enter(self, phase: Phase) -> None:
         if self.phase == "waiting":  # Time in a queue is not the trial's.
@@ -99,6 +101,13 @@ class Progress:
         self._answer(running, "failed")
         if running.is_attempted and not running.is_graded:
             self._steps_to_grade[running.log.key] = running.steps
+
+    def note_resumed(self, running: OpenTry, steps: int) -> None:
+        """It has its earlier steps and time, and a stop that it was given then still holds."""
+        trial = self.run.trials[running.log.key]
+        running.steps, running.started = steps, time.monotonic() - trial.seconds
+        if "stopped" in trial.incidents:
+            running.stop.flip()
 
     def note_attempted(self, running: OpenTry) -> None:
         running.phase, running.is_attempted = "grading", True

@@ -70,19 +70,15 @@ class Recorder:
         trial = self.run.trials.get(job.key)
         if trial is None or trial.attempt_offset is None or self.is_graded(job):
             return False
-        if (
-            not job.row.is_graded_live(job.task)
-            or trial.checkpoint
-            or UNAUDITED_GRADE in trial.files
-        ):
+        if not job.row.is_graded_live(job.task) or trial.work or UNAUDITED_GRADE in trial.files:
             return True
         # Its work is lost. Where that work may be why grading failed, only `--redo` draws again.
         return trial.error is not None and trial.error.source in ("grader", "judge")
 
     def resumes(self, job: Job) -> bool:
-        """Whether it has an attempt under way that is to go on from a checkpoint."""
+        """Whether its agent is to go on from a checkpoint."""
         trial = self.run.trials.get(job.key)
-        return bool(trial and trial.can_resume and job.can_resume)
+        return bool(trial and trial.checkpoint and job.can_resume) and not self.awaits_grade(job)
 
     def check_time_for(self, job: Job, *, must_finish: bool = False) -> None:
         """Raise `Postponed` if it could neither be saved in time nor finish.
@@ -220,9 +216,12 @@ class Tries:
     def _open_log(self) -> TryLog:
         """Grading goes on with the attempt's try, and so does an attempt with a checkpoint."""
         recorder, job = self._recorder, self._job
-        goes_on = not self._slot or (recorder.resumes(job) and not self._starts_anew)
-        self._starts_anew, self._obstacle = False, ""
-        return (recorder.run.continue_try if goes_on else recorder.run.new_try)(job.key)
+        starts_anew, self._starts_anew, self._obstacle = self._starts_anew, False, ""
+        if not self._slot:
+            return recorder.run.continue_try(job.key)
+        if recorder.resumes(job) and not starts_anew:
+            return recorder.run.resume_try(job.key)
+        return recorder.run.new_try(job.key)
 
     def _abandon(self) -> None:
         if self._obstacle and self._open.steps and not self._open.is_attempted:
@@ -239,7 +238,8 @@ class Tries:
         may_retry = is_stored or not self._open.is_to_stop
         if isinstance(error, CannotResume) and self._log.checkpoint and may_retry:
             self._log.failed(Failure.of(error, is_confidential))
-            _warn(job, f"it starts again, since it cannot go on from its checkpoint: {error}")
+            cause = one_line(error.text(reveal=not is_confidential), 600)
+            _warn(job, f"it starts again, since it cannot go on from its checkpoint: {cause}")
             self._starts_anew, self._wait_sec = True, 0
             return
         for kinds, left in self._retries.items():
@@ -317,7 +317,7 @@ class Tries:
                 if not self._open.steps:
                     self._recorder.check_time_for(self._job, must_finish=True)
             case events.Resumed():
-                self._open.steps = self._log.resumed()
+                self._recorder.progress.note_resumed(self._open, self._log.resumed())
             case _:
                 assert_never(event)
 
@@ -357,6 +357,9 @@ class Tries:
     async def keep_file(self, name: str, file: Path) -> None:
         log = self._log
         log.add_file(name, await in_bulk_thread(self._recorder.run.files.add, file))
+
+    def kept_names(self) -> list[str]:
+        return self._log.kept_names()
 
     def kept(self, name: str) -> Path | None:
         return self._log.kept(name)

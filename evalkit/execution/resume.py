@@ -125,9 +125,15 @@ def _refuse_changes(
     for name in earlier.task_judges.keys() & record.task_judges.keys():
         was, now = earlier.task_judges[name], record.task_judges[name]
         changes += differences(was, now, f"judges.{name}")
-    grade_digest = earlier.grade_digest
-    if changes and any(grade_digest in trial.grades for trial in trials):
+    if changes and _hold_grades(trials, earlier):
         _refuse(run, record, "grades", changes)
+
+
+def _hold_grades(trials: Sequence[Trial], row: RowRecord) -> bool:
+    """Those of the steps that are over count too."""
+    digest = row.grade_digest
+    steps = (it.checkpoint.steps for it in trials if it.checkpoint)
+    return any(digest in it.grades for it in trials) or any(it and it.grades for it in steps)
 
 
 def _refuse_second_change(
@@ -144,7 +150,7 @@ def _refuse_second_change(
     if changes := attempt_changes(last, record):
         _refuse(run, record, "attempts", changes)
     changes = grade_changes(last, record)
-    if changes and any(earlier.grade_digest in trial.grades for trial in trials):
+    if changes and _hold_grades(trials, earlier):
         _refuse(run, record, "grades", changes)
 
 

@@ -174,7 +174,7 @@ class Scheduler:
     async def _grade_queue(self, row: str) -> None:
         while self._to_grade[row]:
             job = self._to_grade[row].popleft()
-            work = self._recorder.run.trials[job.key].checkpoint
+            work = self._recorder.run.trials[job.key].work
             async with self._executor.hold_images(job.environments_to_grade(work)):
                 await self._grade(job)
             # A grader that never waits would keep the streams from being read.

@@ -127,7 +127,7 @@ async def _work_restored(job: Job, context: TrialContext) -> AsyncIterator[Check
             await context.checkpoints.restore_files(context.sandbox)
         except errors.CannotResume as error:
             problem = f"the agent's work could not be put back ({error})"
-            raise errors.GraderError(f"{problem}. {fix}") from None
+            raise errors.GraderError(f"{problem}. {fix}", confidential=error.confidential) from None
         if work.has_lost_state:
             context.note_incident("resumed")
         yield work

@@ -1,7 +1,7 @@
 """Calls the model and its tools in turn, until a reply has no tool call."""
 
 from collections.abc import Container, Mapping, Sequence
-from contextlib import AsyncExitStack, nullcontext
+from contextlib import AsyncExitStack
 from math import inf
 
 from pydantic import InstanceOf, PositiveFloat, PositiveInt, SerializeAsAny
@@ -87,8 +87,11 @@ class ToolLoop(Harness):
         history = History(messages, context, [each.spec for each in functions.values()])
         while True:
             for call in history.open_calls():
-                history.is_acting = call.name not in outside
-                async with nullcontext() if history.is_acting else context.checkpoints.waiting():
+                if call.name in outside:
+                    async with context.checkpoints.waiting():
+                        result = await answer(call, functions)
+                else:
+                    await history.begin_to_act()
                     result = await answer(call, functions)
                 history.add_result(result)
             if history.steps >= (self.max_steps or inf):
@@ -119,7 +122,7 @@ class History:
         self._counted: int | None = 0
         """The tokens up to and with that reply, if the server has counted them."""
         self._notice = context.checkpoints.notice
-        self.steps, self.is_acting = 0, False
+        self.steps, self._is_acting = 0, False
         if state := context.checkpoints.restored:
             self._go_on_from(state)
         context.checkpoints.follow(self._state)
@@ -127,7 +130,7 @@ class History:
     def _state(self) -> AgentState:
         values = {"steps": self.steps, "counted": self._counted, "notice": self._notice}
         conversations = [self._opening, self._earlier, self._latest]
-        return AgentState(conversations, values | {"is_acting": self.is_acting})
+        return AgentState(conversations, values | {"is_acting": self._is_acting})
 
     def _go_on_from(self, state: AgentState) -> None:
         _, self._earlier, self._latest = map(list, state.conversations)
@@ -149,10 +152,16 @@ class History:
         self._latest, self.steps = [completion.message], self.steps + 1
         self._counted = None if completion.usage.unmetered_calls else completion.usage.tokens
 
+    async def begin_to_act(self) -> None:
+        """Let a run that is stopping save the agent first, so that no call starts to be cut off."""
+        async with self._context.checkpoints.waiting():
+            pass
+        self._is_acting = True
+
     def add_result(self, result: Message) -> None:
         self._latest.append(result)
+        self._is_acting = False
         self._context.record(result)
-        self.is_acting = False
 
     def _tokens(self) -> int:
         if self._counted is None:

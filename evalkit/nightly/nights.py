@@ -11,7 +11,6 @@ from itertools import islice
 from pathlib import Path
 
 from evalkit.core.errors import UsageError
-from evalkit.core.messages import MODEL_ROLE
 from evalkit.endpoint.builds import Build, in_a_line
 from evalkit.store.activity import is_in_use
 from evalkit.store.disk import locked, write_atomically, writing
@@ -35,9 +34,9 @@ class Night:
     path: Path
 
     def work(self) -> int:
-        """How many attempts and grades it holds, and the replies behind those and checkpoints.
+        """How many attempts and grades it holds, and the messages that its agents have saved.
 
-        Replies count so that a night whose only trial takes days is seen to advance.
+        Messages count so that a night whose only trial takes days is seen to advance.
         """
         trials = RunFolder(self.path).trials.values() if self.is_readable else ()
         return sum(map(_work_in, trials))
@@ -94,9 +93,9 @@ class Night:
 
 
 def _work_in(trial: Trial) -> int:
-    used = trial.usage.get(MODEL_ROLE) if trial.holds_work else None
-    replies = used.calls - used.discarded_calls if used else 0
-    return replies + (trial.attempt_offset is not None) + len(trial.grades)
+    if trial.checkpoint and trial.is_saved:
+        return trial.checkpoint.messages
+    return (trial.attempt_offset is not None) + len(trial.grades)
 
 
 @dataclass(frozen=True)

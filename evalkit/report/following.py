@@ -30,6 +30,12 @@ def is_to_come(key: TrialKey, shown: ShownTrial | None, activity: Activity | Non
     return not (shown.grade or (error and error.given_up_by == activity.command_id))
 
 
+def _only_adds_to(earlier: RunningTrial, now: RunningTrial) -> bool:
+    """Whether it is the same try, and has not gone back to a checkpoint."""
+    start = now.transcript[: len(earlier.transcript)]
+    return now.try_id == earlier.try_id and start == earlier.transcript
+
+
 class Follower:
     """Gives each line once, as soon as the run folder holds it."""
 
@@ -39,6 +45,8 @@ class Follower:
         self._run, self._row, self._key, self._reveal, self._page = run, row, key, reveal, page
         self._given: dict[str, list[Position]] = {}
         """The passages that have been given, by the id of their try."""
+        self._offsets: dict[str, list[int]] = {}
+        """The messages that those came from."""
         self._ended: set[str] = set()
         self.has_result = False
         """Whether the trial has a grade or an error at the end."""
@@ -50,7 +58,7 @@ class Follower:
             # Read before the folder, which then holds the end of any try that has left it.
             activity = read_activity(self._run.path)
             earlier, now = now, self._running_in(activity)
-            if not (earlier and now and earlier.try_id == now.try_id):
+            if not (earlier and now and _only_adds_to(earlier, now)):
                 self._run = RunFolder(self._run.path, self._run.manifest, seen=self._run)
             if not (earlier and now and earlier.transcript == now.transcript):
                 shown = shown_trial(self._run, self._row, self._key, self._reveal, now)
@@ -82,8 +90,14 @@ class Follower:
         if (id := text.shown.trial.try_id) not in self._given:
             yield from self._page.line(f"=== {title_of(text.shown)} ===")
         given = self._given.setdefault(id, [])
+        entries = text.shown.entries()
+        earlier, self._offsets[id] = self._offsets.get(id, []), text.shown.offsets()
+        standing = len({*earlier} & {*self._offsets[id]})
+        if standing < len(earlier):  # It has gone back to a checkpoint, so later steps are new.
+            kept = dict(text.passages(conversations_of(entries[:standing])))
+            given[:] = [it for it in given if it in kept]
         known = set(given)
-        passages = dict(text.passages(conversations_of(text.shown.entries())))
+        passages = dict(text.passages(conversations_of(entries)))
         for position in (it for it in passages if it not in known):
             call = position._replace(is_output=False)
             if position.is_output and given[-1] != call:

@@ -100,6 +100,8 @@ def stored_status(run: RunFolder, sighting: Sighting) -> Status:
         *_speed(Speed(per_stream=model.completion_tokens / model.seconds) if is_metered else None),
         *_incidents(it.summary for it in measured),
     ]
+    if saved := sum(it.is_saved for row in run.manifest.rows for _, it in run.planned(row) if it):
+        notes.append(f"Saved: {count(saved, 'unfinished trial')}, to go on from checkpoints.")
     if unmet := sum(it.summary.unmet for it in measured):
         notes.append(f"Left out: {count(unmet, 'trial')} with needs that were not met.")
     heading = _heading(run, _state(sighting, rows), last, rows)

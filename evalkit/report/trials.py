@@ -70,9 +70,10 @@ class ShownTrial:
 
     @property
     def marks(self) -> list[str]:
-        """How it was cut short or flagged, and its incidents."""
+        """How it was cut short or flagged, its incidents, and whether it awaits a resume."""
         flag = self.grade.flag if self.grade else None
-        marks = dict.fromkeys((self.trial.stop, flag, *self.trial.incidents))
+        saved = "saved" if self.trial.is_saved and not self.running else None
+        marks = dict.fromkeys((self.trial.stop, flag, *self.trial.incidents, saved))
         return [mark.replace("_", " ") for mark in marks if mark and mark != "done"]
 
     @property
@@ -182,10 +183,10 @@ class ShownTrial:
     def entries(self) -> list[Entry]:
         if self.is_withheld:
             return [_note(WITHHELD)]
-        trial = msgspec.structs.replace(self.trial, transcript=self._offsets())
+        trial = msgspec.structs.replace(self.trial, transcript=self.offsets())
         return [it or _note("This message is damaged.") for it in self.run.transcript(trial)]
 
-    def _offsets(self) -> list[int]:
+    def offsets(self) -> list[int]:
         """Where its messages are, with those that no record names, as it runs or was killed."""
         recorded = self.trial.transcript
         if self.running:
@@ -249,7 +250,7 @@ def _shown(
     if trial is None:
         return None
     grade = trial.grades.get(grader)
-    if grade or (trial.error and trial.attempt_offset is None):
+    if grade or (trial.error and not trial.holds_work):
         running = None  # The record of its end is newer than the activity.
     is_withheld = row.confidential and not reveal
     return ShownTrial(run, row, key, trial, grade, is_withheld, running, siblings)

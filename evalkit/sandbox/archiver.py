@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable,
 from contextlib import asynccontextmanager, closing
 
 from evalkit.core.concurrency import shielded
-from evalkit.core.errors import CannotResume, CannotSave
+from evalkit.core.errors import CannotResume, CannotSave, SandboxError
 from evalkit.core.sandbox import STDOUT, Process
 from evalkit.core.text import one_line
 from evalkit.sandbox import stamps
@@ -148,7 +148,10 @@ async def _run(sandbox: BaseSandbox, script: str, pieces: Iterator[bytes]) -> No
             ending.cancel()
             await asyncio.gather(ending, return_exceptions=True)
     if status:
-        raise CannotResume(f"the saved files could not be put back ({one_line(printed, 200)})")
+        said = one_line(printed, 200)
+        if cause := await sandbox.outside_cause(said.lower()):  # The snapshot may yet be of use.
+            raise SandboxError("the saved files could not be put back", confidential=f": {cause}")
+        raise CannotResume("the saved files could not be put back", confidential=f" ({said})")
 
 
 async def _start(sandbox: BaseSandbox, script: str) -> Process:

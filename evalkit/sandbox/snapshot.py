@@ -13,7 +13,7 @@ import msgspec
 
 from evalkit.core.bulk import in_bulk_thread
 from evalkit.core.concurrency import shielded
-from evalkit.core.errors import CannotResume, CannotSave, SandboxWrecked
+from evalkit.core.errors import CannotResume, CannotSave, SandboxError, SandboxWrecked
 from evalkit.core.sandbox import Sandbox
 from evalkit.sandbox import archiver, layers
 from evalkit.sandbox.archiver import Packer
@@ -96,12 +96,15 @@ class Snapshots:
     async def restore(self, snapshot: Snapshot) -> None:
         """Change a new sandbox of the same environment, and go on from that snapshot.
 
-        Raises `CannotResume` if the snapshot is of no use, and `SandboxError` if the engine fails.
+        Raises `CannotResume` if the snapshot is of no use, which has it thrown away, and
+        `SandboxError` if the engine or the host fails.
         """
         try:
             index = await in_bulk_thread(layers.load, self._folder, snapshot.files)
-        except (OSError, ValueError) as error:
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError, ValueError) as error:
             raise CannotResume(f"the saved files cannot be read: {error}") from error
+        except OSError as error:  # Such as another user's folder, or too many open files.
+            raise SandboxError(f"the saved files cannot be read: {error}") from error
         sandbox = self._sandbox
         if not sandbox or (own := await sandbox.list_file_changes()) is None:
             raise CannotResume(_NO_LISTING)
@@ -112,7 +115,9 @@ class Snapshots:
             async with archiver.packer(sandbox) as packer:
                 _, stamps = await packer.stamp(index.entries)
         except (CannotSave, SandboxWrecked, OSError) as error:
-            raise CannotResume(f"the saved files could not be put back: {error}") from error
+            problem = f"the saved files could not be put back: {error}"
+            is_of_host = isinstance(error, OSError) or await sandbox.outside_cause("")
+            raise (SandboxError if is_of_host else CannotResume)(problem) from error
         sandbox.inherit_shells(index.shells)
         self._index = await asyncio.to_thread(_restamped, index, stamps)
 

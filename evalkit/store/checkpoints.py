@@ -91,7 +91,7 @@ class CheckpointFiles:
             self._obsolete.append(folder)
 
     def note_leftovers(self, in_use: Mapping[str, Checkpoint]) -> None:
-        """Find what a killed command was writing, or had yet to remove."""
+        """Find what no checkpoint names: a save that was cut short or failed leaves such files."""
         for folder in self._folder.glob("*"):
             if checkpoint := in_use.get(folder.name):
                 self._obsolete += (it for it in folder.glob("*") if it.name not in checkpoint.files)

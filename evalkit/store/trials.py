@@ -124,10 +124,17 @@ class Trial(Struct, gc=False):
     earlier: tuple["Trial", ...] = ()
     """The tries before the latest, oldest first, each as it stood at its end."""
     checkpoint: Checkpoint | None = None
-    """The latest. With an attempt, it has the work that is to be graded. It goes with the grade."""
+    """The latest. It goes when the trial is graded."""
+    files_at_checkpoint: dict[str, str] | None = None
+    has_saved_work: bool = False
 
     @property
-    def can_resume(self) -> bool:
+    def work(self) -> Checkpoint | None:
+        """The checkpoint, if it holds the sandbox as the stored attempt left it."""
+        return self.checkpoint if self.has_saved_work else None
+
+    @property
+    def is_saved(self) -> bool:
         """Whether its attempt is under way, and would go on from a checkpoint."""
         return self.checkpoint is not None and self.attempt_offset is None
 
@@ -151,6 +158,8 @@ class Trial(Struct, gc=False):
     def apply(self, record: Record, offset: int) -> None:
         if record.try_id != self.try_id:
             self._start(record)
+        if record.entries_kept is not None:
+            self._go_back(record.entries_kept)
         for role, usage in record.usage.items():
             self.usage[role] = self.usage[role] + usage if role in self.usage else usage
         self.time = max(self.time, record.time)
@@ -163,26 +172,37 @@ class Trial(Struct, gc=False):
         if record.builds:
             self.builds = _each_once(self.builds + record.builds)
         self.has_begun |= record.kind in ("began", "attempted") or MODEL_ROLE in record.usage
-        if record.entries_kept is not None:
-            self.transcript = self.transcript[: record.entries_kept]
         self.transcript += record.transcript
         self.seconds += record.seconds
-        if record.kind in ("saved", "attempted"):
-            self.checkpoint, self.attempt_fingerprint = record.checkpoint, record.fingerprint
+        if record.checkpoint:
+            self.checkpoint, self.files_at_checkpoint = record.checkpoint, dict(self.files)
+            self.attempt_fingerprint = record.fingerprint
         if record.kind == "attempted":
             self.attempt_offset, self.stop = offset, record.stop
+            self.attempt_fingerprint = record.fingerprint
+            self.has_saved_work = record.checkpoint is not None
         if record.grade:
-            self.grades[record.fingerprint], self.checkpoint = record.grade, None
+            self.grades[record.fingerprint] = record.grade
+            self.checkpoint = self.files_at_checkpoint = None
         if record.kind not in _WITHOUT_RESULT:
             self.error, self.has_failed = record.error, record.error is not None
 
+    def _go_back(self, entries_kept: int) -> None:
+        """Drop what came after the checkpoint. That may be an ending whose work was not saved."""
+        self.transcript = self.transcript[:entries_kept]
+        self.files = dict(self.files_at_checkpoint or {})
+        if self.attempt_offset is not None:
+            self.attempt_offset = self.stop = None
+            self.incidents += ("reattempted",)
+
     def _start(self, record: Record) -> None:
+        self.checkpoint, self.files_at_checkpoint, self.has_saved_work = None, None, False
         if self.tries:
             self.earlier = tuple(self.each_try())
         self.try_id = record.try_id
         self.redone |= record.kind == "redo"
         self.tries += record.kind != "redo"
-        self.attempt_offset = self.stop = self.target = self.checkpoint = None
+        self.attempt_offset = self.stop = self.target = None
         # What led to this try has chosen which draw counts.
         draws = [kind for kind in ("redrawn", "reattempted") if kind in self.incidents]
         self.incidents = (*draws, "reattempted") if self.has_begun else tuple(draws)

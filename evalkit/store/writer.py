@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from evalkit.core.errors import CannotResume, GraderError, StopRun, UsageError
 from evalkit.core.messages import MODEL_ROLE, Message, Usage, total_of
@@ -72,10 +73,14 @@ class RunWriter(RunFolder):
             self.meter(row, role, total_of(usages))
         self._builds = self.builds()
         self.has_changed_build = False
+        self._note_leftovers()
+
+    def _note_leftovers(self) -> None:
         saved = {it.try_id: it.checkpoint for it in self.trials.values() if it.checkpoint}
         self.checkpoint_files.note_leftovers(saved)
 
     def close(self) -> None:
+        self._note_leftovers()
         with suppress(StopRun):  # The logs report a full disk as they close.
             self.sync()
         self.checkpoint_files.remove_if_empty()
@@ -113,7 +118,14 @@ class RunWriter(RunFolder):
         return TryLog(self, key, Trial(try_id=os.urandom(6).hex()))
 
     def continue_try(self, key: TrialKey) -> "TryLog":
-        return TryLog(self, key, self.trials[key])
+        """For the grading of its stored attempt."""
+        trial = self.trials[key]
+        return TryLog(self, key, replace(trial, checkpoint=trial.work))
+
+    def resume_try(self, key: TrialKey) -> "TryLog":
+        """For going on from its checkpoint."""
+        trial = self.trials[key]
+        return TryLog(self, key, replace(trial, files=trial.files_at_checkpoint or {}))
 
     def add_record(self, record: FullRecord) -> None:
         trial = self.trials.get(key := record.key)
@@ -134,10 +146,9 @@ class TryLog:
         self._id = earlier.try_id
         self._files = dict(earlier.files)
         self._transcript = list(earlier.transcript)
-        self._is_attempted = earlier.attempt_offset is not None
         self.checkpoint = earlier.checkpoint
         """The one that this try starts from."""
-        self.has_begun = self._is_attempted or bool(self.checkpoint)
+        self.has_begun = earlier.holds_work
         self.target: str | None = None
         """The task's target, to be stored with the next record."""
         self._stored_target, self._known_builds = earlier.target, set(earlier.builds)
@@ -190,6 +201,9 @@ class TryLog:
     def add_file(self, name: str, digest: str) -> None:
         self._files[name] = self._new_files[name] = digest
 
+    def kept_names(self) -> list[str]:
+        return list(self._files)
+
     def kept(self, name: str) -> Path | None:
         if name not in self._files:
             return None
@@ -232,11 +246,12 @@ class TryLog:
         without = f", without the {count(lost, 'step')} after it" if lost else ""
         self.add_note(MODEL_ROLE, f"it goes on from a checkpoint{without}")
         self.add_incident("resumed")
+        self.restart_timer()
         self._write("resumed", entries_kept=kept)
         return sum(replies[:kept])
 
     def attempted(self, attempt: Attempt, fingerprint: str, work: Checkpoint | None = None) -> None:
-        self.has_begun = self._is_attempted = True
+        self.has_begun = True
         outcome = {"reply": attempt.reply, "stop": attempt.stop, "checkpoint": work}
         self._write("attempted", fingerprint=fingerprint, **outcome)
 

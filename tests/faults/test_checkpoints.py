@@ -2,17 +2,21 @@
 
 import asyncio
 import json
+import os
 import signal
 
 import pytest
 
+from evalkit.nightly.nights import Night
+from evalkit.store.activity import read_activity
 from tests.support.cli import wait_until
-from tests.support.long_task import counting, only_trial, steps_done
+from tests.support.long_task import containers_of, counting, only_trial, steps_done
 from tests.support.server import Call, Refusal, Reply, bash
 from tests.support.tasks import write_task
-from tests.support.watching import never, start_run
+from tests.support.watching import never, start_run, wait_for_running
 
 RESUMED = {"resumed": 1}
+TOO_MUCH = "head -c 3000000 /dev/urandom > /tmp/big"
 
 
 @pytest.fixture
@@ -39,6 +43,10 @@ def stop(cli, benchmark, server, *options, calls, number=signal.SIGTERM):
     assert "Error" not in running.err
     running.send_signal(number)
     return cli.finish(running, -number if number == signal.SIGKILL else 128 + number)
+
+
+def save_after_one_step(cli, benchmark, server, *options):
+    cli.run(benchmark, server, "--budget-tokens", 15, *options, status=3)
 
 
 def browsing(cli, **options):
@@ -277,6 +285,82 @@ def test_nights_that_only_advance_one_long_trial_are_resumed(cli, serve, bubblew
     cli(*night, "--deadline", "1h")
     assert [steps_done(it) for it in server.requests] == [0, 1, 1, 2, 2, 3, 3, 4]
     assert (cli.folder / "pin.json").exists()
+
+
+def test_a_night_whose_checkpoint_stands_still_is_stalled_though_it_pays_for_calls(cli, serve):
+    cli.write("evalkit.yaml", {"sandbox": {"backend": "bubblewrap", "download_limit_mb": 1}})
+    benchmark, script = write_task(cli, "a"), following("true", TOO_MUCH)
+    save_after_one_step(cli, benchmark, serve(script))
+    before = Night(cli.folder / "run").work()
+    cli.run(benchmark, serve(script), "--budget-tokens", 30, status=3)
+    assert Night(cli.folder / "run").work() == before > 0
+
+
+def test_finished_work_that_could_not_be_saved_falls_back_on_the_last_checkpoint(cli, serve):
+    cli.write("evalkit.yaml", {"sandbox": {"backend": "bubblewrap", "download_limit_mb": 1}})
+    toml = 'artifacts = ["/tmp/late"]\n'
+    benchmark = write_task(cli, "a", "[ ! -e /tmp/big ] || sleep 600; test -e /tmp/done", toml)
+    script = following("touch /tmp/done", f"touch /tmp/late; {TOO_MUCH}")
+    save_after_one_step(cli, benchmark, serve(script))
+    running = start_run(cli, benchmark, serve(script))
+    wait_until(lambda: only_trial(cli).stop, 30)
+    running.send_signal(signal.SIGTERM)
+    cli.finish(running, 143)
+    assert any("late" in name for name in only_trial(cli).files)
+    server = serve(lambda _: "Done.")
+    row = cli.run(benchmark, server).row
+    assert (row["score"], row["incidents"]) == (100, {"resumed": 1, "reattempted": 1})
+    assert [asked.turn for asked in server.requests] == [1]
+    assert not any("late" in name for name in only_trial(cli).files)
+    assert not (cli.folder / "run/checkpoints").exists()
+
+
+def test_a_stop_between_a_replys_commands_cuts_none_and_refunds_none(cli, serve, bubblewrap):
+    benchmark = write_task(cli, "a", toml="agent.timeout_sec = 3\n")
+    commands = ("sleep 2", "sleep 2", "touch /tmp/done")
+    calls = [Call("bash", {"command": it}) for it in commands]
+    server = serve(lambda asked: "Done." if asked.turn else Reply(calls=calls))
+    running = start_run(cli, benchmark, server)
+    wait_until(lambda: server.requests and only_trial_has_a_call(cli))
+    running.send_signal(signal.SIGTERM)
+    cli.finish(running, 143)
+    assert "saved" in cli("show", "run", "a").out and "Saved: 1" in cli("status", "run").out
+    row = cli.run(benchmark, server).row
+    assert (row["score"], row["timed_out"]) == (0, 1)
+    assert "cut short" not in cli("show", "run", "a").out
+
+
+def test_after_a_failure_of_docker_a_follower_sees_the_steps_that_replace_lost_ones(
+    cli, serve, docker_engine, tiny_image
+):
+    name = f"a{os.getpid()}"
+    benchmark = write_task(cli, name, toml=f'[environment]\ndocker_image = "{tiny_image}"\n')
+    script = following("true", "echo lost; sleep 600")
+    save_after_one_step(cli, benchmark, serve(script))
+    again = following("", "touch /tmp/done")
+    running = start_run(cli, benchmark, serve(lambda a: (again if a.number else script)(a)))
+    wait_for_running(cli.folder / "run", (name, 0, "working", 2))
+    follower = cli.start("show", "run", name, "--follow")
+    wait_until(lambda: "echo lost" in follower.out, 30)
+    [container] = containers_of(docker_engine, name)
+    docker_engine.remove_container(container, force=True)
+    assert cli.finish(running).row["score"] == 100
+    assert "without the 1 step after it" in cli.finish(follower).out
+    assert "$ touch /tmp/done" in follower.out
+
+
+def test_a_trial_that_is_stopped_while_it_is_restored_is_graded(cli, serve, bubblewrap):
+    check = '[environment.healthcheck]\ncommand = "sleep ${SLOW:-0}"\n'
+    toml = check + '[environment.env]\nSLOW = "${SLOW}"\n'
+    benchmark, script = write_task(cli, "a", toml=toml), following("touch /tmp/done")
+    cli.variables["SLOW"] = "0"
+    save_after_one_step(cli, benchmark, serve(script), "--allow-env", "SLOW")
+    cli.variables["SLOW"] = "2.5"
+    running = start_run(cli, benchmark, serve(never), "--allow-env", "SLOW")
+    wait_until(lambda: (it := read_activity(cli.folder / "run")) and it.running, 30)
+    assert "graded on what exists" in cli("stop", "run", "terminal/a").out
+    row = cli.finish(running).row
+    assert (row["score"], row["incidents"]) == (100, {"resumed": 1, "stopped": 1})
 
 
 def test_a_bad_interval_is_refused_with_its_forms(cli):

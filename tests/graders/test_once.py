@@ -35,7 +35,7 @@ def with_judge(judge):
 
 
 def kept_work(cli):
-    return list((cli.folder / "run").glob("checkpoints/*"))
+    return list((cli.folder / "run").glob("checkpoints/*/*"))
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_failed_grading_is_redone_on_the_same_work(cli, serve, backend):
     benchmark = write_task(cli, "a", CONSUMING, JUDGED, **{"tests/ask.py": ASK})
     model, judge = serve(agent()), serve(lambda a: "Good." if a.number else Refusal(500))
     assert cli.run(benchmark, model, *with_judge(judge), status=3).row["errors"] == 1
-    assert len(kept_work(cli)) == 1
+    assert kept_work(cli)
     row = cli.run(benchmark, model, *with_judge(judge)).row
     assert (row["score"], row["incidents"], len(model.requests)) == (100, {}, 2)
     assert kept_work(cli) == []

@@ -86,7 +86,9 @@ def test_with_a_node_killed_halfway_the_result_is_that_of_a_local_run(
     cli("clean")
 
 
-def test_an_agent_goes_on_after_a_stop_and_after_its_worker_is_lost(cli, serve, agents, cluster):
+def test_an_agent_goes_on_after_a_stop_and_after_its_worker_is_lost(
+    cli, serve, base_image, cluster
+):
     hangs_at = {3, 6}
 
     def script(asked):
@@ -96,6 +98,12 @@ def test_an_agent_goes_on_after_a_stop_and_after_its_worker_is_lost(cli, serve, 
         return counting(asked, 8)
 
     benchmark, server = write_long_task(cli, 8), serve(script)
+    # The tests need a file that /tests held from the start, which only a kept list tells of.
+    cli.write(
+        "tasks/count/environment/Dockerfile", f"FROM {base_image}\nRUN mkdir /tests; >/tests/own"
+    )
+    tests = cli.folder / "tasks/count/tests/test.sh"
+    tests.write_text(tests.read_text().replace("if ", "if [ -e /tests/own ] && "))
     running = start_run(cli, benchmark, server, "--ray", cluster.address)
     wait_until(lambda: 3 not in hangs_at)
     running.send_signal(signal.SIGTERM)
