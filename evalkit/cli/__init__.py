@@ -8,7 +8,7 @@ import click
 from click.shell_completion import shell_complete
 
 from evalkit.cli import automating, comparing, measuring, reading, watching
-from evalkit.cli.console import Exit, log_to_stderr, say, with_outlet
+from evalkit.cli.console import Exit, log_to_stderr, prepare_streams, say, with_outlet
 from evalkit.cli.parsing import Program
 from evalkit.core.errors import EvalkitError, StopRun, blaming_plugins
 
@@ -40,8 +40,7 @@ def main() -> None:
     # Large runs hold millions of objects and make few cycles. This saves a third of their start.
     gc.set_threshold(50_000, 20, 20)
     log_to_stderr()
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    prepare_streams()
     status = with_outlet(_run_command)
     gc.freeze()  # or the exit would walk them all
     sys.exit(status)

@@ -12,6 +12,9 @@ from enum import IntEnum
 from math import inf
 from typing import TYPE_CHECKING, Any, cast
 
+import click
+
+from evalkit.core.errors import StopRun
 from evalkit.core.outlet import Outlet, outlet_of
 from evalkit.core.secrets import redact
 from evalkit.core.text import UNPRINTABLE, printable
@@ -37,25 +40,33 @@ def say(message: str) -> None:
     print(printable(redact(message)), file=sys.stderr, flush=True)
 
 
-def emit(result: str) -> None:
-    """To the real standard output, even while what libraries print is kept from it."""
+def emit(result: str, *, needs_reader: bool = False) -> None:
+    """Write to the real standard output, even while what libraries print is kept from it.
+
+    A reader that has left does not change the exit status, which may be a verdict. A command that
+    could print for ever `needs_reader`, and ends with it.
+    """
     if (outlet := outlet_of(sys.stderr)) and _is_one_stream():
         outlet.drain(inf)
     try:
         print(result, end="", file=sys.__stdout__, flush=True)
     except OSError as error:
-        if error.errno != errno.EIO or not stat.S_ISCHR(os.fstat(1).st_mode):
-            raise
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # The terminal has been closed.
+        is_closed_terminal = error.errno == errno.EIO and stat.S_ISCHR(os.fstat(1).st_mode)
+        _lead_nowhere(1)  # Or the exit would try again.
+        if not (is_closed_terminal or error.errno == errno.EPIPE):
+            raise StopRun(f"Cannot write to standard output: {error.strerror}.") from None
+        if needs_reader:
+            raise click.exceptions.Exit(Exit.OK) from None
 
 
-def emit_json(value: object, *, as_one_line: bool = False) -> None:
+def emit_json(value: object, *, as_one_line: bool = False, needs_reader: bool = False) -> None:
     """JSON lets some control characters stand, so those are escaped here."""
     import msgspec
 
     encoded = msgspec.json.encode(value)
     text = (encoded if as_one_line else msgspec.json.format(encoded)).decode()
-    emit(UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n")
+    escaped = UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    emit(f"{escaped}\n", needs_reader=needs_reader)
 
 
 def emit_table(table: "Table") -> None:
@@ -73,6 +84,26 @@ def emit_table(table: "Table") -> None:
 def terminal_width(descriptor: int = 1) -> int:
     """Zero if standard output, or that other stream, is not a terminal."""
     return (os.get_terminal_size(descriptor).columns or 80) if os.isatty(descriptor) else 0
+
+
+def prepare_streams() -> None:
+    """Write UTF-8, and lead a standard stream that evalkit was started without to /dev/null.
+
+    The next file to be opened would take its number, and get all that is printed.
+    """
+    for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            _lead_nowhere(descriptor)
+            stream = os.fdopen(descriptor, "w" if descriptor else "r", closefd=False)
+            setattr(sys, name, stream)
+            setattr(sys, f"__{name}__", stream)
+    for stream in (sys.stdout, sys.stderr):
+        cast(io.TextIOWrapper, stream).reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def _lead_nowhere(descriptor: int) -> None:
+    os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+    os.set_inheritable(descriptor, True)
 
 
 def with_outlet(command: Callable[[], int]) -> int:

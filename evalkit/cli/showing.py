@@ -184,7 +184,7 @@ class _Showing:
 
 def _print(lines: Iterable[str]) -> None:
     for line in lines:
-        emit(printable(line) + "\n")
+        emit(printable(line) + "\n", needs_reader=True)
 
 
 def _print_file(tries: list["ShownTrial"], name: str) -> None:

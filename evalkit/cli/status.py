@@ -57,7 +57,7 @@ class _Reader:
 
 def _print(status: Status) -> None:
     width = terminal_width()
-    emit(as_text(status, width or COLUMNS_OF_A_LOG, is_terminal=bool(width)))
+    emit(as_text(status, width or COLUMNS_OF_A_LOG, is_terminal=bool(width)), needs_reader=True)
 
 
 async def _watch(reader: _Reader) -> None:
@@ -73,7 +73,7 @@ async def _watch(reader: _Reader) -> None:
 def _print_json_lines(reader: _Reader) -> None:
     """A line now, a line now and then, and a last one once the run has ended."""
     for wait in log_intervals():
-        emit_json(status := reader.as_data(), as_one_line=True)
+        emit_json(status := reader.as_data(), as_one_line=True, needs_reader=True)
         if status["state"] != "going":
             return
         until = time.monotonic() + wait

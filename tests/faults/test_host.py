@@ -40,11 +40,11 @@ def start(cli):
     """Runs the sums in a process that has these streams and limits of its own."""
     started = []
 
-    def start(server, *arguments, open_files=None, **streams):
+    def start(server, *arguments, open_files=None, shell=":", **streams):
         argv = [sys.executable, "-m", "evalkit", "run", "-s", "sums.yaml", "-o", "run", "--json"]
         if open_files:
-            limits = "ulimit -Sn {} && ulimit -Hn {}".format(*open_files)
-            argv = ["sh", "-c", f'{limits} && exec "$@"', "sh", *argv]
+            shell = "ulimit -Sn {} && ulimit -Hn {}".format(*open_files)
+        argv = ["sh", "-c", f'{shell} && exec "$@"', "sh", *argv]
         started.append(
             subprocess.Popen(
                 [*argv, "--base-url", server.url, *arguments],
@@ -175,14 +175,25 @@ def test_a_run_outlives_its_terminal(cli, serve, start, open_ends):
         await asyncio.to_thread(closed.wait, 60)
         return right(asked) if number_in(asked) else Refusal(500)
 
-    output = {"stdout": theirs} if open_ends is os.openpty else {}
-    process = start(server := serve(script), "--retries", "0", stderr=theirs, **output)
+    process = start(server := serve(script), "--retries", "0", stdout=theirs, stderr=theirs)
     os.close(theirs)
     wait_until(lambda: server.requests)
     os.close(ours)
     closed.set()
     assert process.wait(60) == 3
     assert cli("status", "run", "--json").row["graded"] == 9
+
+
+@pytest.mark.parametrize(
+    ("redirection", "status", "said"),
+    [("<&- >&- 2>&-", 0, ""), (">/dev/full", 3, "Cannot write to standard output")],
+)
+def test_a_run_needs_no_standard_stream(cli, serve, start, redirection, status, said):
+    cli.sums(2)
+    process = start(serve(right), shell=f"exec {redirection}")
+    printed = process.communicate(timeout=60)[1].decode()
+    assert (process.returncode, said in printed, "Traceback" in printed) == (status, True, False)
+    assert cli("status", "run", "--json").row["score"] == 100
 
 
 @pytest.mark.parametrize("hard", [1000, 128])
