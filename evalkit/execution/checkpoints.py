@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, NoReturn
 
 from msgspec.structs import replace
@@ -39,12 +39,13 @@ class TrialCheckpoints(Checkpoints):
         conversation: Conversation,
         clock: AgentClock,
         stalled_sec: Callable[[], float],
+        turn_to_save: Callable[[], AbstractAsyncContextManager[None]],
         *,
         can_resume: bool,
     ) -> None:
         """Unless the harness `can_resume`, it saves only finished work, for its grading."""
         self._channel, self._conversation = channel, conversation
-        self._clock, self._stalled_sec = clock, stalled_sec
+        self._clock, self._stalled_sec, self._turn_to_save = clock, stalled_sec, turn_to_save
         self._terms = channel.checkpointing
         self._is_on = can_resume and self._terms.every_sec is not None
         self.start = self._terms.start
@@ -155,10 +156,11 @@ class TrialCheckpoints(Checkpoints):
                     return
                 self._is_frozen = True
                 await self._let_program_catch_up()
-                with suppress(errors.SandboxError, errors.SandboxWrecked):  # The save reports it.
-                    await self._snapshots.freeze()
-                if checkpoint := self._of_agent():
-                    self._send(await self._with_files(checkpoint))
+                async with self._turn_to_save():
+                    with suppress(errors.SandboxError, errors.SandboxWrecked):  # The save tells.
+                        await self._snapshots.freeze()
+                    if checkpoint := self._of_agent():
+                        self._send(await self._with_files(checkpoint))
 
     def _of_agent(self) -> Checkpoint | None:
         """`None` if it cannot go on from here, or has done nothing that is worth going on from."""

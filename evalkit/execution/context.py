@@ -62,6 +62,7 @@ class TrialContext:
             self.conversation,
             self.clock,
             lambda: self.model.stalled_sec,
+            self._sandboxes.turn_to_save,
             can_resume=self._job.can_resume,
         )
 

@@ -1,13 +1,14 @@
 """A run's sandboxes: admitted by the hardware that they declare, and some kept for reuse."""
 
 import asyncio
+import os
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from typing import cast
 
-from evalkit.core.concurrency import shielded
+from evalkit.core.concurrency import Limit, Slot, shielded
 from evalkit.core.context import SomeWorker, Worker
 from evalkit.core.environment import Environment, Resources
 from evalkit.core.errors import SandboxError
@@ -19,6 +20,8 @@ from evalkit.sandbox.limits import fitted
 
 # An idle worker takes no room among the run's sandboxes, so it must not linger.
 _MAX_IDLE_SEC = 600
+# A save that takes longer has much to copy, and small ones should not wait for it.
+_TURN_TO_SAVE_SEC = 2.0
 
 
 @dataclass(eq=False)
@@ -38,6 +41,7 @@ class SandboxPool:
         self._waiting: deque[tuple[Resources, asyncio.Event]] = deque()
         self._idle: dict[_Held, asyncio.TimerHandle] = {}
         self._removals: set[asyncio.Task[None]] = set()
+        self._saves = Limit(2 * (os.cpu_count() or 1))
 
     async def close(self) -> None:
         for held in list(self._idle):
@@ -93,6 +97,18 @@ class SandboxPool:
             else:
                 self._waiting.remove(request)
             self._admit()
+
+    @asynccontextmanager
+    async def turn_to_save(self) -> AsyncIterator[None]:
+        """Save a few at a time. Together they would all end last, after a CI runner's kill."""
+        slot = Slot(self._saves)
+        await slot.take()
+        overdue = asyncio.get_running_loop().call_later(_TURN_TO_SAVE_SEC, slot.release)
+        try:
+            yield
+        finally:
+            overdue.cancel()
+            slot.release()
 
     def _admit(self) -> None:
         while self._waiting and (not self._admitted or self._fits(self._waiting[0][0])):

@@ -87,7 +87,7 @@ class ToolLoop(Harness):
         history = History(messages, context, [each.spec for each in functions.values()])
         while True:
             for call in history.open_calls():
-                if call.name in outside:
+                if call.name in outside or call.name not in functions:
                     async with context.checkpoints.waiting():
                         result = await answer(call, functions)
                 else:

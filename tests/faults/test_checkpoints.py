@@ -7,6 +7,7 @@ import signal
 
 import pytest
 
+from evalkit.execution.sandboxes import SandboxPool
 from evalkit.nightly.nights import Night
 from evalkit.store.activity import read_activity
 from tests.support.cli import wait_until
@@ -361,6 +362,89 @@ def test_a_trial_that_is_stopped_while_it_is_restored_is_graded(cli, serve, bubb
     assert "graded on what exists" in cli("stop", "run", "terminal/a").out
     row = cli.finish(running).row
     assert (row["score"], row["incidents"]) == (100, {"resumed": 1, "stopped": 1})
+
+
+def test_a_checkpoint_outlives_a_fault_of_the_host_in_reading_it(cli, serve, bubblewrap):
+    benchmark, server = write_task(cli, "a"), serve(following("touch /tmp/done"))
+    save_after_one_step(cli, benchmark, server)
+    [index] = (cli.folder / "run").glob("checkpoints/*/*.index")
+    index.rename(cli.folder / "index")
+    index.symlink_to(index)  # Unlike a lack of rights, this stops root too.
+    assert "sandbox error" in cli.run(benchmark, server, "--trial-retries", 0, status=3).err
+    (cli.folder / "index").replace(index)
+    assert cli.run(benchmark, server).row["incidents"] == RESUMED and len(server.requests) == 2
+
+
+def test_the_next_step_is_told_of_lost_processes_and_has_the_same_grader(cli, serve, bubblewrap):
+    toml = "".join(f'[[steps]]\nname = "{name}"\n' for name in "ab")
+    files = {f"steps/{name}/instruction.md": name for name in "ab"}
+    files["steps/b/workdir/setup.sh"] = "! grep -qa 98765[4] /proc/*/cmdline || sleep 600"
+    benchmark = write_task(cli, "a", toml=toml, **files)
+    server = serve(following("touch /tmp/done; sleep 987654 > /dev/null 2>&1 &"))
+    running = start_run(cli, benchmark, server)
+    wait_for_running(cli.folder / "run", ("a", 0, "preparing", 2))
+    running.send_signal(signal.SIGTERM)
+    cli.finish(running, 143)
+    cli.run(benchmark, server, "--budget-tokens", 45, status=3)
+    assert "every process that was running has ended" in server.requests[2].prompt
+    other = benchmark.read_text().replace("verifier", "{type: verifier, reward: other}")
+    benchmark.write_text(other)
+    assert "made with other settings" in cli.run(benchmark, server, status=2).err
+
+
+IMPATIENT = """import asyncio, evalkit
+
+class Impatient(evalkit.Harness):
+    def can_resume(self, task):
+        return True
+
+    async def run(self, task, context):
+        restored = context.checkpoints.restored
+        messages = list(restored.conversations[0]) if restored else task.messages()
+        context.checkpoints.follow(lambda: evalkit.AgentState([messages]))
+        while len(messages) < 3:
+            try:
+                async with asyncio.timeout(0.3), context.checkpoints.waiting():
+                    messages.append((await context.model.complete(messages)).message)
+            except TimeoutError:
+                pass
+        await asyncio.sleep(0.5)
+        return evalkit.Attempt(messages[-1].text)
+"""
+
+
+def test_calls_that_were_given_up_in_a_hang_cost_the_next_try_no_time(cli, serve):
+    cli.write("impatient-1.dist-info/METADATA", "Name: impatient\nVersion: 1\n")
+    cli.write("impatient-1.dist-info/entry_points.txt", "[evalkit.harnesses]\nhasty = it:Impatient")
+    cli.write("it.py", IMPATIENT)
+
+    def script(asked):
+        is_hung = asked.turn and "resumed" not in only_trial(cli).incidents
+        return never() if is_hung else "Answer: 1"
+
+    benchmark = cli.sums(1, harness="hasty")
+    row = cli.run(benchmark, serve(script), "--trial-timeout", "2s", PYTHONPATH=".").row
+    assert (row["score"], row["timed_out"], row["incidents"]) == (100, 0, RESUMED)
+
+
+@pytest.mark.anyio
+async def test_last_saves_take_turns_and_a_long_one_gives_way():
+    pool, places, begun = SandboxPool(99, fits_all=False), 2 * os.cpu_count(), []
+
+    async def save():
+        async with pool.turn_to_save():
+            begun.append(True)
+            await never()
+
+    saves = [asyncio.create_task(save()) for _ in range(places + 1)]
+    await asyncio.sleep(0)
+    assert len(begun) == places
+    async with asyncio.timeout(30):
+        while len(begun) == places:
+            await asyncio.sleep(0.05)
+    for each in saves:
+        each.cancel()
+    await asyncio.wait(saves)
 
 
 def test_a_bad_interval_is_refused_with_its_forms(cli):

@@ -35,7 +35,7 @@ def test_five_hundred_steps_keep_calls_paired_and_reasoning_whole(cli, serve):
     summaries = [asked.number for asked in server.requests if "tool_choice" in asked.body][:-1]
     assert len(summaries) >= 9
     assert server.requests[-1].messages[1]["content"].endswith(f"Notes {summaries[-1]}")
-    assert len(cli.stored_bytes()) < 500 * 1200, "a step stores its two messages and its usage"
+    assert len(cli.stored_bytes()) < 500 * 1400, "a step stores two messages and two short records"
 
 
 def test_an_overflow_is_met_by_compaction(cli, serve):
