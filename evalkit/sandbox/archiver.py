@@ -12,12 +12,14 @@ from evalkit.core.errors import CannotResume, CannotSave, SandboxError
 from evalkit.core.sandbox import STDOUT, Process
 from evalkit.core.text import one_line
 from evalkit.sandbox import stamps
-from evalkit.sandbox.base import ROOT, BaseSandbox, finish
+from evalkit.sandbox.base import ROOT, SYSTEM_TOOLS_FIRST, BaseSandbox, finish
 from evalkit.sandbox.layers import PIECE, in_order
 from evalkit.sandbox.processes import IDLE_TAG, set_tag
 from evalkit.sandbox.stamps import Stamp
 
-_PREAMBLE = f"{set_tag(IDLE_TAG)}; export LC_ALL=C TZ=UTC0; unset TAR_OPTIONS\n"
+_PREAMBLE = (
+    f"{set_tag(IDLE_TAG)}; {SYSTEM_TOOLS_FIRST}; export LC_ALL=C TZ=UTC0; unset TAR_OPTIONS\n"
+)
 _MISSING = "for it in tar stat xargs head date; do command -v $it >/dev/null || echo $it; done"
 _IS_GNU = "case $(tar --version 2>&1) in *GNU*) true ;; *) false ;; esac"
 _END_OF_STAMPS = b"\0"
@@ -54,7 +56,7 @@ async def missing_programs(sandbox: BaseSandbox) -> list[str]:
 
 
 async def has_gnu_tar(sandbox: BaseSandbox) -> bool:
-    return (await sandbox.administer(_IS_GNU)).ok
+    return (await sandbox.administer(f"({SYSTEM_TOOLS_FIRST}; {_IS_GNU})")).ok
 
 
 class Packer:

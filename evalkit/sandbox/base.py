@@ -37,6 +37,11 @@ KEEP_ALIVE = "trap '' TERM INT HUP; while :; do sleep 86400; done"
 _LOG_FOLDERS = "/logs/agent /logs/verifier /logs/artifacts"
 _ADMIN_SEC = 300
 _ABSENT = 3
+# A task may be to write a `tar` or a `find`, and to install it in /usr/local/bin.
+SYSTEM_TOOLS_FIRST = "PATH=/usr/bin:/bin:$PATH"
+_LIST_PATHS = f"""{SYSTEM_TOOLS_FIRST}; folder=$1; shift
+find "$folder" -xdev "$@" -print0 || [ $# != 0 ] || exit
+echo && cut -d ' ' -f 5 /proc/self/mountinfo"""
 _PACK = (
     f'[ -e "$1/$2" ] || [ -L "$1/$2" ] || exit {_ABSENT}\n'
     'cd "$1" && exec tar -cf - -- "$2" 2>/dev/null'
@@ -140,10 +145,12 @@ class BaseSandbox(Sandbox, ABC):
         """A phrase for the services that run beside the agent's work, or blank if none does."""
         return "it has sidecar services" if self.neighbours else ""
 
-    async def paths_under(self, folder: str) -> list[str]:
-        """All that is in a folder and on its file system, without what is mounted there."""
-        script = 'find "$1" -xdev -print0 && echo && cut -d " " -f 5 /proc/self/mountinfo'
-        argv = ["/bin/sh", "-c", script, "sh", folder]
+    async def paths_under(self, folder: str, *tests: str) -> list[str]:
+        """All that is in a folder and on its file system, without what is mounted there.
+
+        `tests` are those of `find`. One that this `find` lacks matches nothing.
+        """
+        argv = ["/bin/sh", "-c", _LIST_PATHS, "sh", folder, *tests]
         printed = bytearray()
         with closing(await self.start_process(argv, ROOT, self.tar_variables, "/")) as process:
             while piece := await process.read():

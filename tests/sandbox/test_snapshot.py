@@ -31,6 +31,10 @@ rm /app/file && mkdir /app/file && mkfifo /app/file/pipe && chmod 555 /app/file
 mkdir "/opt/$(printf 'caf\\351')" && echo old > "/opt/$(printf 'caf\\351/\\377\\376')"
 echo long > /opt/{"n" * 200} && ln /opt/{"n" * 200} /opt/z && ln -s {"t" * 200} /opt/far
 echo shared > /dev/shm/.x && echo '127.0.0.1 app.test' >> /etc/hosts
+if [ -w /etc/debian_version ]; then
+  cp -p /etc/debian_version /tmp/like && tr 0-9 a-j < /tmp/like > /etc/debian_version
+  touch -r /tmp/like /etc/debian_version && ln -s /bin/false /usr/local/bin/tar
+fi
 if command -v python3; then
   python3 -c 'import os; os.setxattr("/app/kept", "user.a", b"\\0\\n=")' || :
   truncate -s 5G /tmp/sparse && echo end >> /tmp/sparse
@@ -40,7 +44,7 @@ LOOK = """cd /; export LC_ALL=C
 find opt app -type d -exec stat -c '%n %a %u:%g %y' {} + | sort
 find opt app ! -type d -exec stat -c '%N %F %a %u:%g %s %h %y' {} + | sort
 find opt app dev/shm -type f -exec md5sum {} + | sort
-ls /bin/gunzip; cat /etc/group /given/kept; grep test /etc/hosts
+ls /bin/gunzip; cat /etc/group /etc/debian_version /given/kept; grep test /etc/hosts
 python3 -c 'import os; print([os.getxattr("app/kept", it) for it in os.listxattr("app/kept")])'
 [ ! -e tmp/sparse ] || { stat -c '%s %b' tmp/sparse; tail -c 4 tmp/sparse; }
 """

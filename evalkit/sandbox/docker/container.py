@@ -183,9 +183,11 @@ class Container(BaseSandbox):
         return True
 
     async def list_file_changes(self) -> Changes:
-        differences, details, mounted = await asyncio.gather(
+        details = await self._engine.call(self._api.inspect_container, self.name)
+        differences, touched, mounted = await asyncio.gather(
             self._engine.call(self._api.diff, self.name),
-            self._engine.call(self._api.inspect_container, self.name),
+            # The engine goes by size and time, so it misses `mv` or `cp -p` among like files.
+            self.paths_under("/", "!", "-type", "d", "-newerct", details["State"]["StartedAt"]),
             self.administer(_LIST_MOUNTED),
         )
         mounts = {mount["Destination"]: mount["Type"] for mount in details["Mounts"]}
@@ -193,6 +195,7 @@ class Container(BaseSandbox):
         for it in differences or ():
             if it["Path"] not in mounts and not it["Path"].endswith(_INIT):
                 by_kind[it["Kind"]].append(it["Path"])
+        modified += set(touched).difference(added, modified)
         for volume in (path for path, kind in mounts.items() if kind == "volume"):
             modified.append(volume)
             added += await self.paths_under(volume)
