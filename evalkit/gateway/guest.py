@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import json
+import re
 import secrets
 from collections.abc import Awaitable, Hashable, Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -24,6 +25,7 @@ _LEFT_TO_THE_PROGRAM: dict[type[errors.EvalkitError], Problem] = {
     errors.RequestRefused: Problem.INVALID,
 }
 _MOST_INVALID_IN_A_ROW = 3
+_LONGEST_PLAIN_ID = 64
 
 
 class Guest:
@@ -129,25 +131,43 @@ class Guest:
 
 
 class Memory:
-    """Gives replayed turns their reasoning back. Programs drop it, and never see its signatures."""
+    """Gives replayed turns their reasoning and their calls' ids back.
+
+    Programs drop reasoning and never see its signatures. With a rewritten id, the model would read
+    a call that it did not write, and a resume would not know the turn.
+    """
 
     def __init__(self) -> None:
         self._replies: dict[Hashable, Message] = {}
+        self._ids: dict[str, str] = {}
+        """The model's ids, by each form in which they may come back."""
 
     def remember(self, reply: Message, before: Message) -> None:
         self._replies |= dict.fromkeys(_keys(reply, before), reply)
+        for call in reply.tool_calls:
+            self._ids.setdefault(_plain_id(call.id), call.id)
+            self._ids[call.id] = call.id
 
     def knows(self, turn: Message) -> bool:
         """Whether the model wrote it. Programs make up turns of text, but never calls."""
         return bool(turn.tool_calls) or turn.text.strip() in self._replies
 
     def restored(self, messages: Sequence[Message]) -> list[Message]:
+        messages = list(map(self._with_ids_back, messages))
         mended = (
             self._restored(message, before) if message.role == "assistant" else message
             for before, message in zip([None, *messages], messages, strict=False)
         )
         # Servers refuse an assistant message with nothing in it.
         return [message for message in _signed_once(mended) if message != Message("assistant")]
+
+    def _with_ids_back(self, message: Message) -> Message:
+        if message.tool_calls:
+            calls = (replace(it, id=self._ids.get(it.id, it.id)) for it in message.tool_calls)
+            return replace(message, tool_calls=tuple(calls))
+        if id := self._ids.get(message.tool_call_id):
+            return replace(message, tool_call_id=id)
+        return message
 
     def _restored(self, replayed: Message, before: Message | None) -> Message:
         known = (self._replies[key] for key in _keys(replayed, before) if key in self._replies)
@@ -158,6 +178,11 @@ class Memory:
             return original
         reasoning = original.reasoning or replayed.reasoning
         return replace(replayed, reasoning=reasoning, signed=original.signed)
+
+
+def _plain_id(id: str) -> str:
+    """As Kimi Code rewrites it. Kimi's own models write ids such as `functions.Bash:0`."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", id)[:_LONGEST_PLAIN_ID]
 
 
 def _signed_once(messages: Iterable[Message]) -> Iterator[Message]:
@@ -171,7 +196,7 @@ def _signed_once(messages: Iterable[Message]) -> Iterator[Message]:
 def _keys(reply: Message, before: Message | None) -> Iterator[Hashable]:
     """The surest first. Tool ids are unique within a trial."""
     yield from (("call", call.id) for call in reply.tool_calls)
-    if reply.tool_calls:  # Programs shorten ids that are long, as those that hold a signature are.
+    if reply.tool_calls:  # A program may make up ids of its own.
         yield tuple(call.name for call in reply.tool_calls), hash(before)
     if text := reply.text.strip():
         yield text, hash(before)

@@ -13,6 +13,8 @@ from evalkit.gateway.server import open_gateway
 _CODEX_CONFIG = "/etc/codex/config.toml"
 _ORIGINAL = f"{_CODEX_CONFIG}.original"
 _MARK = "# Written by evalkit while it lends a judge."
+_PUT_BACK = f"""grep -sqF '{_MARK}' {_CODEX_CONFIG} && rm {_CODEX_CONFIG}
+[ -e {_CODEX_CONFIG} ] || mv {_ORIGINAL} {_CODEX_CONFIG} || rmdir /etc/codex"""
 
 
 @asynccontextmanager
@@ -40,8 +42,10 @@ async def _redirect_codex(sandbox: Sandbox, url: str) -> AsyncIterator[None]:
     provider or URL, as the agent is, keeps it. The file holds no token.
     """
     # A failure is passed over: where /etc is read-only, all other programs still have their judge.
+    # A checkpoint may have brought back the file of an earlier loan, which is not the original.
     await sandbox.administer(
-        f"""umask 022 && mkdir -p /etc/codex || exit
+        f"""{_PUT_BACK}
+        umask 022 && mkdir -p /etc/codex || exit
         if [ -e {_CODEX_CONFIG} ]; then mv {_CODEX_CONFIG} {_ORIGINAL} || exit; fi
         {{
             echo '{_MARK}'
@@ -54,7 +58,4 @@ async def _redirect_codex(sandbox: Sandbox, url: str) -> AsyncIterator[None]:
     finally:
         # A broken sandbox must not hide the outcome of the work that broke it.
         with suppress(SandboxError, SandboxWrecked):
-            await sandbox.administer(
-                f"""grep -qF '{_MARK}' {_CODEX_CONFIG} && rm {_CODEX_CONFIG}
-                [ -e {_CODEX_CONFIG} ] || mv {_ORIGINAL} {_CODEX_CONFIG} || rmdir /etc/codex"""
-            )
+            await sandbox.administer(_PUT_BACK)

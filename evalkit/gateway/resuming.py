@@ -23,6 +23,10 @@ SUBAGENTS_STOPPED = (
     f"{_RESTART} That stopped any subagent that was still at work. Its changes to files remain. "
     "Resume it or start another if you still need it."
 )
+SERVERS_RESTARTED = (
+    f"{_RESTART} The MCP servers that run in it were started again, and have lost whatever they "
+    "held only in memory."
+)
 CUT_SHORT = f"{_RESTART} Whatever your last message had started may have run only in part."
 _RECORDED = "The agent program has this on record for the call:"
 _LEAST_TELLING_LINE = 12
@@ -45,8 +49,13 @@ class Session:
         self._is_aligned = not self.is_resumed
         self._main_opening: Message | None = None
         if self.is_resumed and checkpoints.notice:
-            self._owe(checkpoints.notice)
+            self.tell(checkpoints.notice)
         checkpoints.follow(self._conversations.describe, lag_sec)
+
+    def tell(self, notice: str) -> None:
+        """Give the model a notice, in the first request of the main conversation that allows it."""
+        if notice not in self._conversations.owed_notices:
+            self._conversations.owed_notices.append(notice)
 
     async def complete(
         self, call: Call, is_reply: Callable[[Message], bool], *, is_main: bool
@@ -86,7 +95,7 @@ class Session:
         if saved is None and not _has_summary(sent, exchanges):
             raise CannotResume("the agent program has lost its session")
         if any(it is not saved and _is_subagent(it, sent) for it in exchanges):
-            self._owe(SUBAGENTS_STOPPED)
+            self.tell(SUBAGENTS_STOPPED)
         self._conversations.exchanges, self._is_aligned, self._main_opening = [], True, sent[0]
         if saved is None:
             return
@@ -104,7 +113,7 @@ class Session:
         # A program with no tools acts on plain text. Any model needs a message to reply to.
         is_told = self.uses_tools and self._conversations.owed_notices
         if wanted[-1].role == "assistant" and not (requested or is_told):
-            self._owe(CUT_SHORT)
+            self.tell(CUT_SHORT)
         self._edits.learn(sent, wanted + added)
         # Kimi Code's first request after a restart lacks a tool that it is still loading.
         if exchange.tools and all(tool in saved.tools for tool in exchange.tools):
@@ -141,10 +150,6 @@ class Session:
         # A model that had finished may have counted on a server or a subagent that is now gone.
         is_final = history[-1] == RESUME_PROMPT and all(it.role == "system" for it in added)
         return not (is_final and self._conversations.owed_notices)
-
-    def _owe(self, notice: str) -> None:
-        if notice not in self._conversations.owed_notices:
-            self._conversations.owed_notices.append(notice)
 
     def _give_notices(self, sent: Sequence[Message]) -> None:
         """Add them to the main conversation, unless they would follow a request for a summary."""

@@ -2,14 +2,23 @@
 
 import asyncio
 import json
+import logging
 import shlex
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, StringConstraints
+from pydantic import (
+    AfterValidator,
+    Field,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from evalkit.core.archives import pack_files
 from evalkit.core.concurrency import shielded
@@ -81,6 +90,12 @@ class Resume(Definition):
     lag_sec: float = Field(default=1.0, ge=0)
     """How long after the program calls the model its session may still be incomplete on disk."""
 
+    def adapt(self, command: str) -> str:
+        """The template of the command that resumes the program."""
+        for old, new in self.replace.items():
+            command = command.replace(old, new, 1)
+        return f"{self.prepare}\n{command}"
+
 
 class Program(Harness):
     install: Packages = Field(default_factory=Packages)
@@ -106,13 +121,30 @@ class Program(Harness):
     resume: Resume | None = None
     """Without it, the program is not checkpointed."""
 
+    @model_validator(mode="after")
+    def _resumes_with_a_template(self) -> Self:
+        """A text to replace may also occur between braces, which would show only at a resume."""
+        try:
+            if self.resume:
+                TypeAdapter(_Template).validate_python(self.resume.adapt(self.command))
+        except ValidationError:
+            raise ValueError(
+                "`resume.replace` changes part of a {{ ... }} in `command`. Give it a longer text"
+            ) from None
+        return self
+
     def fingerprint(self) -> dict[str, Any]:
         # It has no bearing on an unbroken attempt, and a resumed one is marked as such.
         return {name: value for name, value in super().fingerprint().items() if name != "resume"}
 
     def can_resume(self, task: Task) -> bool:
-        # A row that gives a bundled agent another command may have left the texts out.
-        return self.resume is not None and all(text in self.command for text in self.resume.replace)
+        if self.resume is None:
+            return False
+        # No error, since a row that gives a bundled agent another command may leave the texts out.
+        missing = [text for text in self.resume.replace if text not in self.command]
+        if missing:
+            _warn_of_missing_text(missing[0])
+        return not missing
 
     @property
     def _output_file(self) -> str:
@@ -182,16 +214,20 @@ class Program(Harness):
 
     def _follow(self, task: Task, context: Context, guest: "Guest") -> bool:
         """Let the attempt be checkpointed if it can be, and say whether it goes on from one."""
-        from evalkit.gateway.resuming import Session
+        from evalkit.gateway.resuming import SERVERS_RESTARTED, Session
 
         if not (self.resume and self.can_resume(task)):
             return False
         session = Session(context.model, context.checkpoints, self.resume.lag_sec, self.resume.hide)
         guest.join(session, context.transcript() if session.is_resumed else ())
+        servers = context.sandbox.environment.mcp_servers
+        if session.is_resumed and any(server.transport == "stdio" for server in servers):
+            session.tell(SERVERS_RESTARTED)
         return session.is_resumed
 
     async def _furnish(self, task: Task, sandbox: Sandbox, values: Mapping[str, Any]) -> None:
-        if self.probe:
+        # After a resume it would judge the agent's changes, and leave the task out for them.
+        if self.probe and not values["is_resumed"]:
             probe = render_command(self.probe, values)
             result = await sandbox.run(probe, user=task.agent.user, timeout_sec=_CHECK_SEC)
             if result.timed_out:
@@ -218,9 +254,7 @@ class Program(Harness):
         own = {name: render_text(text, values) for name, text in self.variables.items()}
         command, redirect = self.command, ">"
         if self.resume and values["is_resumed"]:
-            for old, new in self.resume.replace.items():
-                command = command.replace(old, new, 1)
-            command, redirect = f"{self.resume.prepare}\n{command}", ">>"
+            command, redirect = self.resume.adapt(command), ">>"
         result = await sandbox.run(
             f"{{\n{render_command(command, values)}\n}} {redirect}{self._output_file} 2>&1",
             user=task.agent.user,
@@ -238,6 +272,14 @@ class Program(Harness):
             for name in self.logs:
                 if await context.sandbox.download(f"{HOME}/{name}", kept := Path(scratch, "log")):
                     await context.keep_file(f"agent/{name}.tar", kept)
+
+
+@cache
+def _warn_of_missing_text(text: str) -> None:
+    logging.getLogger("evalkit").warning(
+        f"Warning: the agent gets no checkpoints, since its `command` lacks '{text}', which its "
+        "`resume.replace` names."
+    )
 
 
 def _adding_commands(commands: Mapping[str, str], values: Mapping[str, Any]) -> str:

@@ -11,7 +11,7 @@ import yaml
 from docker.errors import APIError
 
 from evalkit.gateway.alignment import RESUME_PROMPT
-from evalkit.gateway.resuming import INTERRUPTED, SUBAGENTS_STOPPED
+from evalkit.gateway.resuming import INTERRUPTED, SERVERS_RESTARTED, SUBAGENTS_STOPPED
 from tests.agents.test_programs import MCP_SERVER
 from tests.support.agents import shell
 from tests.support.cli import ROOT, wait_until
@@ -31,18 +31,19 @@ STOP = object()
 class Play:
     """Answers each call with the next line: a command, a function of the request, or `STOP`."""
 
-    def __init__(self, cli, serve, benchmark, program, lines):
+    def __init__(self, cli, serve, benchmark, program, lines, *flags):
         self._cli, self._lines, self._stops = cli, list(lines), 0
         self.server = serve(self.answer)
         self.requests = self.server.requests
         where = ("--base-url", self.server.url, "-o", "run", "--json")
-        self._arguments = ("run", "--suite", benchmark, "-a", program, *where)
+        self._arguments = ("run", "--suite", benchmark, "-a", program, *where, *flags)
 
     def answer(self, asked):
         line = self._lines.pop(0) if self._lines else Reply("Done.")
         if line is STOP:
             return self.stop()
-        reply = shell(asked, line) if isinstance(line, str) else line
+        id = f"functions.shell:{asked.number}"  # As Kimi's models write it.
+        reply = shell(asked, line, id) if isinstance(line, str) else line
         reply = reply(asked) if callable(reply) else reply
         if isinstance(reply, Reply):
             return replace(reply, reasoning=f"Thought {asked.number}.")
@@ -56,7 +57,8 @@ class Play:
         stops, running = self._stops, self._cli.start(*self._arguments)
         wait_until(lambda: running.out or (condition() if condition else self._stops > stops))
         running.send_signal(signal.SIGTERM)
-        assert ("Saved 1 unfinished trial" in self._cli.finish(running, 143).err) == is_saved
+        said = self._cli.finish(running, 143).err
+        assert ("Saved 1 unfinished trial" if is_saved else "gets no checkpoints") in said
 
     def run_to_end(self, incident="resumed"):
         row = self._cli(*self._arguments).row
@@ -108,6 +110,8 @@ def test_the_model_is_sent_the_same_request_and_told_only_of_lost_processes(cli,
     assert_each_extends_the_last(play.requests)
     thoughts = [it["reasoning_content"] for it in last.messages if it["role"] == "assistant"]
     assert thoughts == ["Thought 0.", "Thought 2.", "Thought 4."]
+    ids = [it["tool_call_id"] for it in last.messages if it["role"] == "tool"]
+    assert ids == [f"functions.shell:{number}" for number in (0, 2, 4)]
     assert stored(cli) == [
         *((it["role"], text_of(it)) for it in last.messages),
         ("assistant", "Done."),
@@ -119,7 +123,7 @@ def test_the_model_is_sent_the_same_request_and_told_only_of_lost_processes(cli,
 def test_a_command_that_a_stop_cuts_short_is_not_run_again(cli, serve, docker_engine, program):
     def two_calls(asked):
         commands = ("echo quick-$((6 * 7))", "echo a >> log; sleep 601")
-        return Reply(calls=[shell(asked, command).calls[0] for command in commands])
+        return Reply(calls=[shell(asked, it, "functions.shell:0").calls[0] for it in commands])
 
     play = Play(cli, serve, logging(cli, "a b"), program, [two_calls, STOP, "echo b >> log"])
     play.run_to_stop(lambda: is_running(docker_engine, "sleep 601"))
@@ -181,7 +185,7 @@ def test_after_a_stop_in_a_subagent_the_main_agent_goes_on_and_is_told(cli, serv
 
 @pytest.mark.slow
 @pytest.mark.parametrize("program", PROGRAMS)
-def test_mcp_servers_and_the_system_prompt_are_back_and_count_as_no_loss(cli, serve, program):
+def test_mcp_servers_and_the_system_prompt_are_back_and_the_model_is_told(cli, serve, program):
     def stamp(asked):
         [name] = [name for name in asked.tools if "stamp" in name]
         return Reply(calls=[Call(name, {"word": "approved"})])
@@ -195,7 +199,8 @@ def test_mcp_servers_and_the_system_prompt_are_back_and_count_as_no_loss(cli, se
     play = Play(cli, serve, benchmark, program, ["true", STOP, stamp])
     play.run_to_stop()
     play.run_to_end()
-    assert play.requests[2].body == play.requests[1].body
+    notice = {"role": "user", "content": SERVERS_RESTARTED}
+    assert play.requests[2].messages == [*play.requests[1].messages, notice]
     assert_each_extends_the_last(play.requests)
 
 
@@ -262,6 +267,17 @@ def test_a_stop_after_the_final_reply_costs_no_call(cli, serve, docker_engine, p
     assert (len(play.requests), cli("export", "run").lines[0]["reply"]) == (2, "It is logged.")
 
 
+@pytest.mark.slow
+def test_the_file_of_a_lent_judge_is_not_taken_for_the_images_own(cli, serve):
+    toml = OFFLINE + 'env.OPENAI_API_KEY = "${OPENAI_API_KEY}"\n'
+    benchmark = write_task(cli, "log", "[ -e /tmp/log ] && [ ! -e /etc/codex/*.original ]", toml)
+    lines = ["true", STOP, "grep openai_base_url /etc/codex/config.toml && touch log"]
+    judge = ("--judge-base-url", serve(None).url, "--judge-model", "wise")
+    play = Play(cli, serve, benchmark, "codex", lines, *judge)
+    play.run_to_stop()
+    play.run_to_end()
+
+
 OWN_AGENT = """
 import json, os, subprocess, sys, urllib.request
 session, is_resumed = "/logs/agent/session.json", sys.argv[1] == "True"
@@ -296,6 +312,7 @@ def test_a_users_agent_resumes_as_its_file_says(cli, serve, resume, expected, in
         "type": "program",
         "script": "agent.py",
         "command": "python3 {{ script }} {{ is_resumed }} < {{ prompt_file }}",
+        "probe": "[ ! -e /tmp/log ]",
         "variables": {"URL": "{{ url }}", "TOKEN": "{{ token }}"},
     }
     agent = cli.write("mine.yaml", definition | {"resume": resume})
@@ -308,3 +325,10 @@ def test_a_users_agent_resumes_as_its_file_says(cli, serve, resume, expected, in
     if incident == "resumed":
         assert play.requests[2].body == play.requests[1].body
         assert b"asking\n" * 4 in cli.stored_bytes()
+
+
+def test_a_replacement_that_would_break_the_command_is_refused_at_once(cli):
+    definition = {"type": "program", "command": "a {{ home }} -m", "resume": {"replace": {"m": ""}}}
+    agent = cli.write("mine.yaml", definition)
+    said = cli.run(logging(cli, ""), None, "-a", agent, "--dry-run", status=2).err
+    assert "`resume.replace` changes part" in said
