@@ -20,7 +20,7 @@ from evalkit.endpoint.request import Limits, Request
 from evalkit.endpoint.stream import ReplyBuilder
 from evalkit.execution import executor as events
 from evalkit.execution.executor import Channel
-from evalkit.store.checkpoints import Span
+from evalkit.store.checkpoints import Learned, Span
 
 _REFUSALS = (errors.RequestRefused, errors.ContextOverflow, errors.ContentFiltered)
 # A silence is long from a tenth of the attempt's time, within these bounds.
@@ -101,6 +101,15 @@ class TrialModel(ModelAdapter):
         """
         stall = self._longest_stall if self._longest_stall > _MOST_LONG_SEC else 0.0
         return max(stall, self._waited_in_vain)
+
+    @property
+    def learned(self) -> Learned:
+        return Learned(self.client.writer.dialect.reasoning_field, round(self._longest_silence, 1))
+
+    def recall(self, learned: Learned) -> None:
+        dialect = self.client.writer.dialect
+        dialect.reasoning_field = dialect.reasoning_field or learned.reasoning_field
+        self._longest_silence = max(self._longest_silence, learned.longest_silence)
 
     def check_not_hung(self, seconds_used: float, *, is_out_of_time: bool) -> None:
         """Raise if the attempt has ended in a long silence, or has lost its time to a stall."""

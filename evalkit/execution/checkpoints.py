@@ -15,7 +15,7 @@ from evalkit.core.concurrency import shielded
 from evalkit.core.results import Attempt
 from evalkit.core.sandbox import Sandbox
 from evalkit.execution import executor as events
-from evalkit.execution.calls import Conversation
+from evalkit.execution.calls import Conversation, TrialModel
 from evalkit.execution.executor import Channel
 from evalkit.sandbox.snapshot import Snapshot, Snapshots
 from evalkit.store.checkpoints import Checkpoint, Steps, read_values, store_values
@@ -38,14 +38,14 @@ class TrialCheckpoints(Checkpoints):
         channel: Channel,
         conversation: Conversation,
         clock: AgentClock,
-        stalled_sec: Callable[[], float],
+        model: Callable[[], TrialModel],
         turn_to_save: Callable[[], AbstractAsyncContextManager[None]],
         *,
         can_resume: bool,
     ) -> None:
         """Unless the harness `can_resume`, it saves only finished work, for its grading."""
         self._channel, self._conversation = channel, conversation
-        self._clock, self._stalled_sec, self._turn_to_save = clock, stalled_sec, turn_to_save
+        self._clock, self._model, self._turn_to_save = clock, model, turn_to_save
         self._terms = channel.checkpointing
         self._is_on = can_resume and self._terms.every_sec is not None
         self.start = self._terms.start
@@ -91,7 +91,7 @@ class TrialCheckpoints(Checkpoints):
         self._note_time()
 
     def _note_time(self) -> None:
-        self._seconds = max(self._clock.used - self._stalled_sec(), 0)
+        self._seconds = max(self._clock.used - self._model().stalled_sec, 0)
 
     def _refuse_if_late(self) -> None:
         if time.time() >= self._terms.rest_at:
@@ -175,6 +175,7 @@ class TrialCheckpoints(Checkpoints):
             messages=max(ends, default=self._conversation.length),
             steps=self.steps,
             seconds=round(self._seconds, 3),
+            learned=self._model().learned,
             conversations=spans,
             values=dict(state.values),
         )
@@ -223,6 +224,7 @@ class TrialCheckpoints(Checkpoints):
             ]
             self.restored = AgentState(conversations, read_values(start, self._terms.folder))
             self.earlier_seconds = start.seconds
+            self._model().recall(start.learned)
 
     async def restore_files(self, sandbox: Sandbox) -> None:
         """Give a new sandbox the files of the `start`. Raises `CannotResume`."""

@@ -61,7 +61,7 @@ class TrialContext:
             self._channel,
             self.conversation,
             self.clock,
-            lambda: self.model.stalled_sec,
+            lambda: self.model,
             self._sandboxes.turn_to_save,
             can_resume=self._job.can_resume,
         )

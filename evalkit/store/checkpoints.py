@@ -31,6 +31,15 @@ class Steps(Struct, frozen=True, omit_defaults=True):
     """Where in the transcript the current step begins."""
 
 
+class Learned(Struct, frozen=True, omit_defaults=True):
+    """What a try's replies have shown of the server, and its next call needs before any reply."""
+
+    reasoning_field: str | None = None
+    """Some servers read earlier reasoning only under the key that they write."""
+    longest_silence: float = 0.0
+    """A silence is taken for a hang only if it is well beyond this."""
+
+
 class Checkpoint(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """All that a try needs to go on: with the agent's work, or with its grading."""
 
@@ -45,6 +54,7 @@ class Checkpoint(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """Set once the agent has ended the task, or the current step. Else the rest is."""
     seconds: float = 0.0
     """On the agent's clock."""
+    learned: Learned = Learned()
     conversations: tuple[tuple[Span, ...], ...] = ()
     values: dict[str, Any] | str = {}
     """Beside a snapshot, the name of a file that has them, since a program's can be large."""

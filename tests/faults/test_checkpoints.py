@@ -168,6 +168,19 @@ def test_without_a_sandbox_kills_lose_only_the_calls_in_flight_and_budgets_hold(
     assert f"{sum(each):,} of 6,000 tokens" in result.err
 
 
+def test_earlier_thoughts_go_back_under_the_key_that_the_server_writes(cli, serve):
+    def script(asked):
+        if asked.turn:
+            return never() if asked.number == 1 else "Answer: 1"
+        return fetch(asked, reasoning="So.", reasoning_field="reasoning")
+
+    benchmark, server = browsing(cli), serve(script)
+    stop(cli, benchmark, server, calls=2)
+    cli.run(benchmark, server)
+    assert server.requests[2].body == server.requests[1].body
+    assert server.requests[2].messages[1]["reasoning"] == "So."
+
+
 def test_the_limit_on_steps_counts_those_of_earlier_commands(cli, serve):
     benchmark = browsing(cli, max_steps=5)
     server = serve(lambda asked: never() if asked.number == 3 else fetch(asked))
