@@ -97,8 +97,8 @@ def prepare_streams() -> None:
             stream = os.fdopen(descriptor, "w" if descriptor else "r", closefd=False)
             setattr(sys, name, stream)
             setattr(sys, f"__{name}__", stream)
-    for stream in (sys.stdout, sys.stderr):
-        cast(io.TextIOWrapper, stream).reconfigure(encoding="utf-8", errors="backslashreplace")
+    for output in (sys.stdout, sys.stderr):
+        cast(io.TextIOWrapper, output).reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def _lead_nowhere(descriptor: int) -> None:

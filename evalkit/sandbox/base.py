@@ -41,7 +41,7 @@ _ABSENT = 3
 SYSTEM_TOOLS_FIRST = "PATH=/usr/bin:/bin:$PATH"
 _LIST_PATHS = f"""{SYSTEM_TOOLS_FIRST}; folder=$1; shift
 find "$folder" -xdev "$@" -print0 || [ $# != 0 ] || exit
-echo && cut -d ' ' -f 5 /proc/self/mountinfo"""
+while read -r _ _ _ _ point _; do printf '\\n%s' "$point"; done < /proc/self/mountinfo"""
 _PACK = (
     f'[ -e "$1/$2" ] || [ -L "$1/$2" ] || exit {_ABSENT}\n'
     'cd "$1" && exec tar -cf - -- "$2" 2>/dev/null'
