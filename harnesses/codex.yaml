@@ -21,7 +21,7 @@ resume:
   # With --last it would take up a subagent's thread. The main one is the first that it printed.
   replace:
     codex exec: >-
-      codex exec resume "$(grep -m 1 '^{"type":"thread.started"' {{ home }}/output.txt | cut -d '"' -f 8)"
+      codex exec resume "$(grep -m 1 '^{"type":"thread.started"' {{ output_file }} | cut -d '"' -f 8)"
   lag_sec: 0.1
 files:
   config.toml: |

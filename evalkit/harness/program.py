@@ -56,8 +56,12 @@ CONSTANTS = {
     "step_limit_status": STEP_LIMIT_STATUS,
 }
 NAMES = frozenset(
-    (*CONSTANTS, "url", "token", "model", "effort", "context_window", "max_tokens", "system")
-) | {"workdir", "is_online", "mcp_servers", "skills_dir", "options", "is_resumed"}
+    (
+        *CONSTANTS,
+        *("url", "token", "model", "effort", "context_window", "max_tokens", "system", "options"),
+        *("workdir", "is_online", "mcp_servers", "skills_dir", "is_resumed", "output_file"),
+    )
+)
 
 
 def _with_known_names(template: str) -> str:
@@ -194,6 +198,7 @@ class Program(Harness):
                 "system": "\n\n".join(m.text for m in task.messages() if m.role == "system"),
                 "options": self.options,
                 "is_resumed": is_resumed,
+                "output_file": f"{HOME}/{self.output}",
             }
             if is_resumed:
                 values["prompt_file"] = f"{HOME}/{LATER_PROMPT}"

@@ -259,7 +259,8 @@ def test_claude_codes_shell_is_in_the_folder_where_it_was(cli, serve):
 def test_a_stop_after_the_final_reply_costs_no_call(cli, serve, docker_engine, program):
     benchmark = logging(cli, "a")
     command = yaml.safe_load((ROOT / f"harnesses/{program}.yaml").read_text())["command"]
-    harness = {"name": program, "command": command + '{{ "" if is_resumed else "exec sleep 602" }}'}
+    command += '{{ "" if is_resumed else "exec sleep 602" }}'
+    harness = {"name": program, "command": command, "output": "another name.txt"}
     cli.write(benchmark.name, yaml.safe_load(benchmark.read_text()) | {"harness": harness})
     play = Play(cli, serve, benchmark, program, ["echo a >> log", Reply("It is logged.")])
     play.run_to_stop(lambda: is_running(docker_engine, "sleep 602"))
