@@ -88,6 +88,10 @@ def saving(bench: Bench) -> None:
     checkpoints.cost(bench, _IMAGE)
 
 
+def stopping(bench: Bench) -> None:
+    checkpoints.stopping(bench, _IMAGE)
+
+
 def commands(bench: Bench) -> None:
     for command, most in (("--help", 0.3), ("list", 0.5)):
         seconds = median(bench.evalkit(command).seconds for _ in range(5))
@@ -124,6 +128,7 @@ def main() -> int:
         chunks,
         loops,
         saving,
+        stopping,
         commands,
         large,
         viewing,
