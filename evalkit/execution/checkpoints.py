@@ -206,7 +206,7 @@ class TrialCheckpoints(Checkpoints):
     async def set_up(self, sandbox: Sandbox | None) -> None:
         """Take on the agent's new sandbox, and bring it and the conversation to the `start`."""
         if sandbox:
-            self._snapshots = Snapshots(sandbox, self._terms.folder)
+            self._snapshots = await Snapshots.begin(sandbox, self._terms.folder)
             if self._is_on and (obstacle := await self._snapshots.obstacle()):
                 self.turn_off(obstacle)
         if not (start := self.start):
@@ -229,7 +229,7 @@ class TrialCheckpoints(Checkpoints):
     async def restore_files(self, sandbox: Sandbox) -> None:
         """Give a new sandbox the files of the `start`. Raises `CannotResume`."""
         assert self.start
-        self._snapshots = self._snapshots or Snapshots(sandbox, self._terms.folder)
+        self._snapshots = self._snapshots or await Snapshots.begin(sandbox, self._terms.folder)
         await self._snapshots.restore(Snapshot(self.start.snapshot, self.start.has_lost_state))
 
     def turn_off(self, obstacle: str) -> None:

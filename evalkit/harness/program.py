@@ -202,7 +202,7 @@ class Program(Harness):
             }
             if is_resumed:
                 values["prompt_file"] = f"{HOME}/{LATER_PROMPT}"
-            await self._furnish(task, sandbox, values)
+            await self._furnish(task, context, values)
             await _await_mcp_servers(task, sandbox)
             try:
                 exit_code = await guest.watch(self._start(task, sandbox, values))
@@ -230,7 +230,8 @@ class Program(Harness):
             session.tell(SERVERS_RESTARTED)
         return session.is_resumed
 
-    async def _furnish(self, task: Task, sandbox: Sandbox, values: Mapping[str, Any]) -> None:
+    async def _furnish(self, task: Task, context: Context, values: Mapping[str, Any]) -> None:
+        sandbox, notice = context.sandbox, context.checkpoints.notice
         # After a resume it would judge the agent's changes, and leave the task out for them.
         if self.probe and not values["is_resumed"]:
             probe = render_command(self.probe, values)
@@ -243,6 +244,8 @@ class Program(Harness):
                     f"later (Alpine has none) and bash: {one_line(result.output[-300:])}"
                 )
         messages = [m for m in task.messages() if not (self.takes_system and m.role == "system")]
+        if notice and not values["is_resumed"]:  # It was an earlier step's work that lost them.
+            messages.append(Message("user", notice))
         files = prompt_files(messages)
         files |= {name: render_text(text, values).encode() for name, text in self.files.items()}
         if values["is_resumed"]:

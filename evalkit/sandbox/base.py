@@ -39,9 +39,10 @@ _ADMIN_SEC = 300
 _ABSENT = 3
 # A task may be to write a `tar` or a `find`, and to install it in /usr/local/bin.
 SYSTEM_TOOLS_FIRST = "PATH=/usr/bin:/bin:$PATH"
-_LIST_PATHS = f"""{SYSTEM_TOOLS_FIRST}; folder=$1; shift
-find "$folder" -xdev "$@" -print0 || [ $# != 0 ] || exit
-while read -r _ _ _ _ point _; do printf '\\n%s' "$point"; done < /proc/self/mountinfo"""
+LIST_MOUNT_POINTS = (
+    """while read -r _ _ _ _ point _; do printf '\\n%s' "$point"; done < /proc/self/mountinfo"""
+)
+_LIST_PATHS = f'{SYSTEM_TOOLS_FIRST}; find "$1" -xdev -print0 || exit\n{LIST_MOUNT_POINTS}'
 _PACK = (
     f'[ -e "$1/$2" ] || [ -L "$1/$2" ] || exit {_ABSENT}\n'
     'cd "$1" && exec tar -cf - -- "$2" 2>/dev/null'
@@ -137,6 +138,9 @@ class BaseSandbox(Sandbox, ABC):
                 return False
         raise await self.blame(f"cannot copy {path} out of the sandbox")
 
+    async def note_files(self) -> None:
+        """It is called before any work, if `list_file_changes` may be called later."""
+
     async def list_file_changes(self) -> Changes | None:
         """`None` if the backend cannot tell. Tests that fail to run cannot then be run again."""
         return None
@@ -145,12 +149,9 @@ class BaseSandbox(Sandbox, ABC):
         """A phrase for the services that run beside the agent's work, or blank if none does."""
         return "it has sidecar services" if self.neighbours else ""
 
-    async def paths_under(self, folder: str, *tests: str) -> list[str]:
-        """All that is in a folder and on its file system, without what is mounted there.
-
-        `tests` are those of `find`. One that this `find` lacks matches nothing.
-        """
-        argv = ["/bin/sh", "-c", _LIST_PATHS, "sh", folder, *tests]
+    async def paths_under(self, folder: str) -> list[str]:
+        """All that is in a folder and on its file system, without what is mounted there."""
+        argv = ["/bin/sh", "-c", _LIST_PATHS, "sh", folder]
         printed = bytearray()
         with closing(await self.start_process(argv, ROOT, self.tar_variables, "/")) as process:
             while piece := await process.read():
@@ -375,10 +376,14 @@ async def finish(process: Process) -> tuple[int, str]:
 
 def _without_mounts(printed: bytearray) -> list[str]:
     *paths, mounts = printed.decode(errors="surrogateescape").split("\0")
-    points = {
-        re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), it) for it in mounts.split()
+    return sorted(set(paths) - mount_points_in(mounts))
+
+
+def mount_points_in(printed: str) -> set[str]:
+    """Read what `LIST_MOUNT_POINTS` prints."""
+    return {
+        re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), it) for it in printed.split()
     }
-    return sorted(set(paths) - points)
 
 
 def _apart(command: str) -> str:

@@ -55,7 +55,16 @@ class Snapshots:
         self._folder = folder
         self._index = Index()
         self._own_processes: set[str] = set()
+        self._agents_processes: set[str] = set()
+        """As of the last save, so that no later step's program takes them for its own."""
         self._turn = asyncio.Lock()
+
+    @classmethod
+    async def begin(cls, sandbox: Sandbox, folder: Path) -> "Snapshots":
+        """For a sandbox in which nothing has worked yet."""
+        if isinstance(sandbox, BaseSandbox):
+            await sandbox.note_files()
+        return cls(sandbox, folder)
 
     async def obstacle(self) -> str:
         """Why an agent could not go on from a snapshot, or blank. Ask before it works."""
@@ -67,7 +76,7 @@ class Snapshots:
     async def note_own_processes(self) -> None:
         """Take those that run now for the agent program's own, which it will start again."""
         if self._sandbox:
-            self._own_processes |= await self._sandbox.list_work()
+            self._own_processes |= await self._sandbox.list_work() - self._agents_processes
 
     async def freeze(self) -> None:
         """Stop the agent's processes for good, so that a last snapshot is of one moment."""
@@ -127,6 +136,7 @@ class Snapshots:
         """Write the draft's layers. Its index, and whether state is lost."""
         services = await sandbox.describe_services()
         running = await sandbox.list_work()
+        self._agents_processes = running - self._own_processes
         limit = sandbox.download_limit
         if is_brief and running:
             limit = min(limit, _LIMIT_IF_WORKING)
@@ -148,7 +158,7 @@ class Snapshots:
             entries = await _in_thread(draft.compact, entries)
         removed = list(map(_encoded, changes.removed))
         index = Index(entries, removed, changes.hosts, sandbox.describe_shells())
-        has_lost_processes = bool(services or running - self._own_processes)
+        has_lost_processes = bool(services or self._agents_processes)
         return index, has_lost_processes or changes.has_other_state or not is_whole
 
     async def _store(

@@ -222,6 +222,26 @@ def test_a_later_step_goes_on_with_its_own_session(cli, serve, program):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("stop_in", ["tests", "next step"])
+def test_a_later_step_is_told_that_an_earlier_ones_server_is_gone(
+    cli, serve, docker_engine, stop_in
+):
+    files = {}
+    for name, wait in (("a", "sleep 3"), ("b", "")):
+        files[f"steps/{name}/instruction.md"] = f"Do {name}."
+        files[f"steps/{name}/tests/test.sh"] = (
+            f"#!/bin/sh\n{wait}\necho 1 > /logs/verifier/reward.txt\n"
+        )
+    toml = f'{OFFLINE}[[steps]]\nname = "a"\n[[steps]]\nname = "b"\n'
+    lines = ["setsid sleep 600 > /dev/null 2>&1 &", Reply("Done."), "true"]
+    benchmark, in_tests = write_task(cli, "log", toml=toml, **files), stop_in == "tests"
+    play = Play(cli, serve, benchmark, "claude-code", lines if in_tests else [*lines, STOP])
+    play.run_to_stop((lambda: is_running(docker_engine, "sleep 3")) if in_tests else None)
+    play.run_to_end()
+    assert "Do b." in play.requests[-1].prompt and GONE in play.requests[-1].prompt
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_a_program_that_has_lost_its_session_starts_again(cli, serve, program):
     lose = "echo a >> log; cd /logs/agent; rm -r projects sessions *.sqlite* session_index.jsonl"

@@ -74,6 +74,10 @@ async def look(sandbox):
     return (await sandbox.run(LOOK)).output.splitlines()
 
 
+async def restore(saved, sandbox, folder):
+    await (await Snapshots.begin(sandbox, folder)).restore(saved)
+
+
 def sizes(folder):
     return {file.name: file.stat().st_size for file in folder.glob("*")}
 
@@ -90,12 +94,12 @@ async def save_and_prune(series, folder):
 
 async def test_every_kind_of_change_comes_back(open_sandbox, environment, folder):
     async with open_sandbox(**environment) as old:
-        series = Snapshots(old, folder)
+        series = await Snapshots.begin(old, folder)
         assert await series.obstacle() == ""
         await do(old, WORK)
         before, saved = await look(old), await series.save()
     async with open_sandbox(**environment) as new:
-        await Snapshots(new, folder).restore(saved)
+        await restore(saved, new, folder)
         assert await look(new) == before
     assert not saved.has_lost_state
     assert "127.0.0.1 app.test" in before
@@ -129,14 +133,13 @@ def random_command(chance):
     )
 
 
-@with_either_tools
 async def test_random_work_survives_snapshots_and_restores(
     open_sandbox, environment, folder, system
 ):
     chance, saved, expected = random.Random(str(sorted(system.items()))), None, None
     for rounds in (2, 2, 0):
         async with open_sandbox(**environment) as sandbox:
-            series = Snapshots(sandbox, folder)
+            series = await Snapshots.begin(sandbox, folder)
             if saved:
                 await series.restore(saved)
                 assert await look(sandbox) == expected
@@ -151,14 +154,14 @@ async def test_random_work_survives_snapshots_and_restores(
 @with_either_tools
 async def test_unchanged_work_is_stored_once_though_moved_or_restored(open_sandbox, folder):
     async with open_sandbox() as old:
-        series = Snapshots(old, folder)
+        series = await Snapshots.begin(old, folder)
         await do(old, f"mkdir /tmp/a && head -c {3 * MB} /dev/urandom > /tmp/a/large")
         assert (await save_and_prune(series, folder))[1] > 3 * MB
         await do(old, "mv /tmp/a /tmp/b")
         saved, added = await save_and_prune(series, folder)
         assert added < MB / 10
     async with open_sandbox() as new:
-        series = Snapshots(new, folder)
+        series = await Snapshots.begin(new, folder)
         await series.restore(saved)
         assert (await save_and_prune(series, folder))[1] < MB / 10
         await do(new, "rm /tmp/b/large")
@@ -169,7 +172,7 @@ async def test_unchanged_work_is_stored_once_though_moved_or_restored(open_sandb
 @on_bubblewrap
 async def test_a_growing_log_leaves_few_dead_bytes_and_few_files(open_sandbox, folder):
     async with open_sandbox() as old:
-        series = Snapshots(old, folder)
+        series = await Snapshots.begin(old, folder)
         await do(old, f"mkdir /opt; head -c {4 * MB} /dev/urandom > large; seq 99999 > log")
         await series.save()
         for step in range(20):
@@ -180,7 +183,7 @@ async def test_a_growing_log_leaves_few_dead_bytes_and_few_files(open_sandbox, f
         assert len(saved.files) < 20
         before = await look(old)
     async with open_sandbox() as new:
-        await Snapshots(new, folder).restore(saved)
+        await restore(saved, new, folder)
         assert await look(new) == before
 
 
@@ -194,7 +197,7 @@ async def test_stamps_of_whole_seconds_miss_no_write(open_sandbox, folder, monke
 
     monkeypatch.setattr(stamps, "parse", coarsely)
     async with open_sandbox() as old:
-        series = Snapshots(old, folder)
+        series = await Snapshots.begin(old, folder)
         await do(old, f"head -c {2 * MB} /dev/urandom > large")
         await series.save()
         for number in range(3):
@@ -202,7 +205,7 @@ async def test_stamps_of_whole_seconds_miss_no_write(open_sandbox, folder, monke
             saved, added = await save_and_prune(series, folder)
             assert added < MB
     async with open_sandbox() as new:
-        await Snapshots(new, folder).restore(saved)
+        await restore(saved, new, folder)
         assert (await new.run("cat small")).output == "2\n"
 
 
@@ -210,7 +213,7 @@ async def test_stamps_of_whole_seconds_miss_no_write(open_sandbox, folder, monke
 async def test_a_save_that_fails_or_is_cancelled_leaves_nothing(open_sandbox, folder, monkeypatch):
     monkeypatch.setattr(snapshot, "_LIMIT_IF_WORKING", MB)
     async with open_sandbox({"download_limit_mb": 40}) as sandbox:
-        series = Snapshots(sandbox, folder)
+        series = await Snapshots.begin(sandbox, folder)
         await do(sandbox, f"head -c {2 * MB} /dev/zero > first")
         await series.save(is_brief=True)
         await do(sandbox, "sleep 600 > /dev/null 2>&1 &")
@@ -250,7 +253,7 @@ async def test_damaged_files_are_refused(sandbox, folder):
 
 @with_either_tools
 async def test_only_the_agents_processes_are_lost_state_and_can_be_frozen(sandbox, folder):
-    series = Snapshots(sandbox, folder)
+    series = await Snapshots.begin(sandbox, folder)
     await do(sandbox, "sleep 600 > /dev/null 2>&1 &")
     await series.note_own_processes()
     assert not (await series.save()).has_lost_state
@@ -287,7 +290,7 @@ $two "lines"'; plain=1; unset DROPPED; PATH=$PATH:/more
         saved = await Snapshots(old, folder).save()
         assert b"old-secret" not in b"".join(old.describe_shells())
     async with open_sandbox() as new:
-        await Snapshots(new, folder).restore(saved)
+        await restore(saved, new, folder)
         assert (await new.run("pwd")).output == "/app\n"
         first = new.shell(variables={"KEY": "new-secret", "DROPPED": "x"})
         assert (await first.run(showing, None)).output == before
@@ -311,22 +314,33 @@ async def test_services_are_an_obstacle_and_volumes_come_back(
     (build := tmp_path / "build").mkdir()
     (build / "Dockerfile").write_text(f"FROM {tiny_image}\nVOLUME /opt\n{line}\n")
     async with open_sandbox(build=build) as old:
-        series = Snapshots(old, folder)
+        series = await Snapshots.begin(old, folder)
         found = await series.obstacle()
         assert obstacle in found if obstacle else not found
         await do(old, "echo row > /opt/table; chown 5 /opt")
         before, saved = await look(old), await series.save()
     assert saved.has_lost_state == has_lost_state
     async with open_sandbox(build=build) as new:
-        await Snapshots(new, folder).restore(saved)
+        await restore(saved, new, folder)
         assert await look(new) == before
 
 
 @pytest.mark.parametrize("system", ["docker"], indirect=True)
 async def test_an_image_without_tar_says_so(sandbox, folder):
     await do(sandbox, "rm $(command -v tar)")
-    series = Snapshots(sandbox, folder)
+    series = await Snapshots.begin(sandbox, folder)
     assert await series.obstacle() == "the image has no tar"
     with pytest.raises(CannotSave, match="the image has no tar"):
         await series.save()
     assert not sizes(folder)
+
+
+@pytest.mark.parametrize("system", ["docker"], indirect=True)
+async def test_a_listing_that_breaks_off_is_not_taken_for_removals(sandbox, folder):
+    series = await Snapshots.begin(sandbox, folder)
+    await do(sandbox, "mv /usr/bin/find /usr/bin/real-find")
+    for ending in ("kill -9 $$", "echo 'find: out of memory' >&2; exit 1"):
+        script = f'#!/bin/sh\nreal-find "$@" | head -z -n 9; {ending}\n'
+        await do(sandbox, f"echo {shlex.quote(script)} > /usr/bin/find; chmod +x /usr/bin/find")
+        with pytest.raises(CannotSave, match="cannot be listed"):
+            await series.save()

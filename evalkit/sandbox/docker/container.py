@@ -6,7 +6,7 @@ import gzip
 import shlex
 import socket
 import tarfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import IO, Any, cast
@@ -25,6 +25,7 @@ from evalkit.sandbox.docker.engine import Engine, EngineRefusal
 from evalkit.sandbox.docker.network import Networks
 from evalkit.sandbox.docker.process import ExecProcess, ProcessRefused
 from evalkit.sandbox.docker.sockets import make_socket
+from evalkit.sandbox.inventory import Inventory
 from evalkit.sandbox.processes import LIST_FAMILIES, split_keep_alive
 from evalkit.sandbox.settings import SandboxSettings
 
@@ -68,6 +69,7 @@ class Container(BaseSandbox):
         self._networks = networks
         self._network = environment.network
         self._streams: list[ExecProcess] = []
+        self._inventory: Inventory | None = None
 
     async def release(self) -> None:
         await super().release()
@@ -182,20 +184,18 @@ class Container(BaseSandbox):
             return False
         return True
 
+    async def note_files(self) -> None:
+        details = await self._engine.call(self._api.inspect_container, self.name)
+        self._inventory = await Inventory.take(self, details["State"]["StartedAt"])
+
     async def list_file_changes(self) -> Changes:
         details = await self._engine.call(self._api.inspect_container, self.name)
-        differences, touched, mounted = await asyncio.gather(
-            self._engine.call(self._api.diff, self.name),
-            # The engine goes by size and time, so it misses `mv` or `cp -p` among like files.
-            self.paths_under("/", "!", "-type", "d", "-newerct", details["State"]["StartedAt"]),
+        mounts = {mount["Destination"]: mount["Type"] for mount in details["Mounts"]}
+        changes, mounted = await asyncio.gather(
+            self._inventory.changes() if self._inventory else self._engines_changes(mounts),
             self.administer(_LIST_MOUNTED),
         )
-        mounts = {mount["Destination"]: mount["Type"] for mount in details["Mounts"]}
-        modified, added, removed = by_kind = list[str](), list[str](), list[str]()
-        for it in differences or ():
-            if it["Path"] not in mounts and not it["Path"].endswith(_INIT):
-                by_kind[it["Kind"]].append(it["Path"])
-        modified += set(touched).difference(added, modified)
+        added, modified, removed = changes.added, changes.modified, changes.removed
         for volume in (path for path, kind in mounts.items() if kind == "volume"):
             modified.append(volume)
             added += await self.paths_under(volume)
@@ -204,6 +204,13 @@ class Container(BaseSandbox):
             added += await self.paths_under("/dev/shm")
         hosts = [line for line in lines if _is_added_host(line, details["Config"]["Hostname"])]
         return Changes(added, modified, removed, hosts=hosts)
+
+    async def _engines_changes(self, mounts: Collection[str]) -> Changes:
+        modified, added, removed = by_kind = list[str](), list[str](), list[str]()
+        for it in await self._engine.call(self._api.diff, self.name) or ():
+            if it["Path"] not in mounts and not it["Path"].endswith(_INIT):
+                by_kind[it["Kind"]].append(it["Path"])
+        return Changes(added, modified, removed)
 
     async def describe_services(self) -> str:
         if sidecars := await super().describe_services():

@@ -1,0 +1,87 @@
+"""Finds a sandbox's changed files by comparing two listings of GNU's `find`.
+
+Docker's own list takes several times as long, and misses a file that keeps its size and time.
+"""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+
+from evalkit.core.bulk import in_bulk_thread
+from evalkit.core.errors import CannotSave
+from evalkit.core.sandbox import STDOUT
+from evalkit.sandbox.base import (
+    LIST_MOUNT_POINTS,
+    ROOT,
+    SYSTEM_TOOLS_FIRST,
+    BaseSandbox,
+    Changes,
+    mount_points_in,
+)
+
+_TOUCHED = "+"
+# Each record is a mark, a size and a time, and a path. Status 1 may only say that a file vanished.
+_LIST = f"""{SYSTEM_TOOLS_FIRST}; export LC_ALL=C
+find / -xdev \\( -newerct "$1" -printf '{_TOUCHED}' -o -printf = \\) -printf '%s,%T@ %p\\0'
+[ $? -le 1 ] || exit
+{LIST_MOUNT_POINTS}"""
+_VANISHED = b"No such file or directory"
+
+
+class Inventory:
+    """A sandbox's files as they were before any work. It is kept packed, since images are large."""
+
+    def __init__(self, sandbox: BaseSandbox, started: str, packed: bytes) -> None:
+        self._sandbox, self._started, self._packed = sandbox, started, packed
+
+    @classmethod
+    async def take(cls, sandbox: BaseSandbox, started: str) -> "Inventory | None":
+        """`None` without GNU's `find`. What was touched since the time `started` is a change."""
+        if (listing := await _list(sandbox, started)) is None:
+            return None
+        return cls(sandbox, started, await in_bulk_thread(zlib.compress, listing, 1))
+
+    async def changes(self) -> Changes:
+        if (listing := await _list(self._sandbox, self._started)) is None:
+            raise CannotSave("its files cannot be listed")
+        return await in_bulk_thread(self._compare, listing)
+
+    def _compare(self, listing: bytearray) -> Changes:
+        before, after = _by_path(zlib.decompress(self._packed)), _by_path(listing)
+        gone = before.keys() - after.keys()
+        changed = {
+            path for path, it in after.items() if it[0] == _TOUCHED or it != before.get(path)
+        }
+        # Putting a file back changes the time of its folder, so that is saved too.
+        changed |= {*_folders_above(changed | gone)} & after.keys()
+        return Changes(
+            added=sorted(changed - before.keys()),
+            modified=sorted(changed & before.keys()),
+            removed=sorted(path for path in gone if path.rpartition("/")[0] not in gone),
+        )
+
+
+async def _list(sandbox: BaseSandbox, started: str) -> bytearray | None:
+    """`None` unless it is whole, since what it lacked would pass for removed."""
+    argv, listing, complaints = ["/bin/sh", "-c", _LIST, "sh", started], bytearray(), bytearray()
+    with closing(await sandbox.start_process(argv, ROOT, sandbox.tar_variables, "/")) as process:
+        while piece := await process.read():
+            (listing if piece[0] == STDOUT else complaints).extend(piece[1])
+        if await process.exit_code():
+            return None
+    has_root = listing[: listing.find(b"\0")].endswith(b" /")
+    is_whole = has_root and all(line.endswith(_VANISHED) for line in complaints.splitlines())
+    return listing if is_whole else None
+
+
+def _by_path(listing: bytes | bytearray) -> dict[str, str]:
+    *records, mounts = listing.decode(errors="surrogateescape").split("\0")
+    points, parts = mount_points_in(mounts), (record.partition(" ") for record in records)
+    return {path: details for details, _, path in parts if path not in points}
+
+
+def _folders_above(paths: Iterable[str]) -> Iterator[str]:
+    for path in {it.rpartition("/")[0] for it in paths}:
+        while path:
+            yield path
+            path = path.rpartition("/")[0]
