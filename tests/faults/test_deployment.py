@@ -108,9 +108,10 @@ def test_an_unparsed_call_ends_the_work_as_it_would_for_a_user(cli, serve):
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 @pytest.mark.parametrize("first", [bash("touch /tmp/half; sleep 600"), Reply("So", lingers=600)])
-def test_an_attempt_that_is_interrupted_is_made_anew_and_says_so(cli, serve, first, how):
+def test_an_attempt_that_was_not_saved_is_made_anew_and_says_so(cli, serve, first, how):
     benchmark, server = write_task(cli, "a"), serve(lambda _: first)
-    command = cli.start("run", "--suite", benchmark, "--base-url", server.url, "-o", "run")
+    where = ("--base-url", server.url, "-o", "run")
+    command = cli.start("run", "--suite", benchmark, *where, "--checkpoint-every", "off")
     records = cli.folder / "run/trials.jsonl"
     wait_until(lambda: records.exists() and records.read_bytes())
     command.send_signal(how)

@@ -49,6 +49,7 @@ class Command:
 def _main(arguments, folder, variables, out, err):
     # A shell starts its background jobs deaf to Ctrl-C, and that would be inherited.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # As nohup does to a hang-up.
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(variables)
