@@ -9,7 +9,7 @@ from evalkit.core.results import Attempt, Grade
 from evalkit.core.task import Step, Task
 from evalkit.core.text import one_line
 from evalkit.execution.context import TrialContext
-from evalkit.sandbox.base import wait_until_healthy
+from evalkit.sandbox.health import wait_until_healthy
 from evalkit.store.checkpoints import Steps
 
 

@@ -6,7 +6,6 @@ import re
 import shlex
 import socket
 import tarfile
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
@@ -22,8 +21,9 @@ from evalkit.core.concurrency import shielded
 from evalkit.core.environment import MAIN_SERVICE, Environment, HealthCheck, Network
 from evalkit.core.errors import EvalkitError, SandboxError, SandboxWrecked, SetupError, UnmetNeed
 from evalkit.core.sandbox import OUTPUT_LIMIT, STDOUT, CommandResult, Process, Sandbox
-from evalkit.core.text import count, one_line
+from evalkit.core.text import one_line
 from evalkit.sandbox.allowlist import AllowListProxy
+from evalkit.sandbox.health import wait_until_healthy
 from evalkit.sandbox.outbound import install_bundle, proxy_variables
 from evalkit.sandbox.processes import IDLE_TAG, LIST_PROCESSES, freeze_command
 from evalkit.sandbox.session import Session
@@ -388,25 +388,3 @@ def mount_points_in(printed: str) -> set[str]:
 
 def _apart(command: str) -> str:
     return f"(eval {shlex.quote(command)})"
-
-
-async def wait_until_healthy(sandbox: Sandbox, check: HealthCheck) -> None:
-    """Raises `SetupError` after `retries` failures in a row past the start period."""
-    start_period_end = time.monotonic() + check.start_period_sec
-    failures = 0
-    while True:
-        starting = time.monotonic() < start_period_end
-        try:
-            result = await sandbox.run(check.command, timeout_sec=check.timeout_sec)
-        except SandboxWrecked as error:
-            raise SetupError(f"the sandbox broke during its health check: {error}") from error
-        if result.ok:
-            return
-        failures += not starting
-        if not starting and failures >= check.retries:
-            ending = "timed out" if result.timed_out else f"exited with {result.exit_code}"
-            raise SetupError(
-                f"the health check `{one_line(check.command)}` failed {count(failures, 'time')}. "
-                f"It last {ending}. {one_line(result.output)}".strip()
-            )
-        await asyncio.sleep(check.start_interval_sec if starting else check.interval_sec)
