@@ -77,7 +77,7 @@ def test_a_fall_is_put_down_to_replies_that_were_cut(cli, serve):
         if number_in(asked) in (10, 11, 12):
             return Reply("Let me think", finish="length")
         if number_in(asked) == 13:
-            return Reply(right(asked), finish="length")
+            return Reply(right(asked), "Add one.", finish="length")
         return wrong_on({0, 1, 2})(asked)
 
     cli.sums(50)

@@ -87,7 +87,7 @@ def mixed(asked):
         1: "Answer: 7",
         2: Reply("Let me see", finish="length"),
         3: "I cannot say.",
-        4: Reply("Answer: 5", finish="length"),
+        4: Reply("Answer: 5", "Four and one.", finish="length"),
         5: Refusal(500, f"choked on {asked.prompt}"),
     }
     return replies.get(number_in(asked)) or right(asked)
