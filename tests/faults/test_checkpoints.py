@@ -4,7 +4,9 @@ import asyncio
 import json
 import os
 import signal
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from evalkit.execution.sandboxes import SandboxPool
@@ -76,7 +78,7 @@ def test_a_command_that_outlasts_the_stop_is_not_run_again(cli, serve, bubblewra
     later = following("", "echo 2 >> /tmp/log")
     server = serve(lambda asked: later(asked) if asked.turn else Reply(calls=calls))
     running = start_run(cli, benchmark, server)
-    wait_until(lambda: server.requests and only_trial_has_a_call(cli))
+    wait_until(lambda: is_sleeping(running, 600))
     running.send_signal(signal.SIGTERM)
     cli.finish(running, 143)
     assert cli.run(benchmark, server).row["score"] == 100 and len(server.requests) == 3
@@ -85,9 +87,11 @@ def test_a_command_that_outlasts_the_stop_is_not_run_again(cli, serve, bubblewra
     assert "every process that was running has ended" in server.requests[1].messages[-1]["content"]
 
 
-def only_trial_has_a_call(cli):
-    log = cli.folder / "run/trials.jsonl"
-    return log.exists() and b'"called"' in log.read_bytes()
+def is_sleeping(command, seconds):
+    """Whether its agent has begun that `sleep`, which is some time after the reply."""
+    with suppress(psutil.Error):
+        below = psutil.Process(command.pid).children(recursive=True)
+        return any(it.cmdline() == ["sleep", str(seconds)] for it in below)
 
 
 @pytest.mark.parametrize(
@@ -335,7 +339,7 @@ def test_a_stop_between_a_replys_commands_cuts_none_and_refunds_none(cli, serve,
     calls = [Call("bash", {"command": it}) for it in commands]
     server = serve(lambda asked: "Done." if asked.turn else Reply(calls=calls))
     running = start_run(cli, benchmark, server)
-    wait_until(lambda: server.requests and only_trial_has_a_call(cli))
+    wait_until(lambda: is_sleeping(running, 2))
     running.send_signal(signal.SIGTERM)
     cli.finish(running, 143)
     assert "saved" in cli("show", "run", "a").out and "Saved: 1" in cli("status", "run").out
