@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
+from typing import TypeVar
 
 from evalkit.core.checkpoints import Checkpoints
 from evalkit.core.context import Model
@@ -30,6 +31,7 @@ SERVERS_RESTARTED = (
 CUT_SHORT = f"{_RESTART} Whatever your last message had started may have run only in part."
 _RECORDED = "The agent program has this on record for the call:"
 _LEAST_TELLING_LINE = 12
+_Item = TypeVar("_Item")
 
 
 class Session:
@@ -202,12 +204,16 @@ def _continued(sent: Sequence[Message], exchanges: Sequence[Exchange]) -> Exchan
     best = max(reversed(exchanges), key=fit)
     if _has_turn(sent, best.messages):
         return best
-    # The program has none of the turns. A new session would lack the prompt as well.
+    # The program has none of the turns. It may have lost those that followed a summary.
+    if (place := _last_index(exchanges, lambda it: _has_summary(sent, [it]))) >= 0:
+        summary, *later = exchanges[place:]
+        going_on = [it for it in later if _has_summary(it.request, [summary])]
+        return max(reversed(going_on), key=fit, default=None)
+    # A new session would lack the prompt as well.
     opening = _opening(best)
     has_prompt = all(message in known for message in opening if message.role == "user")
-    if len(opening) == len(best.request):
-        return best if has_prompt or len(exchanges) == 1 else None
-    return best if has_prompt and not _has_summary(sent, exchanges) else None
+    is_first_call = len(exchanges) == 1 and len(opening) == len(best.request)
+    return best if has_prompt or is_first_call else None
 
 
 def _opening(exchange: Exchange) -> list[Message]:
@@ -265,6 +271,6 @@ def _results(saved: Exchange, history: Sequence[Message]) -> Iterator[Message]:
         yield Message("tool", content, tool_call_id=call.id)
 
 
-def _last_index(messages: Sequence[Message], fits: Callable[[Message], bool]) -> int:
+def _last_index(items: Sequence[_Item], fits: Callable[[_Item], bool]) -> int:
     """-1 if there is none."""
-    return next((n for n in reversed(range(len(messages))) if fits(messages[n])), -1)
+    return next((n for n in reversed(range(len(items))) if fits(items[n])), -1)

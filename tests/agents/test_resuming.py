@@ -80,7 +80,8 @@ def assert_each_extends_the_last(requests):
 def is_running(engine, command):
     with suppress(APIError):  # A container may be starting or ending.
         containers = engine.containers(filters={"label": "evalkit.task=log"})
-        return any(row[-1] == command for it in containers for row in engine.top(it)["Processes"])
+        rows = (row for it in containers for row in engine.top(it)["Processes"] or ())
+        return any(row[-1] == command for row in rows)
 
 
 def stored(cli):

@@ -165,6 +165,17 @@ async def test_a_history_that_was_compacted_just_before_the_stop_stays_short():
     assert await Run(first, GONE.text).ask(*short, FILLER, PROMPT) == [*short, GONE]
 
 
+@pytest.mark.parametrize("kept", [3, 4], ids=["the summary", "its reminder too"])
+async def test_turns_that_a_program_has_lost_just_after_a_summary_come_back(kept):
+    short = [SYSTEM, TASK, Message("user", "So far: Half is mended."), Message("user", "Go on.")]
+    first = Run()
+    await first.ask(SYSTEM, TASK, reply=calls("a"))
+    await first.ask(SYSTEM, TASK, *turn("a"), SUMMARISE, reply=SUMMARY)
+    await first.ask(*short, reply=calls("b"))
+    await first.ask(*short, *turn("b"))
+    assert await Run(first).ask(*short[:kept], FILLER, PROMPT) == [*short, *turn("b")]
+
+
 async def test_a_notice_waits_until_a_summary_has_been_made():
     first, saved = await stopped_after("a")
     run, short = Run(first, GONE.text), Message("user", "Half is mended.")
