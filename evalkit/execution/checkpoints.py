@@ -21,7 +21,7 @@ from evalkit.sandbox.snapshot import Snapshot, Snapshots
 from evalkit.store.checkpoints import Checkpoint, Steps, read_values, store_values
 
 # CI runners kill a job about ten seconds after they signal it, and the save needs the rest.
-_PATIENCE_SEC = 4.0
+_PATIENCE_SEC, _CATCH_UP_SEC = 4.0, 3.0
 _MOST_SAVE_SEC = 900
 _PROCESSES_GONE = (
     "[The sandbox was restarted. Its files are as you left them, but every process that was "
@@ -135,7 +135,10 @@ class TrialCheckpoints(Checkpoints):
         self._last_taken = time.monotonic()
 
     async def _let_program_catch_up(self) -> None:
+        assert self._snapshots
         await asyncio.sleep(self._last_wait + (self._lag_sec or 0) - time.monotonic())
+        with suppress(errors.SandboxError, errors.SandboxWrecked):  # The save tells.
+            await self._snapshots.let_own_processes_rest(_CATCH_UP_SEC)
 
     @asynccontextmanager
     async def _saved_on_outage(self) -> AsyncIterator[None]:

@@ -40,13 +40,15 @@ class Edits:
                 self._replacements[place] = new
 
     def insert(self, sent: Sequence[Message], index: int, message: Message) -> None:
-        """Make `apply` put a further message after that at `index`."""
+        """Make `apply` put a further message after that at `index`, and after all replacements.
+
+        Turns that the program has lost may have been given back in the place of a later message.
+        """
         sent = self._in_order(sent)
-        place = list(_places(sent))[index]
-        self._replacements[place] = [
-            *self._replacements.get(place, _unedited(sent[index])),
-            message,
-        ]
+        places = list(_places(sent))
+        index = max([index, *(n for n, place in enumerate(places) if place in self._replacements)])
+        before = self._replacements.get(places[index], _unedited(sent[index]))
+        self._replacements[places[index]] = [*before, message]
 
     def apply(self, sent: Sequence[Message]) -> list[Message]:
         sent = self._in_order(sent)

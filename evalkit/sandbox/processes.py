@@ -92,6 +92,15 @@ for round in 1 2 3 4 5 6 7 8; do
 done"""
 
 
+# A thread that computes has the state R, and one that waits for the disk has D.
+_FIND_BUSY = """\
+for pid in {pids}; do
+  for path in /proc/$pid/task/*; do
+    inspect ${{path#/proc/}} && case $state in [RD]) echo $pid; break ;; esac
+  done
+done"""
+
+
 def split_keep_alive(families: str) -> tuple[set[str], set[str]]:
     """The processes that only keep a sandbox alive, and the others, as `LIST_PROCESSES` names them.
 
@@ -112,6 +121,11 @@ def split_keep_alive(families: str) -> tuple[set[str], set[str]]:
 def freeze_command(spared: Iterable[str]) -> str:
     """A script that stops all processes but those, and evalkit's idle shells."""
     return _INSPECT + _FREEZE.format(idle=IDLE_TAG << 10, spared=" ".join(spared))
+
+
+def find_busy_command(processes: Iterable[str]) -> str:
+    """A script that prints a line for each of those that computes or waits for the disk."""
+    return _INSPECT + _FIND_BUSY.format(pids=" ".join(it.partition(":")[0] for it in processes))
 
 
 def set_tag(tag: int) -> str:

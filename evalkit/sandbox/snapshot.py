@@ -3,6 +3,7 @@
 import asyncio
 import re
 import shlex
+import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import aclosing, closing
 from pathlib import Path
@@ -20,6 +21,7 @@ from evalkit.sandbox.archiver import Packer
 from evalkit.sandbox.base import BaseSandbox, Changes
 from evalkit.sandbox.layers import Draft, Entry, Index, Place
 from evalkit.sandbox.outbound import BUNDLE_PATH
+from evalkit.sandbox.processes import find_busy_command
 from evalkit.sandbox.stamps import Stamp
 
 __all__ = ["CannotSave", "Snapshot", "Snapshots"]
@@ -31,6 +33,7 @@ _Result = TypeVar("_Result")
 _LIMIT_IF_WORKING = 64 << 20
 _WORTH_A_SECOND = 1 << 20
 _CLOCK_TICK_SEC = 0.02
+_QUIET_LOOKS = 2  # One look may fall between two writes.
 _NO_LISTING = "the sandbox backend cannot list changed files"
 _SHARED_MEMORY = b"/dev/shm/"
 # Each machine brings its own certificates.
@@ -77,6 +80,20 @@ class Snapshots:
         """Take those that run now for the agent program's own, which it will start again."""
         if self._sandbox:
             self._own_processes |= await self._sandbox.list_work() - self._agents_processes
+
+    async def let_own_processes_rest(self, patience_sec: float) -> None:
+        """Wait until the agent program has stopped working, and so has written its session.
+
+        On a busy disk that takes seconds, since programs wait for each write to be flushed.
+        """
+        if not (self._sandbox and self._own_processes):
+            return
+        script, quiet_looks = find_busy_command(self._own_processes), 0
+        given_up = time.monotonic() + patience_sec
+        while quiet_looks < _QUIET_LOOKS and time.monotonic() < given_up:
+            await asyncio.sleep(_CLOCK_TICK_SEC)
+            is_busy = (await self._sandbox.administer(script)).output.strip()
+            quiet_looks = 0 if is_busy else quiet_looks + 1
 
     async def freeze(self) -> None:
         """Stop the agent's processes for good, so that a last snapshot is of one moment."""

@@ -91,8 +91,10 @@ def stored(cli):
 
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_the_model_is_sent_the_same_request_and_told_only_of_lost_processes(cli, serve, program):
+    # On a very busy disk a program may not have stored even its prompt, and would start again.
+    stored_prompt = "until grep -rqs 'Do log' /logs/agent/projects /logs/agent/sessions"
     lines = [
-        "echo a >> log",
+        f"echo a >> log; {stored_prompt}; do sleep 0.1; done",
         STOP,
         "echo b >> log; setsid sleep 600 > /dev/null 2>&1 & sleep 0.2",
         STOP,

@@ -112,6 +112,16 @@ async def test_every_later_request_begins_with_the_saved_one(history):
     assert await run.ask(*history, *turn("c")) == saved + turn("c")
 
 
+@pytest.mark.parametrize("after_prompt", [[], [TASK]], ids=["alone", "with a reminder"])
+@pytest.mark.parametrize("kept", range(5))
+async def test_a_notice_comes_last_however_much_the_program_has_lost(kept, after_prompt):
+    first, saved = await stopped_after("a", "b")
+    history = [*saved[: 2 + kept], PROMPT, *after_prompt]
+    run = Run(first, GONE.text)
+    assert await run.ask(*history, reply=calls("c")) == [*saved, GONE]
+    assert await run.ask(*history, *turn("c")) == [*saved, GONE, *turn("c")]
+
+
 async def test_five_restarts_leave_only_their_notices():
     run, seen = await stopped_after("a")
     history = list(seen)

@@ -5,7 +5,7 @@ from tests.support.server import Call, Refusal, Reply
 from tests.support.vision import images_in, picture
 
 
-def run(cli, serve, *cells, refuses=lambda asked: False):
+def run(cli, serve, *cells, timeout=300, refuses=lambda asked: False):
     def model(asked):
         if refuses(asked):
             return Refusal(400, "images are not allowed in tool messages")
@@ -16,7 +16,7 @@ def run(cli, serve, *cells, refuses=lambda asked: False):
 
     cli.write("evalkit.yaml", {"sandbox": SANDBOX})
     cli.write("photo.png", picture("blue", (200, 100)))
-    tools = [{"type": "python", "timeout": 8, "output_limit": 2000}, "view_image"]
+    tools = [{"type": "python", "timeout": timeout, "output_limit": 2000}, "view_image"]
     row = cli.sums(1, harness="tool-loop", tools=tools, files={"./": "photo.png"})
     server = serve(model)
     assert cli.run(row, server).row["score"] == 100
@@ -53,7 +53,7 @@ def test_the_kernel_keeps_its_state_and_survives_loops_and_crashes(cli, serve, b
     def refuses(asked):
         return any(images_in(message) for message in asked.messages if message["role"] == "tool")
 
-    last = run(cli, serve, *expected, refuses=refuses)[-1]
+    last = run(cli, serve, *expected, timeout=8, refuses=refuses)[-1]
     for result, words in zip(last.results, expected.values(), strict=True):
         assert words in result and len(result) < 2100
     assert [image.size for image in images_in(last.messages[-1])] == [(5, 5)]

@@ -252,6 +252,21 @@ async def test_damaged_files_are_refused(sandbox, folder):
 
 
 @with_either_tools
+async def test_a_program_is_waited_for_only_while_it_works(sandbox, folder):
+    series = await Snapshots.begin(sandbox, folder)
+    program = "until [ -e /tmp/go ]; do :; done; echo > /tmp/session; exec sleep 600"
+    await do(sandbox, f"({program}) > /dev/null 2>&1 &")
+    await series.note_own_processes()
+    await series.let_own_processes_rest(0.1)  # It gives up.
+    resting = asyncio.create_task(series.let_own_processes_rest(600))
+    await asyncio.sleep(0.3)
+    assert not resting.done()
+    await do(sandbox, "touch /tmp/go; (while :; do :; done) > /dev/null 2>&1 &")
+    await asyncio.wait_for(resting, 60)  # That loop is the agent's, not the program's.
+    await do(sandbox, "[ -e /tmp/session ]")
+
+
+@with_either_tools
 async def test_only_the_agents_processes_are_lost_state_and_can_be_frozen(sandbox, folder):
     series = await Snapshots.begin(sandbox, folder)
     await do(sandbox, "sleep 600 > /dev/null 2>&1 &")
