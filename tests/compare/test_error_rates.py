@@ -1,6 +1,6 @@
 """How often the gate is wrong, by simulation. docs/validation.md quotes these figures.
 
-Run it with `-s` to see them.
+Run it with `-s -m ''` to see them all.
 """
 
 from functools import cache
@@ -62,12 +62,13 @@ def looking_after_every_trial(gains, rows, margin=None):
     return at_the_end(gains, rows, margin), len(gains)
 
 
-def test_an_unchanged_model_seldom_raises_an_alarm_in_any_of_twenty_rows():
+@pytest.mark.parametrize("nights", [200, pytest.param(NIGHTS, marks=pytest.mark.slow)])
+def test_an_unchanged_model_seldom_raises_an_alarm_in_any_of_twenty_rows(nights):
     """Reported elsewhere: a gate takes noise for a regression.
 
     https://github.com/lightseekorg/tokenspeed/pull/278
     """
-    rows = [flips(size, 0.075, 0.075, seed) for seed, size in enumerate(SIZES)]
+    rows = [flips(size, 0.075, 0.075, seed, nights) for seed, size in enumerate(SIZES)]
     once = [[at_the_end(it, 20) == "regression" for it in row] for row in rows]
     always = [[looking_after_every_trial(it, 20)[0] == "regression" for it in row] for row in rows]
     assert 0 < share("false alarms at the end", np.any(once, axis=0)) <= 0.05
@@ -168,7 +169,7 @@ def test_repeats_seldom_raise_a_false_alarm(repeats):
     assert share(f"false alarms at -k {repeats}", alarms) <= 0.035
 
 
-@pytest.mark.parametrize("repeats", [5, 25])
+@pytest.mark.parametrize("repeats", [5, pytest.param(25, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("how", ["on every task", "on a few tasks"])
 def test_repeats_seldom_clear_a_loss_as_large_as_the_margin(repeats, how):
     before = chances(66, seed=3)

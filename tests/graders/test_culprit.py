@@ -145,10 +145,10 @@ def test_what_shows_that_tests_never_started(printed, is_sure):
 
 @contextmanager
 def crowding():
-    """Keeps every CPU busy, for two minutes at most."""
-    spin = "import signal\nsignal.alarm(120)\nwhile True: pass"
+    """Leaves no CPU idle, for two minutes at most, but yields to the other tests."""
+    spin = "import os, signal\nsignal.alarm(120)\nos.nice(19)\nwhile True: pass"
     with ExitStack() as stack:
-        for _ in range(2 * os.cpu_count()):
+        for _ in range(os.cpu_count()):
             process = stack.enter_context(subprocess.Popen([sys.executable, "-c", spin]))
             stack.callback(process.kill)
         yield

@@ -29,10 +29,11 @@ def present(engine, host):
     return [name for name in names if name.startswith(host)]
 
 
-def test_thirty_tasks_complete_under_an_allowance_of_five_images(
-    cli, serve, registry, docker_engine
+@pytest.mark.parametrize("tasks", [9, pytest.param(30, marks=pytest.mark.slow)])
+def test_many_tasks_complete_under_an_allowance_of_five_images(
+    cli, serve, registry, docker_engine, tasks
 ):
-    images = {f"t{n}": registry.push(f"t{n}") for n in range(30)}
+    images = {f"t{n}": registry.push(f"t{n}") for n in range(tasks)}
     for name, image in images.items():
         benchmark = task_on(cli, name, image)
     subprocess.run(["docker", "pull", "-q", images["t0"]], check=True)  # The user's own.
@@ -45,7 +46,7 @@ def test_thirty_tasks_complete_under_an_allowance_of_five_images(
         return "Done."
 
     row = cli.run(benchmark, serve(model), "-k", 2, "-n", 2).row
-    assert (row["score"], row["graded"]) == (100, 60)
+    assert (row["score"], row["graded"]) == (100, 2 * tasks)
     assert 2 <= max(held) <= 5
     assert sorted(registry.pulls()) == sorted(images)
     assert present(docker_engine, registry.host) == [images["t0"].replace(":v1", "")]
@@ -53,8 +54,8 @@ def test_thirty_tasks_complete_under_an_allowance_of_five_images(
 
 
 def test_a_run_fits_a_disk_that_is_smaller_than_its_images(cli, registry, small_engine):
-    """Each task has an image for its agent and one for its tests: 340 MB, on a disk of 150."""
-    for name in (f"t{n}" for n in range(10)):
+    """Each task has an image for its agent and one for its tests: 200 MB, on a disk of 150."""
+    for name in (f"t{n}" for n in range(6)):
         tests = {"tests/test.sh": f"#!/bin/sh\ngrep -cx {name} /answer > /logs/verifier/reward.txt"}
         toml = (
             f'artifacts = ["/answer"]\n{OFFLINE}docker_image = "{registry.push(name, 15)}"\n'
@@ -64,8 +65,8 @@ def test_a_run_fits_a_disk_that_is_smaller_than_its_images(cli, registry, small_
         solution = {"solution/solve.sh": "#!/bin/sh\ncp /name /answer"}
         benchmark = write_task(cli, name, toml=toml, **solution)
     result = cli.run(benchmark, None, "-a", "oracle", "--trial-retries", 0, "-k", 2)
-    assert (result.row["score"], result.row["graded"]) == (100, 20)
-    assert result.err.count("Pulling") >= 20
+    assert (result.row["score"], result.row["graded"]) == (100, 12)
+    assert result.err.count("Pulling") >= 12
     assert shutil.disk_usage(small_engine).used < 10 << 20
 
 

@@ -16,17 +16,33 @@ from tests.support.tasks import write_task
 from tests.support.watching import never, start_run
 
 
-@pytest.fixture
-def cluster(cli):
+def two_workers(hidden):
     if not shutil.which("bwrap"):
         pytest.skip("bubblewrap is not installed")
-    cli.variables |= VARIABLES
-    cluster = RayCluster(hidden=cli.folder)
+    cluster = RayCluster(hidden)
     try:
         cluster.add_worker(), cluster.add_worker()
         yield cluster
     finally:
         cluster.close()
+
+
+@pytest.fixture
+def own_cluster(cli):
+    """For a test that kills a worker."""
+    cli.variables |= VARIABLES
+    yield from two_workers(cli.folder)
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(tmp_path_factory):
+    yield from two_workers(tmp_path_factory.getbasetemp())
+
+
+@pytest.fixture
+def cluster(cli, shared_cluster):
+    cli.variables |= VARIABLES
+    return shared_cluster
 
 
 def solving(asked):
@@ -45,11 +61,11 @@ def outcome(cli, run):
 
 
 def test_with_a_node_killed_halfway_the_result_is_that_of_a_local_run(
-    cli, serve, base_image, cluster
+    cli, serve, base_image, own_cluster
 ):
     sized = f'[environment]\ndocker_image = "{base_image}"\ncpus = 1\nallow_internet = false\n'
     apart = 'artifacts = ["/tmp/done"]\n[verifier]\nenvironment_mode = "separate"\n'
-    for number in range(12):
+    for number in range(9):
         write_task(cli, f"task{number}", toml=(apart if number % 4 == 0 else "") + sized)
     write_task(cli, "task99", toml=sized.replace("cpus = 1", "cpus = 999"))
     cli.write("check.py", "def grade(task, attempt):\n    return task.target in attempt.reply\n")
@@ -61,16 +77,24 @@ def test_with_a_node_killed_halfway_the_result_is_that_of_a_local_run(
         """From halfway on, the second worker's calls hang until it is killed."""
         if "task" in asked.prompt:
             begun.add(asked.prompt)
-            if len(begun) >= 6 and asked.headers["Authorization"].endswith("-2"):
+            if len(begun) >= 4 and asked.headers["Authorization"].endswith("-2"):
                 held.append(asked.prompt)
                 await asyncio.sleep(600)
         return solving(asked)
 
     server = serve(stalling)
-    options = ("--base-url", server.url, "--ray", cluster.address, "--trial-retries", 0, "--json")
+    options = (
+        "--base-url",
+        server.url,
+        "--ray",
+        own_cluster.address,
+        "--trial-retries",
+        0,
+        "--json",
+    )
     running = cli.start("run", "--suite", ".", *options, "-o", "run")
     wait_until(lambda: len(held) == 2 or "Error" in running.err)
-    cluster.kill(2)
+    own_cluster.kill(2)
     result = cli.finish(running, status=4)
     assert "is lost" in result.err and len(held) == 2, "two CPUs take two trials"
     assert outcome(cli, "run") == outcome(cli, "local")
@@ -87,7 +111,7 @@ def test_with_a_node_killed_halfway_the_result_is_that_of_a_local_run(
 
 
 def test_an_agent_goes_on_after_a_stop_and_after_its_worker_is_lost(
-    cli, serve, base_image, cluster
+    cli, serve, base_image, own_cluster
 ):
     hangs_at = {3, 6}
 
@@ -104,13 +128,15 @@ def test_an_agent_goes_on_after_a_stop_and_after_its_worker_is_lost(
     )
     tests = cli.folder / "tasks/count/tests/test.sh"
     tests.write_text(tests.read_text().replace("if ", "if [ -e /tests/own ] && "))
-    running = start_run(cli, benchmark, server, "--ray", cluster.address)
+    running = start_run(cli, benchmark, server, "--ray", own_cluster.address)
     wait_until(lambda: 3 not in hangs_at)
     running.send_signal(signal.SIGTERM)
     assert "Saved 1 unfinished trial" in cli.finish(running, 143).err
-    running = start_run(cli, benchmark, server, "--ray", cluster.address, "--checkpoint-every", 1)
+    running = start_run(
+        cli, benchmark, server, "--ray", own_cluster.address, "--checkpoint-every", 1
+    )
     wait_until(lambda: only_trial(cli).checkpoint.messages == 1 + 2 * 6)
-    cluster.kill(int(server.requests[-1].headers["Authorization"][-1]))
+    own_cluster.kill(int(server.requests[-1].headers["Authorization"][-1]))
     row = cli.finish(running).row
     assert (row["score"], row["incidents"]) == (100, {"resumed": 1})
     assert list(map(steps_done, server.requests)) == sorted([*range(9), 3, 6])

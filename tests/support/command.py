@@ -8,9 +8,7 @@ import tempfile
 from pathlib import Path
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(
-    ["evalkit.cli.running", "evalkit.endpoint.transport", "pytest", __name__]
-)
+_FORKS.set_forkserver_preload(["tests.support.preloaded", __name__])
 
 
 class Command:
