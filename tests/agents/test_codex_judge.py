@@ -40,6 +40,7 @@ def test_the_judge_runs_commands_and_is_told_that_it_cannot_search(score, serve)
     assert "Web search is not available" in second.results[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ["", "--disable remote_compaction_v2"])
 def test_a_judge_that_fills_its_window_goes_on_from_its_own_summary(score, serve, options):
     nearly_full = {"prompt_tokens": 360_000, "completion_tokens": 5}  # Codex assumes 372,000.

@@ -8,21 +8,14 @@ import pytest
 
 from tests.support.agents import finish, following, shell
 from tests.support.server import Call, Reply
+from tests.support.slow import slow_after
 from tests.support.tasks import write_task
 
 pytestmark = pytest.mark.usefixtures("agents")
 
 KEY = "sk-canary-0123456789abcdef"
 OFFLINE = '[environment]\nnetwork_mode = "no-network"\n'
-PROGRAMS = [
-    "claude-code",
-    "kimi-code",
-    "codex",
-    *(
-        pytest.param(name, marks=pytest.mark.slow)
-        for name in ("openhands", "stirrup", "mini-swe-agent")
-    ),
-]
+PROGRAMS = ["claude-code", "kimi-code", "codex", "openhands", "stirrup", "mini-swe-agent"]
 SEARCH = (
     "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline > /tmp/seen 2>/dev/null;"
     "grep -rlas 'sk-canar[y]-0' /tmp/seen /logs /etc /root | wc -l | sed 's/^/holders=/'"
@@ -34,7 +27,7 @@ STEPS = [
 ]
 
 
-@pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.parametrize("program", slow_after(3, PROGRAMS))
 def test_a_program_solves_a_task_with_the_cards_settings(cli, serve, program):
     def strict(asked):
         settings = [asked.body[name] for name in ("reasoning_effort", "temperature", "top_p")]
@@ -69,7 +62,7 @@ def test_a_program_solves_a_task_with_the_cards_settings(cli, serve, program):
         assert [line for line in opening if line.startswith(" ")] == ["  Do add."]
 
 
-@pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.parametrize("program", slow_after(1, PROGRAMS))
 def test_a_program_takes_a_long_prompt_as_an_ordinary_user(cli, serve, program):
     prompt = "--" + "word " * 30_000 + "end"
     toml = f'[agent]\nuser = "nobody"\n{OFFLINE}workdir = "/tmp"\n'
@@ -100,7 +93,7 @@ for line in sys.stdin:
 """
 
 
-@pytest.mark.parametrize("program", PROGRAMS[:-1])
+@pytest.mark.parametrize("program", slow_after(1, PROGRAMS[:-1]))
 def test_a_tasks_mcp_server_and_system_prompt_are_passed_on(cli, serve, program):
     def stamp(asked):
         assert "Mind the forms." in json.dumps(asked.messages)

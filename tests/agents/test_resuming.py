@@ -16,6 +16,7 @@ from tests.agents.test_programs import MCP_SERVER
 from tests.support.agents import shell
 from tests.support.cli import ROOT, wait_until
 from tests.support.server import Call, Reply, text_of
+from tests.support.slow import slow_after
 from tests.support.tasks import write_task
 from tests.support.watching import never
 
@@ -89,7 +90,7 @@ def stored(cli):
     return [(it["role"], it.get("content", "")) for it in entries if it["role"] != "note"]
 
 
-@pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.parametrize("program", slow_after(2, PROGRAMS))
 def test_the_model_is_sent_the_same_request_and_told_only_of_lost_processes(cli, serve, program):
     # On a very busy disk a program may not have stored even its prompt, and would start again.
     stored_prompt = "until grep -rqs 'Do log' /logs/agent/projects /logs/agent/sessions"

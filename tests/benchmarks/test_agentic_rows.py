@@ -89,6 +89,7 @@ def test_harvey_s_judge_reads_each_criterion_s_deliverable(cli, agents, serve):
     assert (row["score"], row["figures"]) == (50, {"mean": 87.5})
 
 
+@pytest.mark.slow
 def test_the_arena_rates_gdpval_runs_blind_and_in_both_orders(cli, agents, serve):
     cli.write("evalkit.yaml", {"sandbox": SANDBOX})
     cli.write("hub/reference_files/1/brief.txt", "brief")

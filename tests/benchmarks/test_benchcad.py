@@ -108,6 +108,7 @@ def test_a_program_is_graded_by_itself_in_a_warm_sandbox(run, serve, docker_engi
     assert sandbox and not docker_engine.containers(all=True, filters={"id": sandbox})
 
 
+@pytest.mark.slow
 def test_claude_code_draws_its_part_and_never_meets_the_reference(agents, run, serve):
     slab = program("cq.Workplane().box(4, 4, 1)").replace("show_object(result)", "")
     script = following(

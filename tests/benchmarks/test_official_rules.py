@@ -8,9 +8,12 @@ from evalkit.benchmarks.hle import calibration_error
 from evalkit.benchmarks.officeqa import final_answer, matches
 from evalkit.graders.verdicts import READERS
 from tests.support.cli import shared
+from tests.support.slow import slow_after
 
 
-@pytest.mark.parametrize(("name", "right"), [("standard-cot", 952), ("vision-direct", 725)])
+@pytest.mark.parametrize(
+    ("name", "right"), slow_after(1, [("standard-cot", 952), ("vision-direct", 725)])
+)
 def test_the_published_mmmu_pro_replies(cli, serve, name, right):
     file = shared(f"data/mmmu-pro/gpt-4o-{name}.jsonl")
     replies = {row["id"]: row["response"] for row in map(json.loads, file.open())}

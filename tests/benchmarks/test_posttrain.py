@@ -77,6 +77,7 @@ def test_the_aggregate_is_the_published_one(cli, tiny_image):
     assert (round(row["score"], 2), row["graded"]) == (34.74, 24)
 
 
+@pytest.mark.slow
 def test_real_codex_judges_a_cell_by_the_agent_s_trace(cli, agents, serve):
     asking = "python3 -c \"import os, urllib.request as r; print(r.urlopen(r.Request(os.environ['OPENAI_BASE_URL'] + '/models', headers={'x-api-key': os.environ['OPENAI_API_KEY']})).read())\""  # noqa: E501
     work = {

@@ -11,6 +11,7 @@ import evalkit
 from tests.support.cli import number_in, right
 from tests.support.nights import night, wrong_on
 from tests.support.server import Refusal, bash
+from tests.support.slow import docker_is_slow
 
 
 def in_order(tasks, seed=0):
@@ -123,6 +124,7 @@ def test_every_kind_of_row_ends_at_a_regression(cli, serve, keys, good, bad):
 
 
 @pytest.mark.usefixtures("backend")
+@docker_is_slow
 def test_agents_that_wait_for_a_sandbox_are_not_started_after_the_verdict(cli, serve):
     def agent(model):
         return serve(lambda asked: model(asked) if asked.turn else bash("true"))
@@ -223,6 +225,7 @@ def test_the_python_function_gives_the_comparison(cli, serve):
     assert (result["comparison"]["outcome"], result["complete"]) == ("pass", False)
 
 
+@pytest.mark.slow
 def test_two_runs_on_66_tasks_clear_a_margin_at_the_repeats_that_a_dry_run_names(cli, serve):
     """A fifth of the tasks are a toss-up, and the others always pass or always fail."""
 

@@ -16,6 +16,7 @@ from evalkit.comparison.verdicts import Verdict, critical_value
 from evalkit.core.plugins import Metric
 from evalkit.core.results import Grade
 from evalkit.store.manifest import PlannedTask, RowRecord
+from tests.support.slow import slow_after
 
 SMALL = [10, 20, 30, 66, 90, 100, 113, 133, 198, 220]
 SIZES = [*SMALL, 240, 388, 500, 600, 1000, 1000, 1251, 1266, 1730, 2500]
@@ -62,13 +63,13 @@ def looking_after_every_trial(gains, rows, margin=None):
     return at_the_end(gains, rows, margin), len(gains)
 
 
-@pytest.mark.parametrize("nights", [200, pytest.param(NIGHTS, marks=pytest.mark.slow)])
-def test_an_unchanged_model_seldom_raises_an_alarm_in_any_of_twenty_rows(nights):
+@pytest.mark.slow
+def test_an_unchanged_model_seldom_raises_an_alarm_in_any_of_twenty_rows():
     """Reported elsewhere: a gate takes noise for a regression.
 
     https://github.com/lightseekorg/tokenspeed/pull/278
     """
-    rows = [flips(size, 0.075, 0.075, seed, nights) for seed, size in enumerate(SIZES)]
+    rows = [flips(size, 0.075, 0.075, seed) for seed, size in enumerate(SIZES)]
     once = [[at_the_end(it, 20) == "regression" for it in row] for row in rows]
     always = [[looking_after_every_trial(it, 20)[0] == "regression" for it in row] for row in rows]
     assert 0 < share("false alarms at the end", np.any(once, axis=0)) <= 0.05
@@ -102,7 +103,9 @@ def test_a_drop_of_fifteen_points_is_caught_early(lost, gained, rows, margin, mo
     assert trials <= most
 
 
-@pytest.mark.parametrize(("tasks", "noise"), [(30, 0), (100, 0), (200, 0.01), (1000, 0.06)])
+@pytest.mark.parametrize(
+    ("tasks", "noise"), slow_after(3, [(30, 0), (100, 0), (200, 0.01), (1000, 0.06)])
+)
 def test_a_loss_as_large_as_the_margin_is_seldom_cleared(tasks, noise):
     nights = flips(tasks, noise + 0.03, noise, seed=1)
     once = [at_the_end(it, 1, 3) in CLEARED for it in nights]
@@ -155,6 +158,7 @@ def test_a_loss_on_a_few_heavy_tasks_is_seldom_cleared():
     assert share("cleared with weights", cleared) <= 0.05
 
 
+@pytest.mark.slow
 def test_a_loss_within_the_margin_seldom_ends_a_row_as_a_regression():
     nights = [looking_after_every_trial(it, 1, 5) for it in flips(4000, 0.13, 0.1, 9, nights=200)]
     early = [found == "regression" and taken < 4000 for found, taken in nights]
@@ -169,7 +173,7 @@ def test_repeats_seldom_raise_a_false_alarm(repeats):
     assert share(f"false alarms at -k {repeats}", alarms) <= 0.035
 
 
-@pytest.mark.parametrize("repeats", [5, pytest.param(25, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("repeats", slow_after(1, [5, 25]))
 @pytest.mark.parametrize("how", ["on every task", "on a few tasks"])
 def test_repeats_seldom_clear_a_loss_as_large_as_the_margin(repeats, how):
     before = chances(66, seed=3)

@@ -41,6 +41,7 @@ class Model:
         return "Answer: -1" if self._is_worse else f"Answer: {known[0]}"
 
 
+@pytest.mark.slow
 def test_from_a_wheel_to_a_regression_on_hosted_runners(cli, serve):
     repository, origin = cli.folder / "repository", cli.folder / "origin.git"
     repository.mkdir()

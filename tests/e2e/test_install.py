@@ -7,9 +7,10 @@ import sys
 import pytest
 
 from tests.support.cli import ROOT
+from tests.support.slow import slow_after
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", slow_after(1, ["wheel", "git"]))
 def test_the_bundled_files_ship(tmp_path, origin):
     def run(*command, **variables):
         done = subprocess.run(

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.support.cli import ROOT, right
+from tests.support.slow import docker_is_slow
 from tests.support.tasks import commit_all, terminal_benchmark, write_task
 
 
@@ -35,6 +36,7 @@ def test_a_dry_run_lists_downloads_and_makes_none(cli, remote):
     assert not (cli.folder / "cache").exists()
 
 
+@docker_is_slow
 def test_quick_downloads_and_runs_only_the_shortest_tasks(cli, remote, backend):
     row = cli.run(remote, None, "-a", "oracle", "--quick").row
     assert (row["score"], row["planned"]) == (100, 1)

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.cli import number_in, right, shared
 from tests.support.server import Refusal, Reply, text_of
+from tests.support.slow import slow_after
 
 
 def test_prints_the_table_with_the_cards_sampling(cli, serve):
@@ -20,7 +21,9 @@ def test_prints_the_table_with_the_cards_sampling(cli, serve):
     assert "Authorization" not in server.requests[0].headers
 
 
-@pytest.mark.parametrize(("model", "correct"), [("6b_finetuning", 286), ("175b_verification", 742)])
+@pytest.mark.parametrize(
+    ("model", "correct"), slow_after(1, [("6b_finetuning", 286), ("175b_verification", 742)])
+)
 def test_published_gsm8k_solutions_get_their_authors_labels(cli, serve, model, correct):
     rows = [
         json.loads(line) for line in shared("data/gsm8k/replies.jsonl").read_text().splitlines()

@@ -1,6 +1,7 @@
 import pytest
 
 from evalkit.graders.code import extract_code
+from tests.support.slow import docker_is_slow
 
 DOUBLE = "def double(x):\n    return 2 * x"
 
@@ -46,6 +47,7 @@ def test_only_code_that_gets_through_the_tests_passes(cli, backend):
 
 
 @pytest.mark.parametrize(("harness", "score"), [("oracle", 100), ("nop", 0)])
+@docker_is_slow
 def test_the_smoke_suite_is_sound(cli, backend, harness, score):
     rows = cli.run("smoke", None, "-a", harness).rows
     assert [row["score"] for row in rows.values()] == [score] * 5

@@ -9,6 +9,7 @@ import pytest
 
 from evalkit.graders.verifier.symptoms import setup_failure
 from tests.support.server import Refusal, bash
+from tests.support.slow import docker_is_slow, slow_after
 from tests.support.tasks import write_task
 
 ZERO = "echo 0 > /logs/verifier/reward.txt"
@@ -154,7 +155,7 @@ def crowding():
         yield
 
 
-@pytest.mark.parametrize("limit", ["the task's", "the tests' own"])
+@pytest.mark.parametrize("limit", slow_after(1, ["the task's", "the tests' own"]))
 def test_tests_that_time_out_on_a_crowded_host_run_again(cli, backend, limit):
     """They spin only the first time, so that the outcome does not depend on the host's speed."""
     spin = "sh -c 'while :; do :; done'"
@@ -184,6 +185,7 @@ def test_an_agent_that_runs_out_of_time_on_a_crowded_host_is_an_incident(cli, ba
     assert incidents == {"working": ["starved"], "waiting": []}
 
 
+@docker_is_slow
 def test_deepswe_fails_a_timeout_or_an_overflow_whatever_was_committed(cli, backend, serve):
     for name in ("finishes", "dawdles", "overflows"):
         seconds = 4 if name == "dawdles" else 600

@@ -5,6 +5,7 @@ import pytest
 from evalkit.core.errors import GraderError
 from evalkit.graders.verifier.run import main_reward, parse_rewards
 from tests.data.task_folders import write_task
+from tests.support.slow import docker_is_slow
 
 TEXT, JSON = "/logs/verifier/reward.txt", "/logs/verifier/reward.json"
 ERROR = ("error", None)
@@ -85,6 +86,7 @@ def test_a_reward_that_the_agent_writes_never_counts(cli, backend):
     }
 
 
+@docker_is_slow
 def test_a_control_run_tells_the_agents_fault_from_the_tasks(cli, backend):
     limit = "verifier.timeout_sec = 2\n"
     assert outcomes(

@@ -172,6 +172,7 @@ def shop(registry):
     return sidecar(registry.push("shop"), serving, "wget -q -O /dev/null 127.0.0.1:8000/name")
 
 
+@pytest.mark.slow
 def test_the_oracle_passes_each(cli, shop):
     write_the_rest(cli, shop)
     cli.run(write_with_agents_aids(cli, shop), None, "-a", "oracle", "--trial-retries", 0)

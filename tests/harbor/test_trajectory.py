@@ -8,6 +8,7 @@ from tests.support.agents import following
 from tests.support.cli import shared
 from tests.support.docker import SANDBOX
 from tests.support.server import Refusal
+from tests.support.slow import slow_after
 from tests.support.tasks import terminal_benchmark, write_task
 
 PATH = "/logs/agent/trajectory.json"
@@ -20,7 +21,7 @@ def seen(cli, cue):
     return json.loads(found)["steps"]
 
 
-@pytest.mark.parametrize("harness", ["tool-loop", "claude-code", "stirrup"])
+@pytest.mark.parametrize("harness", slow_after(2, ["tool-loop", "claude-code", "stirrup"]))
 def test_a_separate_verifier_has_the_answer_judged(cli, agents, serve, harness):
     suite = terminal_benchmark(cli, path=str(shared("cases/trajectory-and-optional-keys")))
     cli.write("evalkit.yaml", {"sandbox": SANDBOX})

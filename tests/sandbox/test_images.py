@@ -13,6 +13,7 @@ import requests
 from evalkit.sandbox.docker.images import Transfer
 from tests.support.cli import wait_until
 from tests.support.server import bash
+from tests.support.slow import slow_after
 from tests.support.tasks import write_task
 
 OFFLINE = '[environment]\nnetwork_mode = "no-network"\n'
@@ -29,7 +30,7 @@ def present(engine, host):
     return [name for name in names if name.startswith(host)]
 
 
-@pytest.mark.parametrize("tasks", [9, pytest.param(30, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("tasks", slow_after(1, [9, 30]))
 def test_many_tasks_complete_under_an_allowance_of_five_images(
     cli, serve, registry, docker_engine, tasks
 ):
@@ -53,6 +54,7 @@ def test_many_tasks_complete_under_an_allowance_of_five_images(
     docker_engine.remove_image(images["t0"])
 
 
+@pytest.mark.slow
 def test_a_run_fits_a_disk_that_is_smaller_than_its_images(cli, registry, small_engine):
     """Each task has an image for its agent and one for its tests: 200 MB, on a disk of 150."""
     for name in (f"t{n}" for n in range(6)):

@@ -60,6 +60,7 @@ def outcome(cli, run):
     return [[trial[key] for key in keys] for trial in cli("export", run).lines]
 
 
+@pytest.mark.slow
 def test_with_a_node_killed_halfway_the_result_is_that_of_a_local_run(
     cli, serve, base_image, own_cluster
 ):

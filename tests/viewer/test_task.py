@@ -3,6 +3,7 @@
 import asyncio
 import threading
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.cli import number_in, right, wait_until
@@ -12,6 +13,7 @@ from tests.support.viewed import served, site_in
 SUM = "#page=task&row=sums&task=t0"
 
 
+@pytest.mark.slow
 def test_a_long_failed_trial_of_claude_code_can_be_read(long_trial, page):
     page.goto(site_in(long_trial) + "#page=trials")
     expect(page.locator(".excerpt")).to_contain_text("test_total")
