@@ -12,6 +12,7 @@ from docker.errors import APIError
 
 from evalkit.gateway.alignment import RESUME_PROMPT
 from evalkit.gateway.resuming import INTERRUPTED, SERVERS_RESTARTED, SUBAGENTS_STOPPED
+from evalkit.sandbox.owner import OWNER_LABEL
 from tests.agents.test_programs import MCP_SERVER
 from tests.support.agents import shell
 from tests.support.cli import ROOT, wait_until
@@ -56,10 +57,19 @@ class Play:
 
     def run_to_stop(self, condition=None, is_saved=True):
         stops, running = self._stops, self._cli.start(*self._arguments)
+        self._pid = running.pid
         wait_until(lambda: running.out or (condition() if condition else self._stops > stops))
         running.send_signal(signal.SIGTERM)
         said = self._cli.finish(running, 143).err
         assert ("Saved 1 unfinished trial" if is_saved else "gets no checkpoints") in said
+
+    def is_running(self, engine, command):
+        """In this run's container, since tests beside it run the same commands."""
+        with suppress(APIError):  # A container may be starting or ending.
+            containers = engine.containers(filters={"label": "evalkit.task=log"})
+            own = (it for it in containers if f"/{self._pid}/" in it["Labels"][OWNER_LABEL])
+            rows = (row for it in own for row in engine.top(it)["Processes"] or ())
+            return any(row[-1] == command for row in rows)
 
     def run_to_end(self, incident="resumed"):
         row = self._cli(*self._arguments).row
@@ -76,13 +86,6 @@ def assert_each_extends_the_last(requests):
     for earlier, later in pairwise(requests):
         assert later.messages[: len(earlier.messages)] == earlier.messages
         assert later.body["tools"] == earlier.body["tools"]
-
-
-def is_running(engine, command):
-    with suppress(APIError):  # A container may be starting or ending.
-        containers = engine.containers(filters={"label": "evalkit.task=log"})
-        rows = (row for it in containers for row in engine.top(it)["Processes"] or ())
-        return any(row[-1] == command for row in rows)
 
 
 def stored(cli):
@@ -130,7 +133,7 @@ def test_a_command_that_a_stop_cuts_short_is_not_run_again(cli, serve, docker_en
         return Reply(calls=[shell(asked, it, "functions.shell:0").calls[0] for it in commands])
 
     play = Play(cli, serve, logging(cli, "a b"), program, [two_calls, STOP, "echo b >> log"])
-    play.run_to_stop(lambda: is_running(docker_engine, "sleep 601"))
+    play.run_to_stop(lambda: play.is_running(docker_engine, "sleep 601"))
     play.run_to_stop()
     play.run_to_end()
     quick, cut = play.requests[1].results
@@ -240,7 +243,7 @@ def test_a_later_step_is_told_that_an_earlier_ones_server_is_gone(
     lines = ["setsid sleep 600 > /dev/null 2>&1 &", Reply("Done."), "true"]
     benchmark, in_tests = write_task(cli, "log", toml=toml, **files), stop_in == "tests"
     play = Play(cli, serve, benchmark, "claude-code", lines if in_tests else [*lines, STOP])
-    play.run_to_stop((lambda: is_running(docker_engine, "sleep 3")) if in_tests else None)
+    play.run_to_stop((lambda: play.is_running(docker_engine, "sleep 3")) if in_tests else None)
     play.run_to_end()
     assert "Do b." in play.requests[-1].prompt and GONE in play.requests[-1].prompt
 
@@ -287,7 +290,7 @@ def test_a_stop_after_the_final_reply_costs_no_call(cli, serve, docker_engine, p
     harness = {"name": program, "command": command, "output": "another name.txt"}
     cli.write(benchmark.name, yaml.safe_load(benchmark.read_text()) | {"harness": harness})
     play = Play(cli, serve, benchmark, program, ["echo a >> log", Reply("It is logged.")])
-    play.run_to_stop(lambda: is_running(docker_engine, "sleep 602"))
+    play.run_to_stop(lambda: play.is_running(docker_engine, "sleep 602"))
     play.run_to_end()
     assert (len(play.requests), cli("export", "run").lines[0]["reply"]) == (2, "It is logged.")
 

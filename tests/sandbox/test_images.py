@@ -56,8 +56,8 @@ def test_many_tasks_complete_under_an_allowance_of_five_images(
 
 @pytest.mark.slow
 def test_a_run_fits_a_disk_that_is_smaller_than_its_images(cli, registry, small_engine):
-    """Each task has an image for its agent and one for its tests: 200 MB, on a disk of 150."""
-    for name in (f"t{n}" for n in range(6)):
+    """Each task has an image for its agent and one for its tests: 340 MB, on a disk of 150."""
+    for name in (f"t{n}" for n in range(10)):
         tests = {"tests/test.sh": f"#!/bin/sh\ngrep -cx {name} /answer > /logs/verifier/reward.txt"}
         toml = (
             f'artifacts = ["/answer"]\n{OFFLINE}docker_image = "{registry.push(name, 15)}"\n'
@@ -67,8 +67,8 @@ def test_a_run_fits_a_disk_that_is_smaller_than_its_images(cli, registry, small_
         solution = {"solution/solve.sh": "#!/bin/sh\ncp /name /answer"}
         benchmark = write_task(cli, name, toml=toml, **solution)
     result = cli.run(benchmark, None, "-a", "oracle", "--trial-retries", 0, "-k", 2)
-    assert (result.row["score"], result.row["graded"]) == (100, 12)
-    assert result.err.count("Pulling") >= 12
+    assert (result.row["score"], result.row["graded"]) == (100, 20)
+    assert result.err.count("Pulling") >= 20
     assert shutil.disk_usage(small_engine).used < 10 << 20
 
 

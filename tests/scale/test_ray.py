@@ -66,7 +66,7 @@ def test_with_a_node_killed_halfway_the_result_is_that_of_a_local_run(
 ):
     sized = f'[environment]\ndocker_image = "{base_image}"\ncpus = 1\nallow_internet = false\n'
     apart = 'artifacts = ["/tmp/done"]\n[verifier]\nenvironment_mode = "separate"\n'
-    for number in range(9):
+    for number in range(12):
         write_task(cli, f"task{number}", toml=(apart if number % 4 == 0 else "") + sized)
     write_task(cli, "task99", toml=sized.replace("cpus = 1", "cpus = 999"))
     cli.write("check.py", "def grade(task, attempt):\n    return task.target in attempt.reply\n")
@@ -78,7 +78,7 @@ def test_with_a_node_killed_halfway_the_result_is_that_of_a_local_run(
         """From halfway on, the second worker's calls hang until it is killed."""
         if "task" in asked.prompt:
             begun.add(asked.prompt)
-            if len(begun) >= 4 and asked.headers["Authorization"].endswith("-2"):
+            if len(begun) >= 6 and asked.headers["Authorization"].endswith("-2"):
                 held.append(asked.prompt)
                 await asyncio.sleep(600)
         return solving(asked)
