@@ -96,7 +96,7 @@ class Caller:
 
 
 class Client:
-    """One endpoint. Its back-off and its limit on calls in flight are shared by all trials."""
+    """One endpoint. Its servers' back-offs and its limit on calls are shared by all trials."""
 
     def __init__(
         self,
@@ -118,7 +118,7 @@ class Client:
             int(settings.max_image_mb * 1e6),
             takes_bmp=settings.chosen_api == "chat",
         )
-        self._not_before = self._next_notice = 0.0
+        self._next_notice = 0.0
         self._has_answered = self._has_warned = False
 
     @property
@@ -148,11 +148,14 @@ class Client:
             request.messages
         )
         self._warn_of_ignored_effort(request)
-        failed = adapted = 0
+        failed = adapted = spared = 0
         is_redrawn = False
         while True:
-            await self._take_turn(caller.clock)
-            started, replica = awake_time(), request.route.through(self.replicas)
+            with caller.clock.paused():
+                replica = await request.route.take_turn(
+                    self.replicas, self.calls, has_turns=_has_turns(request)
+                )
+            started = awake_time()
             try:
                 caller.before_request()
                 sent = self.writer.write(request)
@@ -184,16 +187,16 @@ class Client:
                     failure.kind = await replica.cause_of(failure, control, started)
                 if not self._may_be_routed_again(request, failure, failed):
                     self._raise_if_final(failure, sent, replica.address)
+                wait = self._set_aside(replica, failure, failed)
+                if failed or spared or failure.kind is Kind.UNREACHABLE:
+                    request.route.leave()
+                if self._has_spare(replica, failure, spared):
+                    spared += 1
+                    continue
                 if self.observer and failure.kind in (Kind.BUSY, Kind.SILENT):
                     self.observer.overloaded(started)
-                replica.avoid()
-                if failed or failure.kind is Kind.UNREACHABLE:
-                    request.route.replica = None
-                if failure.kind is not Kind.UNREACHABLE or not self._has_spare(adapted):
-                    failed += 1
-                    await self._back_off(failure, failed, self._retries_for(request, failure))
-                else:
-                    adapted += 1
+                failed += 1
+                await self._back_off(failure, wait, failed, self._retries_for(request, failure))
 
     def _warn_of_ignored_effort(self, request: Request) -> None:
         """A footnote would come only after the whole run had been paid for."""
@@ -219,19 +222,22 @@ class Client:
         retries = min(self._retries_for(request, failure), _RETRIES_IF_UNROUTED)
         return failure.kind is Kind.NOT_FOUND and has_chance and failed < retries
 
-    def _has_spare(self, tried: int) -> bool:
-        """Going on to another server costs no retry."""
-        return tried < len(self.replicas) and not all(it.is_avoided for it in self.replicas)
+    def _set_aside(self, replica: Replica, failure: Failure, failed: int) -> float:
+        """Keep calls from a server that has failed, and say how long a retry should wait."""
+        usual = min(_FIRST_WAIT_SEC * 2 ** min(failed, 16), _LONGEST_WAIT_SEC)
+        usual *= random.uniform(0.75, 1.25)
+        wait = usual if failure.retry_after is None else failure.retry_after
+        if failure.kind is not Kind.BUSY:
+            replica.avoid()
+            return wait
+        replica.hold_back(wait)
+        return min(wait, max(usual, min(it.ready_in_sec for it in self.replicas)))
 
-    async def _take_turn(self, clock: AgentClock) -> None:
-        with clock.paused():
-            await self.calls.acquire()
-            try:
-                while (wait := self._not_before - time.monotonic()) > 0:
-                    await asyncio.sleep(wait + random.uniform(0, min(wait / 4, 1)))
-            except asyncio.CancelledError:
-                self.calls.release()
-                raise
+    def _has_spare(self, replica: Replica, failure: Failure, spared: int) -> bool:
+        """While another server has room, a busy or absent one costs no retry and is no overload."""
+        if failure.kind not in (Kind.BUSY, Kind.UNREACHABLE) or spared >= len(self.replicas):
+            return False
+        return any(not it.ready_in_sec for it in self.replicas if it is not replica)
 
     async def _try(
         self, request: Request, sent: Payload, replica: Replica, caller: Caller
@@ -300,17 +306,10 @@ class Client:
             )
         if self._retries is not None:
             return self._retries
-        has_turns = any(message.role == "assistant" for message in request.messages)
         is_down = failure.kind in (Kind.UNREACHABLE, Kind.DOWN)
-        return PATIENT_RETRIES if has_turns or is_down else DEFAULT_RETRIES
+        return PATIENT_RETRIES if _has_turns(request) or is_down else DEFAULT_RETRIES
 
-    async def _back_off(self, failure: Failure, failed: int, retries: int) -> None:
-        wait = failure.retry_after
-        if wait is None:
-            wait = min(_FIRST_WAIT_SEC * 2 ** min(failed - 1, 16), _LONGEST_WAIT_SEC)
-            wait *= random.uniform(0.75, 1.25)
-        if failure.kind is Kind.BUSY:
-            self._not_before = max(self._not_before, time.monotonic() + wait)
+    async def _back_off(self, failure: Failure, wait: float, failed: int, retries: int) -> None:
         if not self._has_answered and failed > min(retries, 1):
             raise Unreachable(
                 f"Nothing answers at {self.address} ({failure.message}). "
@@ -380,6 +379,10 @@ class Client:
                     )
                 return f"{address} does not serve the model '{self.model}'", fix
         return None
+
+
+def _has_turns(request: Request) -> bool:
+    return any(message.role == "assistant" for message in request.messages)
 
 
 def _of_images(request: Request) -> list[Deviation]:

@@ -1,11 +1,14 @@
 """The servers behind one endpoint. A conversation stays on one, for its prefix cache."""
 
 import asyncio
+import random
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from evalkit.core.concurrency import Limit
 from evalkit.core.messages import Signed
 from evalkit.core.standstill import awake_time
 from evalkit.endpoint.address import Address
@@ -18,6 +21,8 @@ if TYPE_CHECKING:
     from evalkit.endpoint.transport import Transport
 
 _AVOIDED_SEC = 10.0
+_WAIT_FOR_CACHE_SEC = 10.0
+"""About what another server would take to read a long conversation anew."""
 
 
 @dataclass(eq=False)
@@ -30,6 +35,7 @@ class Replica:
     last_accepted: float = 0.0
     """When the latest request that it has taken was sent."""
     _last_refused: float = 0.0
+    _held_until: float = 0.0
     _asking: asyncio.Lock = field(default_factory=asyncio.Lock)
     _build: asyncio.Task[Build] | None = None
 
@@ -74,9 +80,18 @@ class Replica:
         """A server that fails at once is the least busy, and would draw every new conversation."""
         self.avoided_until = awake_time() + _AVOIDED_SEC
 
+    def hold_back(self, seconds: float) -> None:
+        """Send it nothing for that long, as it has asked."""
+        self._held_until = max(self._held_until, time.monotonic() + seconds)
+
     @property
-    def is_avoided(self) -> bool:
-        return awake_time() < self.avoided_until
+    def held_sec(self) -> float:
+        return max(self._held_until - time.monotonic(), 0.0)
+
+    @property
+    def ready_in_sec(self) -> float:
+        """How long it is until it is neither held back nor avoided."""
+        return max(self.held_sec, self.avoided_until - awake_time())
 
     async def close(self) -> None:
         if self._build:
@@ -94,15 +109,41 @@ class Route:
     """Those that a refusal has stated. They may hold only for a conversation with many images."""
     void: dict[int, set[Signed]] = field(default_factory=dict)
     """The reasoning whose signatures no longer hold, by the opening of the requests."""
+    _left: Replica | None = None
 
-    def through(self, replicas: Sequence[Replica]) -> Replica:
-        if self.replica not in replicas:
-            self.replica = min(replicas, key=_load)
-            self.replica.conversations += 1
-        assert self.replica
+    def leave(self) -> None:
+        """Choose a server anew, and the present one only if no other is as ready."""
+        self._left, self.replica = self.replica, None
+
+    async def take_turn(
+        self, replicas: Sequence[Replica], calls: Limit, *, has_turns: bool
+    ) -> Replica:
+        """Wait for a server that is not held back, and for a place in `calls`, which is kept.
+
+        No place is held while a server is waited for, since calls to the others can use it.
+        """
+        patient_until = time.monotonic() + (_WAIT_FOR_CACHE_SEC if has_turns else 0)
+        while True:
+            await calls.acquire()
+            replica = self._choose(replicas, max(patient_until - time.monotonic(), 0))
+            if not (wait := replica.held_sec):
+                return replica
+            calls.release()
+            await asyncio.sleep(wait + random.uniform(0, min(wait / 4, 1)))
+
+    def _choose(self, replicas: Sequence[Replica], patience_sec: float) -> Replica:
+        """Stay, unless another server is ready more than `patience_sec` sooner."""
+        if self.replica and self.replica in replicas and not self.replica.held_sec:
+            return self.replica
+        best = min(replicas, key=self._load)
+        if (
+            self.replica is None
+            or self.replica not in replicas
+            or self.replica.held_sec > best.ready_in_sec + patience_sec
+        ):
+            self.replica = best
+            best.conversations += 1
         return self.replica
 
-
-def _load(replica: Replica) -> tuple[float, int, int]:
-    avoided = replica.avoided_until if replica.is_avoided else 0
-    return avoided, replica.in_flight, replica.conversations
+    def _load(self, replica: Replica) -> tuple[float, bool, int, int]:
+        return replica.ready_in_sec, replica is self._left, replica.in_flight, replica.conversations
