@@ -14,7 +14,7 @@ from msgspec import Struct
 from evalkit.cluster.packing import Order
 from evalkit.core.bulk import in_bulk_thread
 from evalkit.core.concurrency import Switch
-from evalkit.core.errors import EvalkitError
+from evalkit.core.errors import EvalkitError, Postponed
 from evalkit.core.messages import MODEL_ROLE, Message
 from evalkit.core.secrets import redact
 from evalkit.execution.executor import (
@@ -46,11 +46,15 @@ class Ended(Struct, frozen=True):
     error: EvalkitError | None = None
 
 
-RemoteEvent = Event | FilePiece | Ended
+class SlotWanted(Struct, frozen=True):
+    """The try has its images and its room, and waits for the driver to give it a slot."""
+
+
+RemoteEvent = Event | FilePiece | SlotWanted | Ended
 
 
 class Sender:
-    """The `Channel` of a try on a worker. The driver has taken its slot already."""
+    """The `Channel` of a try on a worker."""
 
     def __init__(self, order: Order, scratch: Path, check_budget: Callable[[], None]) -> None:
         self._store, self._check_budget = Files(scratch), check_budget
@@ -63,6 +67,9 @@ class Sender:
         )
         self._queue: deque[Iterator[RemoteEvent]] = deque()
         self._has_news, self.stop = asyncio.Event(), Switch()
+        self._slot: asyncio.Future[Postponed | None] = asyncio.Future()
+        if order.has_slot:
+            self.answer_for_slot(None)
 
     def send(self, event: RemoteEvent) -> None:
         events: Iterator[RemoteEvent] = iter([event])
@@ -111,7 +118,14 @@ class Sender:
         return self._files.get(name)
 
     async def take_slot(self) -> None:
-        pass
+        if not self._slot.done():
+            self.send(SlotWanted())
+        if refusal := await self._slot:
+            raise refusal
+
+    def answer_for_slot(self, refusal: Postponed | None) -> None:
+        if not self._slot.done():
+            self._slot.set_result(refusal)
 
     def check_budget(self) -> None:
         self._check_budget()
@@ -146,6 +160,7 @@ class Receiver:
     def __init__(self, channel: Channel) -> None:
         self._channel, self.has_ended = channel, False
         self._file: IO[bytes] | None = None
+        self.wants_slot = asyncio.Event()
 
     async def take(self, event: RemoteEvent) -> None:
         match event:
@@ -161,6 +176,8 @@ class Receiver:
                 with writing(Path(tempfile.gettempdir())):
                     self._file = self._file or tempfile.NamedTemporaryFile()  # noqa: SIM115
                 await asyncio.to_thread(_append, Path(self._file.name), content)
+            case SlotWanted():
+                self.wants_slot.set()
             case Ended(error):
                 self.has_ended = True
                 if error:

@@ -17,6 +17,7 @@ import ray
 
 from evalkit.catalog.config import Config
 from evalkit.catalog.options import RunOptions
+from evalkit.cluster.calls import ClusterCalls
 from evalkit.cluster.events import Receiver
 from evalkit.cluster.members import Member, Members
 from evalkit.cluster.packing import Order, pack
@@ -34,6 +35,7 @@ from evalkit.core.messages import Message
 from evalkit.core.plugins import Reader
 from evalkit.core.results import Attempt
 from evalkit.core.text import one_line
+from evalkit.endpoint.model import Role
 from evalkit.execution.executor import Channel, Job
 from evalkit.execution.local import LocalExecutor
 from evalkit.sandbox.limits import fitted, how_many_fit
@@ -62,7 +64,7 @@ async def connect(options: RunOptions, config: Config) -> AsyncIterator["RayExec
                     yield executor
             finally:
                 following.cancel()
-                await shielded(executor.call_all("close"))
+                await shielded(executor.close())
     finally:
         with _keeping_sigterm():
             ray.shutdown()
@@ -117,6 +119,13 @@ class RayExecutor:
         self.clients, self._is_halted = local.clients, False
         self._members, self._capacity = self._members_for(None), Resources()
         self._transfers: list[str] = []
+        self._calls: ClusterCalls | None = None
+        self._followers: dict[Member, asyncio.Task[None]] = {}
+
+    async def close(self) -> None:
+        for follower in self._followers.values():
+            follower.cancel()
+        await self._call_all("close")
 
     def _members_for(self, has_images: bool | None) -> Members:
         bundle = self._config.sandbox.ca_bundle
@@ -147,6 +156,15 @@ class RayExecutor:
             replies = await asyncio.gather(*calls, return_exceptions=True)
             self._transfers = [line for it in replies if isinstance(it, list) for line in it]
 
+    def calls_to(self, model: Role) -> ClusterCalls:
+        self._calls = ClusterCalls(model.settings)
+        return self._calls
+
+    def _follow_calls_of(self, member: Member) -> None:
+        follower = self._followers.get(member)
+        if self._calls and (follower is None or follower.done()):
+            self._followers[member] = asyncio.create_task(_follow_calls(member, self._calls))
+
     async def attempt(self, job: Job, channel: Channel) -> None:
         row, reader = job.row, job.row.benchmark.reader
         if not row.harness.runs_on_workers:
@@ -159,14 +177,17 @@ class RayExecutor:
             own = filter(None, [row.agent_environment(job.task)])
             held = [*own, *reader.environments(job.task)]
         async with self._place(environments, held) as member:
-            await channel.take_slot()
+            self._follow_calls_of(member)
+            if not held:  # Otherwise the node asks for it, once the images are there.
+                await channel.take_slot()
             if not reader.environments(job.task):  # What it reads is in the driver's cache.
                 task = await reader.prepare(job.task, self._local.context(job, channel))
                 plain = replace(row, benchmark=replace(row.benchmark, reader=Reader()))
                 job = replace(job, row=plain, task=task)
             terms = channel.checkpointing
             messages = _messages_to_resume(channel) if terms.start else ()
-            order = Order(job, terms, None, messages, _kept_files(channel) if terms.start else {})
+            files = _kept_files(channel) if terms.start else {}
+            order = Order(job, terms, None, messages, files, has_slot=not held)
             await self._carry_out(order, member, channel)
 
     async def grade(self, job: Job, attempt: Attempt, channel: Channel) -> None:
@@ -179,7 +200,7 @@ class RayExecutor:
             order = Order(job, channel.checkpointing, attempt, channel.messages(), files)
             await self._carry_out(order, member, channel)
 
-    async def call_all(self, method: str, *arguments: object) -> None:
+    async def _call_all(self, method: str, *arguments: object) -> None:
         calls = (member.call(method, *arguments) for member in self._members.live)
         await asyncio.gather(*calls, return_exceptions=True)
 
@@ -211,20 +232,24 @@ class RayExecutor:
 
     async def _follow(self, member: Member, id: str, channel: Channel) -> None:
         """Take a try's events to its end. One that is cancelled first sends its checkpoint."""
-        receiving = asyncio.create_task(self._receive(member, id, channel))
+        receiver = Receiver(channel)
+        receiving = asyncio.create_task(self._receive(receiver, member, id, channel))
+        giving = asyncio.create_task(_give_slot(receiver, channel, member, id))
         passing_on = asyncio.create_task(_pass_stop_on(channel, member, id))
         try:
             await asyncio.wait([receiving])
         except asyncio.CancelledError:
+            giving.cancel()
             ending = asyncio.gather(member.call("cancel", id), receiving, return_exceptions=True)
             await shielded(ending)
             raise
         finally:
+            giving.cancel()
             passing_on.cancel()
         receiving.result()
 
-    async def _receive(self, member: Member, id: str, channel: Channel) -> None:
-        with contextlib.closing(Receiver(channel)) as receiver:
+    async def _receive(self, receiver: Receiver, member: Member, id: str, channel: Channel) -> None:
+        with contextlib.closing(receiver):
             while not receiver.has_ended:
                 for event in await member.call("poll", id):
                     await receiver.take(event)
@@ -236,7 +261,7 @@ class RayExecutor:
         except Postponed as refusal:
             if not self._is_halted:
                 self._is_halted = True
-                await self.call_all("halt", refusal)
+                await self._call_all("halt", refusal)
 
 
 def _kept_files(channel: Channel) -> dict[str, Path]:
@@ -249,6 +274,24 @@ def _messages_to_resume(channel: Channel) -> list[Message]:
         return channel.messages()
     except GraderError:
         raise CannotResume("its stored transcript is damaged") from None
+
+
+async def _follow_calls(member: Member, calls: ClusterCalls) -> None:
+    with contextlib.suppress(WorkerLost):  # Its tries report that.
+        while True:
+            calls.take(member.id, await member.call("report_calls", calls.share_of(member.id)))
+    calls.forget(member.id)
+
+
+async def _give_slot(receiver: Receiver, channel: Channel, member: Member, id: str) -> None:
+    await receiver.wants_slot.wait()
+    refusal = None
+    try:
+        await channel.take_slot()
+    except Postponed as error:
+        refusal = error
+    with contextlib.suppress(WorkerLost):  # The try's own poll reports it.
+        await member.call("answer_for_slot", id, refusal)
 
 
 async def _pass_stop_on(channel: Channel, member: Member, id: str) -> None:

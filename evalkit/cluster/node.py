@@ -12,6 +12,7 @@ from pathlib import Path
 
 from evalkit.catalog.config import Config
 from evalkit.catalog.options import RunOptions
+from evalkit.cluster.calls import CallReport, NodeCalls
 from evalkit.cluster.events import Ended, RemoteEvent, Sender
 from evalkit.cluster.packing import Order, unpack
 from evalkit.core.environment import Environment, Resources
@@ -59,6 +60,7 @@ class Node:
         """Give evalkit's version and the node's offer. `has_images` is `None` without sandboxes."""
         self._stack, self._running = AsyncExitStack(), dict[str, _Running]()
         self._refusal: Postponed | None = None
+        self._calls = NodeCalls()
         cache_dir().mkdir(parents=True, exist_ok=True)
         scratch = tempfile.TemporaryDirectory(prefix="ray-", dir=cache_dir())
         self._scratch = Path(self._stack.enter_context(scratch))
@@ -106,6 +108,14 @@ class Node:
     async def poll(self, id: str) -> list[RemoteEvent]:
         return await self._running[id].sender.batch()
 
+    async def answer_for_slot(self, id: str, refusal: Postponed | None) -> None:
+        """Let a try that waits for a slot go on, or tell it why it may not."""
+        if running := self._running.get(id):
+            running.sender.answer_for_slot(refusal)
+
+    async def report_calls(self, most: float) -> CallReport:
+        return await self._calls.report(most)
+
     async def stop_trial(self, id: str) -> None:
         """End the harness's work as the user asks. The try goes on to its grade."""
         if running := self._running.get(id):
@@ -137,7 +147,7 @@ class Node:
     async def _work(self, order: Order, sender: Sender) -> None:
         executor, job = self._executor, order.job
         try:
-            self._check_keys(order)
+            self._open_clients(order)
             with blaming(TrialError):
                 if order.attempt:
                     async with executor.hold_images(
@@ -155,14 +165,16 @@ class Node:
         else:
             sender.send(Ended())
 
-    def _check_keys(self, order: Order) -> None:
+    def _open_clients(self, order: Order) -> None:
         """Open the clients that the order will call. A judge that the driver calls needs no key."""
         row, task = order.job.row, order.job.task
         is_grading = order.attempt or row.is_graded_live(task) or task.agent.judge_keys
         names = row.all_judges if is_grading else row.harness.judge_names()
         judges = (judge for name in names for judge in row.all_judges[name])
         try:
-            for role in filter(None, [None if order.attempt else row.model, *judges]):
-                self._executor.clients.of(role)
+            if row.model and not order.attempt:
+                self._calls.follow(self._executor.clients.of(row.model))
+            for judge in judges:
+                self._executor.clients.of(judge)
         except UsageError as error:
             raise StopRun(f"On a worker: {error}") from None

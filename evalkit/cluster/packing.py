@@ -26,6 +26,8 @@ class Order:
     attempt: Attempt | None = None
     messages: Sequence[Message] = ()
     files: Mapping[str, Path] = field(default_factory=dict)
+    has_slot: bool = False
+    """Whether the driver has taken the attempt's slot already."""
 
 
 def _bare(row: PlannedRow) -> PlannedRow:

@@ -83,6 +83,11 @@ class Limit:
         self.size, self.held = size, 0
         self._waiting: deque[asyncio.Future[None]] = deque()
 
+    @property
+    def wanted(self) -> int:
+        """How many hold it or wait for it."""
+        return self.held + len(self._waiting)
+
     async def acquire(self) -> None:
         if self.held < self.size and not self._waiting:
             self.held += 1

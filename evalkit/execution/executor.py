@@ -17,7 +17,8 @@ from evalkit.core.messages import Message, Usage
 from evalkit.core.results import Attempt, Deviation, Grade, Incident
 from evalkit.core.task import Task
 from evalkit.endpoint.builds import Build
-from evalkit.endpoint.model import Clients
+from evalkit.endpoint.model import Clients, Role
+from evalkit.execution.pace import Paced
 from evalkit.planning.plan import PlannedRow
 from evalkit.sandbox.backend import SandboxHost
 from evalkit.store.activity import Phase
@@ -197,6 +198,9 @@ class Executor(Protocol):
 
     def transfers(self) -> Sequence[str]:
         """A line on each pull and build that is under way."""
+
+    def calls_to(self, model: Role) -> Paced:
+        """The calls that its tries make to the model, for the concurrency to adapt to."""
 
     def attempt(self, job: Job, channel: Channel) -> Awaitable[None]:
         """Attempt a job, and grade it too if that needs the live sandbox."""

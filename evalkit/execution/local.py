@@ -11,7 +11,8 @@ from evalkit.core.environment import Environment
 from evalkit.core.open_files import raise_limit
 from evalkit.core.results import Attempt
 from evalkit.core.standstill import give_back_standstills
-from evalkit.endpoint.model import Clients
+from evalkit.endpoint.client import Client
+from evalkit.endpoint.model import Clients, Role
 from evalkit.execution.context import TrialContext
 from evalkit.execution.executor import Channel, Job
 from evalkit.execution.sandboxes import SandboxPool
@@ -42,6 +43,9 @@ class LocalExecutor(AsyncExitStack):
 
     def transfers(self) -> Sequence[str]:
         return self.sandboxes.transfers()
+
+    def calls_to(self, model: Role) -> Client:
+        return self.clients.of(model)
 
     def attempt(self, job: Job, channel: Channel) -> Awaitable[None]:
         trial = run_trial(job, context := self.context(job, channel))

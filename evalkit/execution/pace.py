@@ -2,11 +2,14 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from evalkit.core import open_files
 from evalkit.core.concurrency import Limit
 from evalkit.core.messages import Usage
 from evalkit.core.standstill import awake_time
+from evalkit.endpoint.client import Observer
+from evalkit.endpoint.settings import EndpointSettings
 
 _log = logging.getLogger("evalkit")
 MOST = 1024
@@ -17,12 +20,25 @@ _SHARE_OF_GROWTH = 0.3
 _ROUNDS_OF_REST = 4
 
 
+class Paced(Protocol):
+    """The calls to the model under test: one client's, or those of a cluster's workers."""
+
+    settings: EndpointSettings
+    calls: Limit
+    observer: Observer | None
+
+
 class Pace:
     """Works in rounds, each of as many calls as are in flight, all begun since the last change."""
 
-    def __init__(self, limits: Sequence[Limit], clock: Callable[[], float] = awake_time):
+    def __init__(
+        self,
+        limits: Sequence[Limit],
+        clock: Callable[[], float] = awake_time,
+        on_change: Callable[[int], None] = lambda _: None,
+    ) -> None:
         """The first limit is that on trials. The others follow it."""
-        self._limits, self._clock = limits, clock
+        self._limits, self._clock, self._on_change = limits, clock, on_change
         self._most = min(MOST, open_files.room_for(open_files.OF_A_TRIAL))
         self._growth, self._rest = _FIRST_GROWTH, 0
         self._before: tuple[int, float] | None = None
@@ -76,3 +92,4 @@ class Pace:
         self._was_full = False
         for limit in self._limits:
             limit.resize(size)
+        self._on_change(size)

@@ -105,8 +105,7 @@ class Run:
     async def _run_jobs(self, referees: Mapping[str, Referee]) -> None:
         options, model, budget = self.plan.options, self.plan.model, self._recorder.budget
         await check_build(self.folder, model, self.executor.clients)
-        is_fixed = options.concurrency or options.ray
-        paced = self.executor.clients.of(model) if model and not is_fixed else None
+        paced = self.executor.calls_to(model) if model and not options.concurrency else None
         scheduler = Scheduler(self.executor, self._recorder, options, paced)
         work = asyncio.create_task(scheduler.run(self.jobs, referees))
         self._saved = time.monotonic()

@@ -11,10 +11,9 @@ from itertools import count
 from evalkit.catalog.options import DEFAULT_CONCURRENCY, RunOptions
 from evalkit.core.concurrency import Limit, Slot
 from evalkit.core.open_files import OF_A_TRIAL, fitting
-from evalkit.endpoint.client import Client
 from evalkit.execution.executor import Executor, Job
 from evalkit.execution.gate import Gate, Referee
-from evalkit.execution.pace import Pace
+from evalkit.execution.pace import Pace, Paced
 from evalkit.execution.recorder import Recorder, Tries
 
 _FEWEST_GRADERS, _STAGGER_SEC, _TASKS_AHEAD = 64, 0.002, 4
@@ -25,14 +24,14 @@ class _Lease:
     """What a trial with sandboxes holds in its lane."""
 
     images: AsyncExitStack
-    place: asyncio.Semaphore
+    place: Limit
     make_way: Callable[[], None]
     """Lets the images of a further task be brought in."""
 
 
 class Scheduler:
     def __init__(
-        self, executor: Executor, recorder: Recorder, options: RunOptions, paced: Client | None
+        self, executor: Executor, recorder: Recorder, options: RunOptions, paced: Paced | None
     ) -> None:
         """With `paced`, the concurrency is only where it starts, and adapts to that endpoint."""
         self._executor, self._recorder, self._paced = executor, recorder, paced
@@ -42,6 +41,9 @@ class Scheduler:
         # A cluster's workers pull only once a trial is theirs, and some may wait for a rare node.
         self._tasks_ahead = 2 * self._concurrency if options.ray else _TASKS_AHEAD
         self._slots, self._timed = Limit(self._concurrency), 0
+        self._places: dict[str, Limit] = {}
+        """By the kind of job, for those with sandboxes that have been started."""
+        self._is_on_cluster = bool(options.ray)
         self._group = asyncio.TaskGroup()
         self._to_grade: defaultdict[str, deque[Job]] = defaultdict(deque)
         self._graders: Counter[str] = Counter()
@@ -57,7 +59,6 @@ class Scheduler:
             self._gates[row] = Gate(row, referee, self._recorder, self._concurrency)
         # By the kind of job and its row. Rows with sandboxes share a lane, unless one may be held.
         lanes: defaultdict[tuple[str, str], list[Job]] = defaultdict(list)
-        places: dict[str, asyncio.Semaphore] = {}
         try:
             async with self._group:
                 for job in jobs:
@@ -77,7 +78,7 @@ class Scheduler:
                         self._group.create_task(self._start_plain(lane))
                         continue
                     most = lane[0].row.harness.most_at_once or 2 * self._concurrency
-                    shared = places.setdefault(kind, asyncio.Semaphore(most))
+                    shared = self._places.setdefault(kind, Limit(most))
                     groups = [[job] for job in lane] if row else _by_images(lane)
                     self._group.create_task(self._start_sandboxed(groups, shared))
         except ExceptionGroup as group:
@@ -89,7 +90,13 @@ class Scheduler:
         """Let the concurrency adapt once no timed trial is left: more streams slow every stream."""
         if self._paced and not self._timed:
             calls = [] if self._paced.settings.concurrency else [self._paced.calls]
-            self._paced.observer, self._paced = Pace([self._slots, *calls]), None
+            pace = Pace([self._slots, *calls], on_change=self._fit_places)
+            self._paced.observer, self._paced = pace, None
+
+    def _fit_places(self, concurrency: int) -> None:
+        """A cluster has no limit of its own on sandboxes, so more start as the slots grow."""
+        if self._is_on_cluster and (places := self._places.get("sandboxed")):
+            places.resize(2 * max(concurrency, self._concurrency))
 
     async def _is_needed(self, job: Job) -> bool:
         """Wait while the job's row is held back, and say whether the job is still to be run."""
@@ -121,9 +128,7 @@ class Scheduler:
             await slot.take()
             self._group.create_task(self._run_job(job, slot))
 
-    async def _start_sandboxed(
-        self, groups: Iterable[list[Job]], places: asyncio.Semaphore
-    ) -> None:
+    async def _start_sandboxed(self, groups: Iterable[list[Job]], places: Limit) -> None:
         """Start more jobs than can run, so that a few tasks' images are brought in ahead."""
         ahead = asyncio.Semaphore(self._tasks_ahead)
         for sharers in groups:

@@ -7,8 +7,10 @@ import socket
 
 import pytest
 
+from evalkit.cluster.calls import CallReport, ClusterCalls
 from evalkit.core.concurrency import Limit
 from evalkit.core.messages import Usage
+from evalkit.endpoint.settings import EndpointSettings
 from evalkit.execution.pace import Pace
 from tests.support.cli import number_in, right
 from tests.support.server import Call, Refusal, Reply
@@ -60,6 +62,17 @@ def test_it_stays_while_the_slots_are_not_all_used():
     for _ in range(100):
         pace.answered(0.0, Usage(1, completion_tokens=100, seconds=1))
     assert limit.size == 32
+
+
+def test_on_a_cluster_recent_overloads_lower_the_calls_of_every_node():
+    cluster = ClusterCalls(EndpointSettings())
+    cluster.observer = Pace([Limit(32), cluster.calls])
+    cluster.take("large", CallReport([(3600.0, None)] * 4, wanted=24))
+    cluster.take("small", CallReport([], wanted=8))
+    assert cluster.share_of("small") == 32, "those calls began before the round did"
+    cluster.take("large", CallReport([(0.0, None)] * 4, wanted=24))
+    # 70% of 32 is 22, of which they have three quarters and one, rounded up.
+    assert (cluster.share_of("large"), cluster.share_of("small")) == (17, 6)
 
 
 async def slowly(asked):

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import re
+import secrets
 import shutil
 import signal
 import socket
@@ -161,6 +162,38 @@ def test_a_worker_is_asked_for_no_more_than_the_attempt_needs(cli, serve, agents
     options += ["--judge-api-key-env", "JUDGE_KEY"]
     rows = cli.run(".", server, *options, JUDGE_KEY="sk-only-on-the-driver").rows
     assert (server.most_in_flight, rows["judged"]["score"]) == (8, 100), "on four CPUs"
+
+
+def test_a_build_holds_no_slot(cli, serve, base_image, cluster):
+    endless = f"FROM {base_image}\nRUN sleep 300 # {secrets.token_hex(8)}\n"
+    first = "agent.timeout_sec = 999"
+    write_task(cli, "unbuilt", toml=first, **{"environment/Dockerfile": endless})
+    for name in "ab":
+        suite = write_task(cli, name, toml=f'[environment]\ndocker_image = "{base_image}"')
+
+    async def briefly(_):
+        await asyncio.sleep(0.3)
+        return "Done."
+
+    running = start_run(cli, suite, server := serve(briefly), "--ray", cluster.address, "-n", 1)
+    wait_until(lambda: len(server.requests) == 2)
+    running.send_signal(signal.SIGTERM)
+    cli.finish(running, 143)
+    assert server.most_in_flight == 1
+
+
+@pytest.mark.parametrize("keys", [{}, pytest.param({"timeout": 999}, marks=pytest.mark.slow)])
+def test_the_concurrency_rises_unless_the_trials_are_timed(cli, serve, cluster, keys):
+    async def slowly(asked):
+        """The first calls end together, so that the slots are seen to be full."""
+        while len(server.requests) < 32:
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(1 if server.most_in_flight <= 32 else 0)
+        return right(asked)
+
+    server = serve(slowly)
+    assert cli.run(cli.sums(160, **keys), server, "--ray", cluster.address).row["score"] == 100
+    assert (server.most_in_flight > 32) == (not keys)
 
 
 def test_the_plan_knows_what_the_workers_hold_and_permit(cli, base_image, cluster):
