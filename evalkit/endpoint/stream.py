@@ -20,6 +20,7 @@ RESPONSE_LIMIT = 512 << 20
 LINE_LIMIT = 32 << 20
 CHARACTERS_A_TOKEN = 4
 _TRICKLE_SEC = 0.5
+_PIECES_A_RUN = 256
 _Event = TypeVar("_Event")
 
 
@@ -43,6 +44,36 @@ class Tokens(NamedTuple):
     cached: int | None = None
     reasoning: int | None = None
     cache_write: int | None = None
+
+
+class Text:
+    """A text that comes in pieces. They are joined in runs, since each is mostly overhead."""
+
+    __slots__ = ("_recent", "_runs", "last_piece")
+
+    def __init__(self) -> None:
+        self._runs: list[str] = []
+        self._recent: list[str] = []
+        self.last_piece = ""
+
+    def append(self, piece: str) -> None:
+        self._recent.append(piece)
+        self.last_piece = piece
+        if len(self._recent) == _PIECES_A_RUN:
+            self._runs.append("".join(self._recent))
+            self._recent.clear()
+
+    def share(self, whole: str | None) -> None:
+        """Keep the server's copy of the text in place of this one, if they are the same."""
+        if whole and len(whole) == len(self) and whole == str(self):
+            self._runs = [whole]
+
+    def __len__(self) -> int:
+        return sum(map(len, self._runs)) + sum(map(len, self._recent))
+
+    def __str__(self) -> str:
+        self._runs, self._recent = ["".join(self._runs + self._recent)], []
+        return self._runs[0]
 
 
 class ReplyBuilder(ABC):
@@ -84,7 +115,7 @@ class ReplyBuilder(ABC):
         self._size += len(data)
         *lines, rest = data.split(b"\n")
         if lines and self._unfinished_line:
-            lines[0] = bytes(self._unfinished_line) + lines[0]
+            lines[0] = b"".join((self._unfinished_line, lines[0]))
             self._unfinished_line.clear()
         self._unfinished_line += rest
         if self._size > RESPONSE_LIMIT or len(self._unfinished_line) > LINE_LIMIT:
@@ -161,5 +192,5 @@ def decode(frame: bytes, decoder: msgspec.json.Decoder[_Event]) -> _Event:
     return event
 
 
-def joined(pieces: list[str]) -> str:
-    return redact(well_formed("".join(pieces)))
+def cleaned(text: Text | str) -> str:
+    return redact(well_formed(str(text)))

@@ -15,6 +15,7 @@ from evalkit.core.secrets import redact
 from evalkit.core.standstill import awake_time
 from evalkit.core.text import one_line
 from evalkit.endpoint.address import Address
+from evalkit.endpoint.batching import Batcher
 from evalkit.endpoint.failures import Failure, Kind
 from evalkit.endpoint.meanings import read_refusal
 from evalkit.endpoint.providers import ROUTES
@@ -74,7 +75,7 @@ class Transport:
                     stream=True,
                 )
                 try:
-                    await _read(response, reply)
+                    await _read(response, reply, self._silence_sec)
                 finally:
                     await response.aclose()
         except openai.APIStatusError as error:
@@ -161,10 +162,17 @@ async def _bound_unless_a_reply(response: httpx2.Response) -> None:
         response.stream = _Beginning(response.stream)
 
 
-async def _read(response: httpx2.Response, reply: ReplyBuilder) -> None:
+def _connection_of(response: httpx2.Response) -> asyncio.BaseTransport | None:
+    """None if the body has come whole. httpx2 has no public way to it, so a test guards this."""
+    theirs = getattr(getattr(response.stream, "_stream", None), "_aiohttp_response", None)
+    if isinstance(theirs, aiohttp.ClientResponse) and theirs.connection:
+        return theirs.connection.transport
+    return None
+
+
+async def _read(response: httpx2.Response, reply: ReplyBuilder, silence_sec: float) -> None:
     if "application/json" not in response.headers.get("content-type", ""):
-        async for data in response.aiter_bytes():
-            reply.feed(data)
+        await Batcher(reply, _connection_of(response), silence_sec).feed(response.aiter_bytes())
         if reply.finish_reason is None:
             reply.feed(b"\n")
         return

@@ -11,7 +11,7 @@ from msgspec import Struct
 from evalkit.core.messages import Image, Message, ToolSpec
 from evalkit.endpoint.apis import turns
 from evalkit.endpoint.apis.turns import Block
-from evalkit.endpoint.stream import BrokenStream, ErrorFrame, ReplyBuilder, Tokens, decode
+from evalkit.endpoint.stream import BrokenStream, ErrorFrame, ReplyBuilder, Text, Tokens, decode
 from evalkit.endpoint.wire import Dialect, Json, as_json_object, in_base64
 
 _CHOICES = {"required": "any"}
@@ -152,8 +152,8 @@ _DECODER = msgspec.json.Decoder(_Event)
 class AnthropicReply(ReplyBuilder):
     def __init__(self, on_first_output: Callable[[], None] = lambda: None) -> None:
         super().__init__(on_first_output)
-        self._blocks: list[Block] = []
-        self._open: dict[int, Block | None] = {}
+        self._blocks: list[tuple[Block, Text]] = []
+        self._open: dict[int, tuple[Block, Text] | None] = {}
         self._inputs: dict[int, str] = {}
         """By a call's place: the arguments that came with its start, in case no delta follows."""
         self._counts: dict[str, Any] = {}
@@ -191,22 +191,23 @@ class AnthropicReply(ReplyBuilder):
             case _:  # Such as a tool that the provider runs itself.
                 self._open[index] = None
                 return
-        self._blocks.append(block)
-        self._open[index] = block
+        self._open[index] = opened = block, Text()
+        self._blocks.append(opened)
         self.pieces += block.kind != "text"  # A hidden thought shows nothing but its start.
         self._extend(index, given)
 
     def _extend(self, index: int, delta: _Content) -> None:
         if index not in self._open:
             raise BrokenStream("the server continued a block that it had not begun")
-        if (block := self._open[index]) is None:
+        if (opened := self._open[index]) is None:
             return
+        block, text = opened
         if delta.signature:
             block.fields["signature"] = delta.signature
         if piece := delta.text or delta.thinking or delta.partial_json:
             if bool(delta.thinking) != (block.kind == "reasoning"):
                 raise BrokenStream("the server mixed the thought and the reply in one block")
-            block.pieces.append(piece)
+            text.append(piece)
             self.pieces += 1
 
     def _count(self, usage: _Usage | None) -> None:
@@ -215,16 +216,17 @@ class AnthropicReply(ReplyBuilder):
         self._counts |= {name: count for name, count in given.items() if count is not None}
 
     def message(self) -> Message:
-        for place, block in enumerate(self._blocks):
-            if block.kind == "call" and not block.pieces and self.finish_reason:
-                block.pieces = [self._inputs[place]]
-            elif block.fields.get("type") == "thinking":
+        for place, (block, text) in enumerate(self._blocks):
+            if block.kind == "call" and not text and self.finish_reason:
+                text.append(self._inputs[place])
+            block.text = str(text)
+            if block.fields.get("type") == "thinking":
                 block.fields["thinking"] = block.text
-        return turns.message_of(self._blocks, "anthropic")
+        return turns.message_of((block for block, _ in self._blocks), "anthropic")
 
     @property
     def characters(self) -> int:
-        return sum(len(piece) for block in self._blocks for piece in block.pieces)
+        return sum(len(text) for _, text in self._blocks)
 
     def tokens(self) -> Tokens:
         given = _Usage(**self._counts)

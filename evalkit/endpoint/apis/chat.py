@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from evalkit.core.messages import Image, Message, Signed, SignedPart, ToolCall, ToolSpec
 from evalkit.endpoint.apis import turns
-from evalkit.endpoint.stream import ErrorFrame, ReplyBuilder, Tokens, decode, joined
+from evalkit.endpoint.stream import ErrorFrame, ReplyBuilder, Text, Tokens, cleaned, decode
 from evalkit.endpoint.wire import Dialect, Json, as_json_object, data_url, is_json_object
 
 # Google documents this value for a call that its model did not make.
@@ -142,7 +142,7 @@ class _Call:
     index: int
     id: str = ""
     name: str = ""
-    arguments: list[str] = field(default_factory=list)
+    arguments: Text = field(default_factory=Text)
     signatures: Json = field(default_factory=dict)
     may_be_echo: bool = False
     """Whether its first chunk only repeated the call before it, as some servers' last one does."""
@@ -157,18 +157,50 @@ class _Call:
         if is_new_id and name and (name != self.name or arguments[:1] in ("", "{")):
             return True
         may_start = bool(name) or (is_new_id and not arguments)
-        may_be_whole = bool(self.arguments) and self.arguments[-1].rstrip().endswith("}")
-        return may_start and may_be_whole and is_json_object("".join(self.arguments))
+        may_be_whole = self.arguments.last_piece.rstrip().endswith("}")
+        return may_start and may_be_whole and is_json_object(str(self.arguments))
+
+
+class _SignedBlocks:
+    """Joins the fragments in which a stream brings each block. A signature ends its block."""
+
+    def __init__(self) -> None:
+        self._blocks: list[Json] = []
+
+    def take(self, fragment: Mapping[str, Any]) -> None:
+        given = {name: value for name, value in fragment.items() if value is not None}
+        key = _TEXT_KEYS.get(str(given.get("type")))
+        if not (key and self._is_continued_by(given)):
+            self._blocks.append(given)
+            return
+        block, more = self._blocks[-1], str(given.get(key, ""))
+        if not isinstance(text := block.get(key, ""), Text):
+            first, text = str(text), Text()
+            text.append(first)
+        # Some releases of LiteLLM repeat the whole thought beside its signature.
+        if not (given.get("signature") and more == str(text)):
+            text.append(more)
+        block |= given | {key: text}
+
+    def _is_continued_by(self, fragment: Json) -> bool:
+        if not self._blocks or self._blocks[-1].get("signature"):
+            return False
+        return all(self._blocks[-1].get(key) == fragment.get(key) for key in ("type", "index"))
+
+    def whole(self) -> list[Json]:
+        return [
+            {name: str(it) if isinstance(it, Text) else it for name, it in block.items()}
+            for block in self._blocks
+        ]
 
 
 class ChatReply(ReplyBuilder):
     def __init__(self, on_first_output: Callable[[], None] = lambda: None) -> None:
         super().__init__(on_first_output)
-        self._content: list[str] = []
-        self._reasoning: list[str] = []
+        self._content, self._reasoning = Text(), Text()
         self._calls: list[_Call] = []
         self._open_calls: dict[int, _Call] = {}
-        self._signed_lists: dict[str, list[Json]] = {}
+        self._signed_lists: dict[str, _SignedBlocks] = {}
         self._signatures: Json = {}
         self._is_refusal = False
         self._usage: _Usage | None = None
@@ -215,8 +247,10 @@ class ChatReply(ReplyBuilder):
     def _take_blocks(self, delta: _Delta) -> None:
         for name in _SIGNED_LISTS:
             if isinstance(given := getattr(delta, name), list) and given:
-                blocks = self._signed_lists.setdefault(name, [])
-                blocks += [block for block in given if isinstance(block, dict)]
+                blocks = self._signed_lists.setdefault(name, _SignedBlocks())
+                for fragment in given:
+                    if isinstance(fragment, dict):
+                        blocks.take(fragment)
         # A block is output even where no text repeats it.
         self.pieces += not (delta.reasoning_content or delta.reasoning or delta.content)
 
@@ -245,14 +279,14 @@ class ChatReply(ReplyBuilder):
     def message(self) -> Message:
         made = [call for call in sorted(self._calls, key=lambda call: call.index) if call.is_real]
         calls = tuple(
-            ToolCall(call.id or turns.new_call_id(), call.name, joined(call.arguments))
+            ToolCall(call.id or turns.new_call_id(), call.name, cleaned(call.arguments))
             for call in made
         )
-        text, reasoning = joined(self._content), joined(self._reasoning)
+        text, reasoning = cleaned(self._content), cleaned(self._reasoning)
         return Message("assistant", text, reasoning, calls, signed=self._signed(made))
 
     def _signed(self, calls: Sequence[_Call]) -> Signed | None:
-        lists = {name: _whole_blocks(given) for name, given in self._signed_lists.items()}
+        lists = {name: blocks.whole() for name, blocks in self._signed_lists.items()}
         if not (lists or self._signatures or any(call.signatures for call in calls)):
             return None
         of_calls = (turns.signed_part("call", call.signatures) for call in calls)
@@ -261,7 +295,7 @@ class ChatReply(ReplyBuilder):
     @property
     def characters(self) -> int:
         texts = (self._content, self._reasoning, *(call.arguments for call in self._calls))
-        return sum(len(piece) for text in texts for piece in text)
+        return sum(map(len, texts))
 
     def tokens(self) -> Tokens:
         if (given := self._usage) is None:
@@ -286,24 +320,3 @@ def _signatures_of(holder: _Delta | _CallDelta) -> Json:
         signatures = {name: it for name, it in others.items() if "thought_signature" in name}
         fields["provider_specific_fields"] = signatures
     return {name: value for name, value in fields.items() if value}
-
-
-def _whole_blocks(fragments: Sequence[Mapping[str, Any]]) -> list[Json]:
-    """Join the fragments in which a stream brings each block. A signature ends its block."""
-    blocks: list[Json] = []
-    for fragment in fragments:
-        given = {name: value for name, value in fragment.items() if value is not None}
-        key = _TEXT_KEYS.get(str(given.get("type")))
-        if not (key and blocks and _is_continued(blocks[-1], given)):
-            blocks.append(given)
-            continue
-        so_far, more = blocks[-1].get(key, ""), given.get(key, "")
-        # Some releases of LiteLLM repeat the whole thought beside its signature.
-        is_repeat = given.get("signature") and more == so_far
-        blocks[-1] |= given | {key: so_far if is_repeat else f"{so_far}{more}"}
-    return blocks
-
-
-def _is_continued(block: Json, fragment: Json) -> bool:
-    is_same = all(block.get(key) == fragment.get(key) for key in ("type", "index"))
-    return is_same and not block.get("signature")

@@ -10,7 +10,7 @@ from msgspec import Struct
 from evalkit.core.messages import Image, Message, PartKind, ToolSpec
 from evalkit.endpoint.apis import turns
 from evalkit.endpoint.apis.turns import Block
-from evalkit.endpoint.stream import ErrorFrame, ReplyBuilder, Tokens, decode
+from evalkit.endpoint.stream import ErrorFrame, ReplyBuilder, Text, Tokens, decode
 from evalkit.endpoint.wire import Dialect, Json, as_json_object, data_url
 
 _DELTAS: dict[str | None, PartKind] = {
@@ -134,7 +134,7 @@ class ResponsesReply(ReplyBuilder):
 
     def __init__(self, on_first_output: Callable[[], None] = lambda: None) -> None:
         super().__init__(on_first_output)
-        self._deltas: dict[PartKind, list[str]] = {"reasoning": [], "text": [], "call": []}
+        self._deltas: dict[PartKind, Text] = {"reasoning": Text(), "text": Text(), "call": Text()}
         self._items: list[_Item] = []
         self._usage = _Usage()
 
@@ -150,6 +150,7 @@ class ResponsesReply(ReplyBuilder):
             self.pieces += event.item.type != "message"  # A hidden thought shows nothing more.
         elif event.item and event.type == "response.output_item.done":
             self._items.append(event.item)
+            self._share_text(event.item)
             self.pieces += bool(event.item.encrypted_content)
         elif event.response and event.type in _ENDS:
             self._end(event.response, event.type.removeprefix("response."))
@@ -166,6 +167,7 @@ class ResponsesReply(ReplyBuilder):
         self._items = response.output or self._items
         for item in self._items:
             item.encrypted_content = encrypted.get(item.id) or item.encrypted_content
+            self._share_text(item)
         self.pieces = self.pieces or sum(bool(block.text) for block in self._blocks())
         if status != "completed":
             self.finish_reason = (response.incomplete_details or _Details()).reason or status
@@ -175,14 +177,18 @@ class ResponsesReply(ReplyBuilder):
             has_calls = any(item.type == "function_call" for item in self._items)
             self.finish_reason = "tool_calls" if has_calls or self._deltas["call"] else "stop"
 
+    def _share_text(self, item: _Item) -> None:
+        if block := _block_of(item):
+            self._deltas[block.kind].share(block.text)
+
     def _blocks(self) -> list[Block]:
         blocks = list(filter(None, map(_block_of, self._items)))
         # A reply that is cut may never bring the item that its last deltas belong to.
         whole = {block.kind for block in blocks if block.text}
         if "text" not in whole:
-            blocks.append(Block("text", self._deltas["text"]))
+            blocks.append(Block("text", str(self._deltas["text"])))
         if self._deltas["reasoning"] and not any(it.kind == "reasoning" for it in blocks):
-            blocks.insert(0, Block("reasoning", self._deltas["reasoning"]))
+            blocks.insert(0, Block("reasoning", str(self._deltas["reasoning"])))
         return blocks
 
     def message(self) -> Message:
@@ -190,7 +196,7 @@ class ResponsesReply(ReplyBuilder):
 
     @property
     def characters(self) -> int:
-        streamed = sum(len(piece) for pieces in self._deltas.values() for piece in pieces)
+        streamed = sum(map(len, self._deltas.values()))
         return streamed or sum(len(block.text) for block in self._blocks())
 
     def tokens(self) -> Tokens:
@@ -205,17 +211,17 @@ def _block_of(item: _Item) -> Block | None:
     if item.type == "function_call":
         given = item.arguments or ""
         arguments = given if isinstance(given, str) else json.dumps(given)
-        return Block("call", [arguments], id=item.call_id or "", name=item.name or "")
+        return Block("call", arguments, id=item.call_id or "", name=item.name or "")
     if item.type == "message":
         texts = [part.text or part.refusal or "" for part in item.content or ()]
-        return Block("text", texts, {"phase": item.phase} if item.phase else {})
+        return Block("text", "".join(texts), {"phase": item.phase} if item.phase else {})
     if item.type != "reasoning":
         return None
     thought = "\n\n".join(part.text or "" for part in item.content or item.summary or ())
     fields = {"type": item.type, "id": item.id, "summary": item.summary or []}
     optional = {"content": item.content, "encrypted_content": item.encrypted_content}
     fields |= {name: value for name, value in optional.items() if value}
-    return Block("reasoning", [thought], msgspec.to_builtins(fields))
+    return Block("reasoning", thought, msgspec.to_builtins(fields))
 
 
 def _error_frame(body: bytes, error: Any) -> ErrorFrame:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from evalkit.core.messages import Message, PartKind, Signed, SignedPart, ToolCall
 from evalkit.core.text import well_formed
 from evalkit.endpoint.providers import Api
-from evalkit.endpoint.stream import joined
+from evalkit.endpoint.stream import cleaned
 from evalkit.endpoint.wire import Json
 
 _BETWEEN = "\n\n"
@@ -21,22 +21,18 @@ _BETWEEN = "\n\n"
 @dataclass
 class Block:
     kind: PartKind
-    pieces: list[str] = field(default_factory=list)
-    """Of its text, its readable thought or its arguments."""
+    text: str = ""
+    """Its text, its readable thought or its arguments."""
     fields: Json = field(default_factory=dict)
     """What must go back as it came."""
     id: str = ""
     name: str = ""
 
-    @property
-    def text(self) -> str:
-        return "".join(self.pieces)
-
 
 def message_of(blocks: Iterable[Block], api: Api) -> Message:
     text, thoughts, calls, parts = "", [], [], []
     for block in blocks:
-        said, span = joined(block.pieces), (0, 0)
+        said, span = cleaned(block.text), (0, 0)
         if block.kind == "call":
             calls.append(ToolCall(block.id or new_call_id(), block.name, said))
         elif block.kind == "reasoning":
@@ -61,10 +57,10 @@ def blocks_of(message: Message, api: Api) -> list[Block]:
         if part.kind == "reasoning" and part.fields:
             blocks.append(Block("reasoning", fields=fields_of(part)))
         elif part.kind == "text":
-            blocks.append(Block("text", [next(texts, "")], fields_of(part)))
+            blocks.append(Block("text", next(texts, ""), fields_of(part)))
         elif part.kind == "call" and (call := next(calls, None)):
             blocks.append(_block_of(call))
-    blocks += [*(Block("text", [text]) for text in texts), *map(_block_of, calls)]
+    blocks += [*(Block("text", text) for text in texts), *map(_block_of, calls)]
     # Providers refuse a blank text, and a turn that ends in its reasoning.
     blocks = [block for block in blocks if block.kind != "text" or block.text.strip()]
     while blocks and blocks[-1].kind == "reasoning":
@@ -80,7 +76,7 @@ def _texts(text: str, parts: Sequence[SignedPart]) -> Iterator[str]:
 
 
 def _block_of(call: ToolCall) -> Block:
-    return Block("call", [call.arguments], id=call.id, name=call.name)
+    return Block("call", call.arguments, id=call.id, name=call.name)
 
 
 def parts_of(message: Message, api: Api) -> Sequence[SignedPart]:
