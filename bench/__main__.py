@@ -1,31 +1,21 @@
 """`make bench`: every speed target. Name parts to run only those. Exits with 1 on a miss."""
 
-import json
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from statistics import median
 
-from bench import checkpoints, graders, harbor, peers, viewer
+from bench import checkpoints, graders, harbor, peers, streams, viewer
 from bench.bench import Bench
 
 _IMAGE = "evalkit-test/base"
-_STREAMING_CLIENT = """\
-import json, sys, urllib.request
-given = json.load(open(sys.argv[1]))
-body = json.dumps({"messages": [{"role": "user", "content": "Go."}], "stream": True}).encode()
-headers = {"Authorization": "Bearer " + given["token"]}
-request = urllib.request.Request(given["url"] + "/v1/chat/completions", body, headers)
-reply = urllib.request.urlopen(request)
-open(given["reply_file"], "w").write("42" if b"Answer: 42" in reply.read() else "")
-"""
 
 
 def questions(bench: Bench) -> None:
     bench.questions(2000)
     few = sorted((bench.run("instant", "-n", 64) for _ in range(3)), key=lambda it: it.seconds)[1]
-    for name, peer, share in (("lm-eval", peers.lm_eval, 0.25), ("Inspect", peers.inspect, 0.1)):
+    for name, peer, share in (("lm-eval", peers.lm_eval, 1 / 4.4), ("Inspect", peers.inspect, 0.1)):
         theirs = peer(bench, 2000, 64)
         what = (
             f"Time for 2,000 questions ({few.seconds:.1f} s), "
@@ -47,27 +37,7 @@ def busy(bench: Bench) -> None:
     starts, ends = zip(*bench.requests(), strict=True)
     used = (sum(ends) - sum(starts)) / (512 * (max(ends) - min(starts)))
     what = "Share of the time that the server is idle, with 10,000 trials and 512 in flight"
-    bench.report(what, 100 - 100 * used, 7, "%")
-
-
-def chunks(bench: Bench) -> None:
-    (bench.folder / "client.py").write_text(_STREAMING_CLIENT)
-    runner = {
-        "type": "runner",
-        "source": "bench",
-        "version_command": "true",
-        "command": f"{sys.executable} -I client.py {{{{ settings_file }}}}",
-    }
-    (bench.folder / "client.yaml").write_text(json.dumps(runner))
-    (bench.folder / "runners.yaml").write_text("runners: {client: .}")
-    for what, harness, most in (
-        ("CPU time per streamed chunk", "single-turn", 6),
-        ("CPU time per streamed chunk through the gateway", "client.yaml", 15),
-    ):
-        bench.questions(32, harness=harness)
-        runs = (bench.run(f"reason-{n}", "--config", "runners.yaml") for n in (50, 50_050))
-        short, long = (run.cpu_seconds for run in runs)
-        bench.report(what, (long - short) / 1.6, most, "µs")
+    bench.report(what, 100 - 100 * used, 5, "%")
 
 
 def loops(bench: Bench) -> None:
@@ -125,7 +95,10 @@ def main() -> int:
     measures = (
         questions,
         busy,
-        chunks,
+        streams.chunks,
+        streams.delay,
+        streams.memory,
+        streams.history,
         loops,
         saving,
         stopping,

@@ -42,12 +42,21 @@ def lm_eval(bench: Bench, questions: int, at_once: int) -> Cost:
 
 
 def inspect(bench: Bench, questions: int, at_once: int) -> Cost:
+    return _whole(bench, questions, *_inspect(bench, "instant", at_once))
+
+
+def inspect_streaming(bench: Bench, model: str, at_once: int) -> Cost:
+    program, command, variables = _inspect(bench, model, at_once)
+    return bench.measure(program, *command.split(), "-M", "stream=true", **variables)
+
+
+def _inspect(bench: Bench, model: str, at_once: int) -> tuple[str, str, dict[str, str]]:
     (bench.folder / "task.py").write_text(_INSPECT_TASK)
     command = (
-        f"eval task.py --model openai-api/local/instant --max-connections {at_once} --display none"
+        f"eval task.py --model openai-api/local/{model} --max-connections {at_once} --display none"
     )
     variables = {"LOCAL_BASE_URL": bench.url, "LOCAL_API_KEY": "none"}
-    return _whole(bench, questions, os.environ.get("INSPECT", "inspect"), command, variables)
+    return os.environ.get("INSPECT", "inspect"), command, variables
 
 
 def _whole(

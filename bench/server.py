@@ -1,8 +1,10 @@
 """A model that costs almost no CPU, on loopback. Its name says how it behaves.
 
-instant, wait-SECONDS, reason-CHUNKS, loop-STEPS, essay-KILOBYTES, essays-STEPS
+instant, wait-SECONDS, loop-STEPS, essay-KILOBYTES, essays-STEPS
 
 paced-STEPS is a loop with replies of half a second. hoard-STEPS also writes 1 GB in its first step.
+drip-SECONDS writes each chunk by itself, 40 a second.
+On any API, long-KIND writes 100,000 chunks of text, reasoning or a call, and `steps` always calls.
 """
 
 import asyncio
@@ -12,31 +14,56 @@ import re
 import string
 import time
 from functools import cache
+from itertools import count, cycle
 from typing import Any, cast
 
+import msgspec
+
+from bench.events import BY_ROUTE, ENVELOPE, USAGE, Block, chunk, framed
+
 _LENGTH = re.compile(rb"(?i)content-length: *(\d+)")
-_USAGE = {"prompt_tokens": 20, "completion_tokens": 5, "total_tokens": 25}
-_ENVELOPE = {"id": "chatcmpl-0123456789abcdef", "created": 1700000000, "model": "kimi-k3.1-pro"}
-_CHUNKS_A_WRITE, _STEP_KB = 50, 34
-
-
-def _event(delta: dict[str, Any], finish: str | None = None) -> bytes:
-    choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}
-    chunk = _ENVELOPE | {"object": "chat.completion.chunk", "choices": [choice]}
-    return _framed(
-        f"data: {json.dumps(chunk | ({'usage': _USAGE} if finish else {}))}\n\n".encode()
-    )
-
-
-def _framed(data: bytes) -> bytes:
-    return b"%x\r\n%b\r\n" % (len(data), data)
+CHUNKS_A_SECOND, LONG_CHUNKS = 40, 100_000
+_STEP_KB, _PHASES = 34, 12
 
 
 def _opening(kind: str) -> bytes:
     return f"HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
 
 
-_REASONING = _event({"reasoning_content": " word"}) * _CHUNKS_A_WRITE
+class Drips:
+    """One timer for all streams, since one each would cost a core. They take turns in phases."""
+
+    def __init__(self) -> None:
+        self._phases: list[dict[asyncio.Transport, int]] = [{} for _ in range(_PHASES)]
+        self._ends: dict[asyncio.Transport, asyncio.Event] = {}
+        self._next_phase = cycle(self._phases)
+        self._ticking: asyncio.Task[None] | None = None
+
+    async def write(self, transport: asyncio.Transport, chunks: int) -> None:
+        next(self._next_phase)[transport] = chunks
+        self._ends[transport] = end = asyncio.Event()
+        if not self._ticking or self._ticking.done():
+            self._ticking = asyncio.create_task(self._tick())
+        await end.wait()
+
+    async def _tick(self) -> None:
+        word, due = chunk({"reasoning_content": " word"}), time.monotonic()
+        for phase in cycle(self._phases):
+            for transport, left in list(phase.items()):
+                if left and not transport.is_closing():
+                    transport.write(word)
+                    phase[transport] -= 1
+                else:
+                    del phase[transport]
+                    self._ends.pop(transport).set()
+            if not self._ends:
+                return
+            # It never catches up by a whole round, which would send two chunks together.
+            due = max(due + 1 / CHUNKS_A_SECOND / _PHASES, time.monotonic() - 0.5 / CHUNKS_A_SECOND)
+            await asyncio.sleep(due - time.monotonic())
+
+
+_DRIPS, _IDS = Drips(), count()
 
 
 class Exchange(asyncio.Protocol):
@@ -54,15 +81,20 @@ class Exchange(asyncio.Protocol):
             head, body = self._received[:start], self._received[start:]
             self._received = bytearray()
             if body:
-                self._work = asyncio.create_task(self._answer(json.loads(body)))
+                route = head.split()[1].rpartition(b"/")[2].decode()
+                self._work = asyncio.create_task(self._answer(route, msgspec.json.decode(body)))
             elif head.startswith(b"GET /v1/spans "):
                 self._send_json(self.spans)
                 self.spans.clear()
             else:  # It says nothing of its models or its build.
                 self._send_json({})
 
-    async def _answer(self, request: dict[str, Any]) -> None:
+    async def _answer(self, route: str, request: dict[str, Any]) -> None:
         started, (kind, _, amount) = time.monotonic(), request["model"].partition("-")
+        if kind in ("long", "steps"):
+            events = b"".join(BY_ROUTE[route](_blocks(amount)))
+            self._transport.write(_opening("text/event-stream") + events + framed(b""))
+            return
         if kind == "wait":
             await asyncio.sleep(float(amount))
         if kind in ("paced", "hoard"):
@@ -74,22 +106,35 @@ class Exchange(asyncio.Protocol):
         finish = "tool_calls" if "tool_calls" in message else "stop"
         if request.get("stream"):
             self._transport.write(_opening("text/event-stream"))
-            for _write in range(int(amount) // _CHUNKS_A_WRITE if kind == "reason" else 0):
-                self._transport.write(_REASONING)
-                await asyncio.sleep(0.005)
+            if kind == "drip":
+                await _DRIPS.write(self._transport, round(float(amount) * CHUNKS_A_SECOND))
             self._transport.write(
-                _event(message, finish) + _framed(b"data: [DONE]\n\n") + _framed(b"")
+                chunk(message, finish) + framed(b"data: [DONE]\n\n") + framed(b"")
             )
         else:
             choice = {"index": 0, "message": message, "finish_reason": finish}
             self._send_json(
-                _ENVELOPE | {"object": "chat.completion", "choices": [choice], "usage": _USAGE}
+                ENVELOPE | {"object": "chat.completion", "choices": [choice], "usage": USAGE}
             )
         self.spans.append((started, time.monotonic()))
 
     def _send_json(self, value: object) -> None:
-        body = _framed(json.dumps(value).encode()) + _framed(b"")
+        body = framed(json.dumps(value).encode()) + framed(b"")
         self._transport.write(_opening("application/json") + body)
+
+
+def _blocks(long_kind: str) -> list[Block]:
+    id = f"call_{next(_IDS)}"
+    if long_kind == "reasoning":
+        return [Block(long_kind, " the", LONG_CHUNKS, id), Block("text", "Answer: 42")]
+    if long_kind:
+        return [Block(long_kind, " the", LONG_CHUNKS, id)]
+    arguments = json.dumps({"command": f"grep -rn {id} src | head -50", "timeout": 60})
+    return [
+        Block("reasoning", f"I need {id}. " * 25, id=id),
+        Block("text", f"Next is {id}."),
+        Block("call", arguments, id=id),
+    ]
 
 
 def _message(request: dict[str, Any], steps: int, hoards: bool) -> dict[str, Any]:
