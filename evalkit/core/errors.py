@@ -104,6 +104,10 @@ class CannotResume(SandboxError):
     """A checkpoint is of no use: it is damaged, or the agent does not go on from it."""
 
 
+class HostOutOfMemory(SandboxError):
+    """The host has killed a process of a sandbox that was within its own limit."""
+
+
 class CannotSave(EvalkitError):
     """No snapshot of a sandbox can be taken: its changes are too large, or it lacks the tools."""
 
@@ -118,6 +122,10 @@ class ContextOverflow(EvalkitError):
 
 class ContentFiltered(EvalkitError):
     """The provider refused the request's content. An outcome, so it is graded."""
+
+
+REFUSALS = (RequestRefused, ContextOverflow, ContentFiltered)
+"""The ends of a call that an agent may recover from."""
 
 
 class TrialStopped(EvalkitError):

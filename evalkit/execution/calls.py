@@ -2,7 +2,8 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from math import inf
 
 from msgspec.structs import replace
@@ -22,7 +23,6 @@ from evalkit.execution import executor as events
 from evalkit.execution.executor import Channel
 from evalkit.store.checkpoints import Learned, Span
 
-_REFUSALS = (errors.RequestRefused, errors.ContextOverflow, errors.ContentFiltered)
 # A silence is long from a tenth of the attempt's time, within these bounds.
 _LONG_SHARE, _LEAST_LONG_SEC, _MOST_LONG_SEC = 0.1, 1.0, 300.0
 
@@ -44,6 +44,8 @@ class TrialModel(ModelAdapter):
         except errors.UsageError as error:
             raise errors.StopRun(str(error)) from None
         self.is_confidential = is_confidential
+        self.calling: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
+        """Is entered for the length of each call."""
         self._conversation, self._channel, self._limits = conversation, channel, role.limits
         self._is_tested = role.name == MODEL_ROLE
         self._drawn: set[int] = set()
@@ -56,7 +58,8 @@ class TrialModel(ModelAdapter):
 
     async def send(self, request: Request) -> Completion:
         try:
-            return await self._send_and_record(request)
+            async with self.calling():
+                return await self._send_and_record(request)
         finally:
             await self._note_builds()  # A trial that runs out of time is graded too.
 
@@ -65,8 +68,10 @@ class TrialModel(ModelAdapter):
         self._conversation.add_new(request.messages)
         try:
             completion = await super().send(request)
-        except (errors.EndpointError, *_REFUSALS) as error:
-            if self.role.name != MODEL_ROLE and isinstance(error, _REFUSALS):  # It may be echoed.
+        except (errors.EndpointError, *errors.REFUSALS) as error:
+            if self.role.name != MODEL_ROLE and isinstance(
+                error, errors.REFUSALS
+            ):  # It may be echoed.
                 is_overflow = isinstance(error, errors.ContextOverflow)
                 culprit = errors.JudgeOverflow if is_overflow else errors.JudgeError
                 raise culprit(self.name, confidential=f": {error.text()}") from None

@@ -47,7 +47,7 @@ class TrialCheckpoints(Checkpoints):
         self._channel, self._conversation = channel, conversation
         self._clock, self._model, self._turn_to_save = clock, model, turn_to_save
         self._terms = channel.checkpointing
-        self._is_on = can_resume and self._terms.every_sec is not None
+        self.is_on = can_resume and self._terms.every_sec is not None
         self.start = self._terms.start
         """The checkpoint that the try goes on from."""
         self.steps: Steps | None = None
@@ -75,7 +75,7 @@ class TrialCheckpoints(Checkpoints):
             self._clock.set_used(self.earlier_seconds)
             self._conversation.has_begun = True  # From here on, a timeout is the agent's own.
         self._note_time()
-        if not (self._is_on and self._describe):
+        if not (self.is_on and self._describe):
             yield
             return
         if self._snapshots is None:  # It is only a line in the log, so each step has one.
@@ -167,7 +167,7 @@ class TrialCheckpoints(Checkpoints):
 
     def _of_agent(self) -> Checkpoint | None:
         """`None` if it cannot go on from here, or has done nothing that is worth going on from."""
-        if not (self._is_on and self._describe and self._conversation.has_reply):
+        if not (self.is_on and self._describe and self._conversation.has_reply):
             return None
         if self._seconds is None:
             return None
@@ -210,7 +210,7 @@ class TrialCheckpoints(Checkpoints):
         """Take on the agent's new sandbox, and bring it and the conversation to the `start`."""
         if sandbox:
             self._snapshots = await Snapshots.begin(sandbox, self._terms.folder)
-            if self._is_on and (obstacle := await self._snapshots.obstacle()):
+            if self.is_on and (obstacle := await self._snapshots.obstacle()):
                 self.turn_off(obstacle)
         if not (start := self.start):
             return
@@ -237,8 +237,8 @@ class TrialCheckpoints(Checkpoints):
 
     def turn_off(self, obstacle: str) -> None:
         """Take no more checkpoints, since the agent could not go on from them."""
-        if self._is_on:
-            self._is_on = False
+        if self.is_on:
+            self.is_on = False
             self._channel.send(events.CheckpointsEnded(obstacle))
 
     @asynccontextmanager
@@ -266,7 +266,7 @@ class TrialCheckpoints(Checkpoints):
 
     async def save_step(self, ending: Attempt) -> None:
         """Save a step that is not the last, so that a stop in its tests costs only those."""
-        if self._is_on and ending.stop != "wrecked":
+        if self.is_on and ending.stop != "wrecked":
             self._send(await self.of_work(ending))
         self.note_stored()
 

@@ -2,14 +2,16 @@
 
 import dataclasses
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from functools import cached_property
+from math import inf
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from evalkit.core import errors
 from evalkit.core.clock import AgentClock
+from evalkit.core.concurrency import in_background
 from evalkit.core.context import SomeWorker, Web
 from evalkit.core.environment import Environment
 from evalkit.core.messages import MODEL_ROLE, Message
@@ -19,8 +21,12 @@ from evalkit.endpoint.model import Clients, Role
 from evalkit.execution import executor as events
 from evalkit.execution.calls import Conversation, TrialModel
 from evalkit.execution.checkpoints import TrialCheckpoints
+from evalkit.execution.cpus import Claim
 from evalkit.execution.executor import Channel, Job
+from evalkit.execution.lending import Lender
 from evalkit.execution.sandboxes import SandboxPool
+from evalkit.sandbox.load import Activity, LoadMeter
+from evalkit.sandbox.memory import check_host
 from evalkit.sandbox.names import row_labels, trial_labels
 from evalkit.store.activity import Phase
 
@@ -42,6 +48,7 @@ class TrialContext:
         self.clock, self.conversation = AgentClock(), Conversation(MODEL_ROLE, channel)
         self.agent_sandbox: Sandbox | None = None
         self._open_sandboxes = 0
+        self._claim: Claim | None = None
         self.folder = ""
         """Where among the trial's files those of the current step are kept."""
         self.step_start = 0
@@ -53,7 +60,13 @@ class TrialContext:
             raise errors.TrialError("this row's harness declares that it calls no model")
         model = self._model_for(self._row.model, self.conversation)
         model.clock = self.clock
+        if self._row.agent_environment(self._job.task):
+            model.calling = self._lender.calling
         return model
+
+    @cached_property
+    def _lender(self) -> Lender:
+        return Lender(self.clock, lambda seconds: self.send(events.WaitedForCpus(seconds)))
 
     @cached_property
     def checkpoints(self) -> TrialCheckpoints:
@@ -101,24 +114,55 @@ class TrialContext:
 
     @asynccontextmanager
     async def admitted(self, environment: Environment | None) -> AsyncIterator[None]:
-        """Wait for room for the agent's sandbox, then for a slot at the model, and open it."""
+        """Wait for the agent's hardware and for a slot at the model, and open its sandbox."""
         self.begin_phase("waiting")
         if environment is None:
             await self._channel.take_slot()
             yield
             return
         try:
-            async with self._sandboxes.room(environment):
-                await self._channel.take_slot()
-                self.begin_phase("preparing")
-                async with self._opened(environment) as self.agent_sandbox:
-                    yield
+            async with AsyncExitStack() as ahead, AsyncExitStack() as held:
+                self.agent_sandbox = await self._open_in_turn(environment, ahead, held)
+                yield
         except errors.SandboxWrecked as error:
             raise errors.SandboxError(
                 f"the sandbox broke before the agent's work: {error}"
             ) from None
         finally:
             self.agent_sandbox = None
+
+    async def _open_in_turn(
+        self, environment: Environment, ahead: AsyncExitStack, held: AsyncExitStack
+    ) -> Sandbox:
+        """A sandbox that starts ahead goes on that stack, and so outlasts the hardware `held`."""
+        pool, cpus = self._sandboxes, environment.resources.cpus
+
+        async def open_ahead() -> Sandbox | None:
+            if not await pool.starts_ahead(environment):
+                return None
+            return await ahead.enter_async_context(self._opened(environment))
+
+        async with AsyncExitStack() as starting:
+            async with pool.next_in_line:
+                opening = await starting.enter_async_context(in_background(open_ahead()))
+                room = await held.enter_async_context(pool.room(environment))
+                self._claim = claim = await held.enter_async_context(pool.cpus.claim(cpus))
+                await claim.wait_for(self._channel.take_slot())
+            self.begin_phase("preparing")
+            sandbox = await opening
+        sandbox = sandbox or await held.enter_async_context(self._opened(environment))
+        held.push_async_callback(claim.release)  # Its removal needs none.
+        await held.enter_async_context(pool.measuring(room, sandbox))
+        return sandbox
+
+    def lending_cpus(self, meter: LoadMeter) -> AbstractAsyncContextManager[None]:
+        """The agent's turn, in which others may have its CPUs while it waits for the model."""
+        # Waits would void the promise that an agent which cannot be saved ends by the deadline.
+        must_hurry = self._channel.checkpointing.rest_at < inf and not self.checkpoints.is_on
+        claim = self._claim
+        if must_hurry or not (self._sandboxes.settings.lend_cpus and claim and claim.amount):
+            return nullcontext()
+        return self._lender.lending(claim, Activity(self.sandbox), meter)
 
     @asynccontextmanager
     async def reopened(self, environment: Environment) -> AsyncIterator[None]:
@@ -133,6 +177,7 @@ class TrialContext:
     async def open_sandbox(self, environment: Environment) -> AsyncIterator[Sandbox]:
         async with self.reserve(environment), self._opened(environment) as sandbox:
             yield sandbox
+            await check_host(sandbox)
 
     @asynccontextmanager
     async def borrow(
@@ -148,9 +193,13 @@ class TrialContext:
     @asynccontextmanager
     async def reserve(self, environment: Environment) -> AsyncIterator[str | None]:
         image = await self.prepare(environment)
-        # Waiting for room while holding some could leave every trial waiting for another.
-        room = self._sandboxes.room(environment, urgent=True)
-        async with nullcontext() if self._open_sandboxes else room:
+        if self._open_sandboxes:  # Waiting while holding room could leave all waiting for another.
+            yield image
+            return
+        async with (
+            self._sandboxes.room(environment, urgent=True),
+            self._sandboxes.cpus.claim(environment.resources.cpus, urgent=True),
+        ):
             yield image
 
     @asynccontextmanager

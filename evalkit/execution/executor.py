@@ -114,6 +114,12 @@ class WorkBegan(Struct, frozen=True):
     """The waiting is over, so the trial's own time starts."""
 
 
+class WaitedForCpus(Struct, frozen=True):
+    """The trial has stood still while others had its CPUs, which is not its own time."""
+
+    seconds: float
+
+
 class ModelReleased(Struct, frozen=True):
     """The trial will call the model no more, so another can have its slot."""
 
@@ -148,7 +154,8 @@ class Graded(Struct, frozen=True):
     grade: Grade
 
 
-Milestone = PhaseBegan | WorkBegan | OutputBegan | ModelReleased | Attempted | Graded
+_OfTime = PhaseBegan | WorkBegan | WaitedForCpus
+Milestone = _OfTime | OutputBegan | ModelReleased | Attempted | Graded
 OfCheckpoints = Saved | SaveFailed | CheckpointsEnded | Resumed
 _Noted = IncidentNoted | DeviationsNoted | BuildNoted
 Event = MessageAdded | ReplyDiscarded | NoteAdded | FileKept | _Noted | Milestone | OfCheckpoints

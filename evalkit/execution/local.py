@@ -30,13 +30,14 @@ class LocalExecutor(AsyncExitStack):
         self._config, self._settings = config, options.sandbox_settings(config)
         most = self._settings.concurrency or options.concurrency or DEFAULT_CONCURRENCY
         self.clients = Clients(options.retries)
-        self.sandboxes = SandboxPool(most, fits_all=options.fit_to_host)
+        self.sandboxes = SandboxPool(most, self._settings, fits_all=options.fit_to_host)
         self.push_async_callback(self.clients.close)
         self.push_async_callback(self.sandboxes.close)
 
     async def find_host(self, environments: Sequence[Environment]) -> Backend:
-        self.sandboxes.started = await choose_backend(self._settings, environments)
-        return self.sandboxes.started
+        backend = await choose_backend(self._settings, environments)
+        self.sandboxes.start(backend)
+        return backend
 
     def hold_images(self, environments: Sequence[Environment]) -> AbstractAsyncContextManager[None]:
         return self.sandboxes.hold_images(environments)

@@ -329,6 +329,8 @@ class Tries:
                 running.enter(phase)
             case events.WorkBegan():
                 log.restart_timer()
+            case events.WaitedForCpus(seconds):
+                log.leave_out(seconds)
             case events.OutputBegan():
                 running.outputs += 1
                 if not self._beginning:

@@ -1,6 +1,5 @@
 """One try of a trial, from top to bottom: prepare, open, attempt, store, grade, store."""
 
-import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
@@ -13,8 +12,8 @@ import msgspec
 from evalkit.core import errors
 from evalkit.core.archives import pack_inputs
 from evalkit.core.bulk import in_bulk_thread
+from evalkit.core.concurrency import in_background
 from evalkit.core.results import Attempt, Flag, Grade, Stop
-from evalkit.core.sandbox import Sandbox
 from evalkit.core.standstill import awake_time
 from evalkit.core.task import Task
 from evalkit.core.text import one_line
@@ -159,7 +158,9 @@ async def _attempt(row: PlannedRow, task: Task, context: TrialContext) -> Attemp
     context.begin_phase("working")
     started = awake_time() - context.checkpoints.earlier_seconds
     async with (
-        _watching_host(context.sandbox) if meter else nullcontext(),
+        # Void work should not be paid for, so the attempt ends as soon as the host fails it.
+        in_background(context.sandbox.watch_host()) if meter else nullcontext(),
+        context.lending_cpus(meter) if meter else nullcontext(),
         context.checkpoints.agents_turn(),
     ):
         with blaming(errors.TrialError):
@@ -206,18 +207,6 @@ async def _furnish(row: PlannedRow, task: Task, context: TrialContext) -> LoadMe
     if task.agent.network:
         await sandbox.set_network(task.agent.network)
     return await LoadMeter.start(sandbox)
-
-
-@asynccontextmanager
-async def _watching_host(sandbox: Sandbox) -> AsyncIterator[None]:
-    """End the block if the host fails the sandbox, since void work should not be paid for."""
-    try:
-        async with asyncio.TaskGroup() as group:
-            watching = group.create_task(sandbox.watch_host())
-            yield
-            watching.cancel()
-    except BaseExceptionGroup as failures:
-        raise failures.exceptions[0] from None
 
 
 @asynccontextmanager

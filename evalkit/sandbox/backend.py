@@ -97,6 +97,10 @@ class Backend(ABC):
         self.check(environment)
         return None
 
+    async def starts_idle(self, environment: Environment) -> bool:
+        """Whether its sandbox, once prepared, may be opened before its turn: it runs nothing."""
+        return False
+
     @abstractmethod
     def open(
         self, environment: Environment, keep_log: KeepLog

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import re
 import shlex
 import socket
 import tarfile
@@ -24,6 +23,7 @@ from evalkit.core.sandbox import OUTPUT_LIMIT, STDOUT, CommandResult, Process, S
 from evalkit.core.text import one_line
 from evalkit.sandbox.allowlist import AllowListProxy
 from evalkit.sandbox.health import wait_until_healthy
+from evalkit.sandbox.mounts import LIST_MOUNT_POINTS, without_mounts
 from evalkit.sandbox.outbound import install_bundle, proxy_variables
 from evalkit.sandbox.processes import IDLE_TAG, LIST_PROCESSES, freeze_command
 from evalkit.sandbox.session import Session
@@ -39,9 +39,6 @@ _ADMIN_SEC = 300
 _ABSENT = 3
 # A task may be to write a `tar` or a `find`, and to install it in /usr/local/bin.
 SYSTEM_TOOLS_FIRST = "PATH=/usr/bin:/bin:$PATH"
-LIST_MOUNT_POINTS = (
-    """while read -r _ _ _ _ point _; do printf '\\n%s' "$point"; done < /proc/self/mountinfo"""
-)
 _LIST_PATHS = f'{SYSTEM_TOOLS_FIRST}; find "$1" -xdev -print0 || exit\n{LIST_MOUNT_POINTS}'
 _PACK = (
     f'[ -e "$1/$2" ] || [ -L "$1/$2" ] || exit {_ABSENT}\n'
@@ -149,6 +146,16 @@ class BaseSandbox(Sandbox, ABC):
         """A phrase for the services that run beside the agent's work, or blank if none does."""
         return "it has sidecar services" if self.neighbours else ""
 
+    async def sidecars(self) -> Sequence["BaseSandbox"]:
+        """Those that are running."""
+        return ()
+
+    async def give_way(self, gives_way: bool) -> None:
+        """Lower its processes' claim to the CPUs far below other sandboxes', or restore it."""
+
+    async def check_host(self) -> None:
+        """Raise `SandboxError` if the host has failed the work so far."""
+
     async def paths_under(self, folder: str) -> list[str]:
         """All that is in a folder and on its file system, without what is mounted there."""
         argv = ["/bin/sh", "-c", _LIST_PATHS, "sh", folder]
@@ -158,7 +165,7 @@ class BaseSandbox(Sandbox, ABC):
                 printed += piece[1] if piece[0] == STDOUT else b""
             if await process.exit_code():
                 raise SandboxError(f"cannot list the files in {folder}")
-        return await asyncio.to_thread(_without_mounts, printed)
+        return await asyncio.to_thread(without_mounts, printed)
 
     async def route(self, network: Network) -> None:
         """Give the sandbox a route out if the policy is public, and none otherwise."""
@@ -261,6 +268,7 @@ class BaseSandbox(Sandbox, ABC):
 
     async def settle(self) -> None:
         await self.kill_abandoned()
+        await self.check_host()
 
     async def watch_host(self) -> None:
         pass
@@ -372,18 +380,6 @@ async def finish(process: Process) -> tuple[int, str]:
         while piece := await process.read():
             printed = (printed + piece[1])[:OUTPUT_LIMIT]
         return await process.exit_code(), printed.decode(errors="replace")
-
-
-def _without_mounts(printed: bytearray) -> list[str]:
-    *paths, mounts = printed.decode(errors="surrogateescape").split("\0")
-    return sorted(set(paths) - mount_points_in(mounts))
-
-
-def mount_points_in(printed: str) -> set[str]:
-    """Read what `LIST_MOUNT_POINTS` prints."""
-    return {
-        re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), it) for it in printed.split()
-    }
 
 
 def _apart(command: str) -> str:

@@ -10,18 +10,13 @@ from contextlib import closing
 from evalkit.core.bulk import in_bulk_thread
 from evalkit.core.errors import CannotSave
 from evalkit.core.sandbox import STDOUT
-from evalkit.sandbox.base import (
-    LIST_MOUNT_POINTS,
-    ROOT,
-    SYSTEM_TOOLS_FIRST,
-    BaseSandbox,
-    Changes,
-    mount_points_in,
-)
+from evalkit.sandbox.base import ROOT, SYSTEM_TOOLS_FIRST, BaseSandbox, Changes
+from evalkit.sandbox.mounts import LIST_MOUNT_POINTS, mount_points_in
+from evalkit.sandbox.processes import IDLE_TAG, set_tag
 
 _TOUCHED = "+"
 # Each record is a mark, a size and a time, and a path. Status 1 may only say that a file vanished.
-_LIST = f"""{SYSTEM_TOOLS_FIRST}; export LC_ALL=C
+_LIST = f"""{set_tag(IDLE_TAG)}; {SYSTEM_TOOLS_FIRST}; export LC_ALL=C
 find / -xdev \\( -newerct "$1" -printf '{_TOUCHED}' -o -printf = \\) -printf '%s,%T@ %p\\0'
 [ $? -le 1 ] || exit
 {LIST_MOUNT_POINTS}"""

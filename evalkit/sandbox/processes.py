@@ -96,7 +96,8 @@ done"""
 _FIND_BUSY = """\
 for pid in {pids}; do
   for path in /proc/$pid/task/*; do
-    inspect ${{path#/proc/}} && case $state in [RD]) echo $pid; break ;; esac
+    inspect ${{path#/proc/}} && [ $tag != {idle} ] &&
+      case $state in [RD]) echo "$pid"; break ;; esac
   done
 done"""
 
@@ -123,9 +124,10 @@ def freeze_command(spared: Iterable[str]) -> str:
     return _INSPECT + _FREEZE.format(idle=IDLE_TAG << 10, spared=" ".join(spared))
 
 
-def find_busy_command(processes: Iterable[str]) -> str:
-    """A script that prints a line for each of those that computes or waits for the disk."""
-    return _INSPECT + _FIND_BUSY.format(pids=" ".join(it.partition(":")[0] for it in processes))
+def find_busy_command(processes: Iterable[str] = ("'[0-9]*'",)) -> str:
+    """A script that prints something if one of those, or any, computes or waits for the disk."""
+    pids = " ".join(it.partition(":")[0] for it in processes)
+    return _INSPECT + _FIND_BUSY.format(pids=pids, idle=IDLE_TAG << 10)
 
 
 def set_tag(tag: int) -> str:

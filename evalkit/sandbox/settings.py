@@ -1,7 +1,7 @@
 """The `sandbox:` section of evalkit.yaml."""
 
 from ipaddress import IPv4Network
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
@@ -14,7 +14,11 @@ class SandboxSettings(Definition):
     backend: Any = None
     """A name, or options with the name under `type`. By default Docker, or else bubblewrap."""
     concurrency: PositiveInt | None = None
-    """The most that are open at once. By default `-n`, or 32."""
+    """The most that are open at once. By default `-n`, or 32, and a few that start ahead."""
+    lend_cpus: bool = True
+    """Let other trials have an agent's CPUs while it waits for the model."""
+    memory: Literal["reserved", "measured"] = "reserved"
+    """Whether a running agent counts for the memory that it declares, or for what it has used."""
     keep: bool = False
     """Leave each sandbox behind, to be looked into."""
     default_image: str = "python:3.12-slim-bookworm"

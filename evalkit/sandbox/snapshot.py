@@ -112,6 +112,7 @@ class Snapshots:
             draft = Draft(self._folder)
             try:
                 index, has_lost_state = await self._capture(self._sandbox, draft, is_brief)
+                await self._sandbox.check_host()  # No later try may go on from void work.
                 files = await _in_thread(draft.finish, index)
             except BaseException:
                 await _in_thread(draft.discard)

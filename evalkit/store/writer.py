@@ -215,6 +215,10 @@ class TryLog:
         """Time spent waiting for a turn is not the trial's."""
         self._started = time.monotonic()
 
+    def leave_out(self, seconds: float) -> None:
+        """Take a later wait off the trial's time too."""
+        self._started = min(self._started + seconds, time.monotonic())
+
     def began(self) -> None:
         """Leave a trace, once, so that a try which is killed is still known to have been made."""
         if not self.has_begun:

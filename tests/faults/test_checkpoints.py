@@ -11,6 +11,7 @@ import pytest
 
 from evalkit.execution.sandboxes import SandboxPool
 from evalkit.nightly.nights import Night
+from evalkit.sandbox.settings import SandboxSettings
 from evalkit.store.activity import read_activity
 from tests.support.cli import wait_until
 from tests.support.long_task import containers_of, counting, only_trial, steps_done
@@ -446,7 +447,8 @@ def test_calls_that_were_given_up_in_a_hang_cost_the_next_try_no_time(cli, serve
 
 @pytest.mark.anyio
 async def test_last_saves_take_turns_and_a_long_one_gives_way():
-    pool, places, begun = SandboxPool(99, fits_all=False), 2 * os.cpu_count(), []
+    pool = SandboxPool(99, SandboxSettings(), fits_all=False)
+    places, begun = 2 * os.cpu_count(), []
 
     async def save():
         async with pool.turn_to_save():

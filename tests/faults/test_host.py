@@ -129,7 +129,7 @@ def test_a_plug_in_that_blocks_is_not_taken_for_a_silent_server(cli, serve):
 
 @pytest.mark.anyio
 async def test_a_sandbox_is_not_starved_by_time_that_is_given_back():
-    readings = iter(["100 50 0 0", "160 50 100 0"])  # The host was paused for a minute.
+    readings = iter(["100 50 0 0", "160 50 1 0"])  # The host was paused for a minute.
 
     async def administer(_script):
         return CommandResult(0, next(readings))

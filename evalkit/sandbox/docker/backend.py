@@ -85,6 +85,13 @@ class DockerBackend(Backend):
     async def prepare(self, environment: Environment, keep_log: KeepLog) -> str:
         return str((await self._images_for(environment, keep_log))[MAIN_SERVICE]["Id"])
 
+    async def starts_idle(self, environment: Environment) -> bool:
+        if environment.compose or environment.healthcheck or environment.resources.gpus:
+            return False
+        image = (await self._images_for(environment, lambda name, content: None))[MAIN_SERVICE]
+        has_check = specification.image_health_check(image["Config"] or {})
+        return specification.needs_init(image) and not has_check
+
     @asynccontextmanager
     async def open(self, environment: Environment, keep_log: KeepLog) -> AsyncIterator[Sandbox]:
         images = await self._images_for(environment, keep_log)

@@ -7,6 +7,7 @@ import shlex
 import socket
 import tarfile
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import IO, Any, cast
@@ -15,7 +16,7 @@ from docker.errors import create_api_error_from_http_exception
 from requests import HTTPError
 
 from evalkit.core.archives import sanitize
-from evalkit.core.concurrency import shielded
+from evalkit.core.concurrency import in_background, shielded
 from evalkit.core.environment import Environment, Network
 from evalkit.core.errors import EvalkitError, SandboxError, UnknownUser
 from evalkit.core.sandbox import Process
@@ -26,10 +27,13 @@ from evalkit.sandbox.docker.network import Networks
 from evalkit.sandbox.docker.process import ExecProcess, ProcessRefused
 from evalkit.sandbox.docker.sockets import make_socket
 from evalkit.sandbox.inventory import Inventory
+from evalkit.sandbox.memory import KILLED_BY_HOST, MemoryWatch
 from evalkit.sandbox.processes import LIST_FAMILIES, split_keep_alive
 from evalkit.sandbox.settings import SandboxSettings
 
-_ENDED_WITH_ENGINE = 255
+_KILLED, _ENDED_WITH_ENGINE = 137, 255
+# Not the least there is, since its checkpoints must still be taken in time.
+_USUAL_SHARES, _LOW_SHARES = 1024, 100
 _ENGINE_LAG_SEC = 0.3
 _INIT = "/sbin/docker-init"
 # The engine mounts these two, so their changes are in no difference from the image.
@@ -64,6 +68,7 @@ class Container(BaseSandbox):
         self.has_services: bool | None = None
         """Whether its ENTRYPOINT has left some running. `None` until that is known."""
         self.disk: DiskWatch | None = None
+        self._memory, self._is_overcommitted = MemoryWatch(self), settings.memory == "measured"
         self._engine = engine
         self._api = engine.api
         self._networks = networks
@@ -76,14 +81,22 @@ class Container(BaseSandbox):
         for stream in self._streams:
             stream.close()
 
-    async def settle(self) -> None:
-        await super().settle()
+    async def check_host(self) -> None:
         if self.disk and (fault := await self.disk.fault()):
             raise SandboxError(fault)
+        await self._memory.check()
 
     async def watch_host(self) -> None:
         if self.disk:
-            raise SandboxError(await self.disk.until_fault())
+            async with in_background(self._memory.watch()):
+                raise SandboxError(await self.disk.until_fault())
+
+    async def give_way(self, gives_way: bool) -> None:
+        shares = _LOW_SHARES if gives_way else _USUAL_SHARES
+        with suppress(SandboxError):  # An engine without root may not control the CPUs.
+            await shielded(
+                self._engine.call(self._api.update_container, self.name, cpu_shares=shares)
+            )
 
     async def stop(self) -> None:
         await self.release()
@@ -245,11 +258,15 @@ class Container(BaseSandbox):
             return symptom
         if self.disk and (fault := await self.disk.fault()):
             return fault
+        if self._memory.has_lost_process:
+            return KILLED_BY_HOST
         if not (state := await self._state()):
             return "the container was removed from outside"
         events = await self._engine.call(self._recent_events)
         if state["Paused"] or "kill" in events:
             return "the container was stopped from outside"
+        if self.is_sidecar and self._is_overcommitted and state["ExitCode"] == _KILLED:
+            return KILLED_BY_HOST  # Its counters have gone with it.
         # A sidecar may have ended long ago, in any way. What ends the engine ends `main` too.
         if state["Running"] or self.is_sidecar:
             return None

@@ -167,13 +167,20 @@ class Project:
 class Service(Container):
     project: Project
 
-    async def settle(self) -> None:
+    async def check_host(self) -> None:
         """The tests would hold a sidecar that was stopped from outside against the agent."""
-        await super().settle()
+        await super().check_host()
         if not self.is_sidecar:
             for name in await self.project.idle_sidecars():
                 if cause := await self.project.services[name].outside_cause(""):
                     raise SandboxError(f"service '{name}': {cause}")
+            if self._is_overcommitted:
+                for sidecar in await self.sidecars():
+                    await sidecar.check_host()
+
+    async def sidecars(self) -> Sequence["Service"]:
+        idle, services = await self.project.idle_sidecars(), self.project.services
+        return [it for name, it in services.items() if it.is_sidecar and name not in idle]
 
     def service(self, name: str) -> Sandbox:
         if name not in (services := self.project.services):

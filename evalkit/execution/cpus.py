@@ -1,0 +1,94 @@
+"""A host's CPUs, and each sandbox's claim to those that its task declares."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+)
+
+from evalkit.core.concurrency import in_background, shielded
+from evalkit.execution.admission import Admission
+
+
+class Cpus:
+    """Grants no more CPUs than there are. Trials that have begun come before those that wait to."""
+
+    def __init__(self) -> None:
+        self.size = 0.0
+        self._admission = Admission[float](lambda claims: sum(claims) <= self.size)
+        self._wanted: list[bool] = []
+        """Whether it is urgent, for each claim that waits."""
+        self._more_wanted = asyncio.Event()
+
+    def resize(self, size: float) -> None:
+        """On a cluster's node, a run has only the CPUs that it has reserved there."""
+        self.size = size
+        self._admission.admit()
+
+    @property
+    def are_wanted(self) -> bool:
+        return bool(self._wanted)
+
+    async def until_wanted(self, *, urgently: bool = False) -> None:
+        while not (any(self._wanted) if urgently else self._wanted):
+            self._more_wanted.clear()
+            await self._more_wanted.wait()
+
+    @asynccontextmanager
+    async def claim(self, amount: float, *, urgent: bool = False) -> AsyncIterator["Claim"]:
+        """Wait for that many CPUs. The claim may be released and taken again within the block."""
+        claim = Claim(self, amount)
+        try:
+            await claim.take(urgent=urgent)
+            yield claim
+        finally:
+            await claim.release()
+
+    @asynccontextmanager
+    async def granting(self, amount: float, *, urgent: bool) -> AsyncIterator[None]:
+        async with AsyncExitStack() as held:
+            with self._wanting(urgent):
+                await held.enter_async_context(self._admission.holding(amount, urgent=urgent))
+            yield
+
+    @contextmanager
+    def _wanting(self, urgent: bool) -> Iterator[None]:
+        self._wanted.append(urgent)
+        self._more_wanted.set()
+        try:
+            yield
+        finally:
+            self._wanted.remove(urgent)
+
+
+class Claim:
+    """One sandbox's CPUs. It is safe to take them twice and to release them twice."""
+
+    def __init__(self, cpus: Cpus, amount: float) -> None:
+        self.cpus, self.amount = cpus, amount
+        self._grant: AbstractAsyncContextManager[None] | None = None
+
+    async def take(self, *, urgent: bool = True) -> None:
+        if self.amount and not self._grant:
+            grant = self.cpus.granting(self.amount, urgent=urgent)
+            await grant.__aenter__()
+            self._grant = grant
+
+    async def release(self) -> None:
+        grant, self._grant = self._grant, None
+        if grant:
+            await shielded(grant.__aexit__(None, None, None))
+
+    async def wait_for(self, event: Awaitable[None]) -> None:
+        """Wait, and give way to trials that have begun: they may hold what this one waits for."""
+
+        async def give_way() -> None:
+            await self.cpus.until_wanted(urgently=True)
+            await self.release()
+
+        async with in_background(give_way()):
+            await event
+        await self.take()
