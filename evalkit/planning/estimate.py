@@ -1,5 +1,6 @@
 """What a plan will take: by what its tasks declare, and by what an earlier run measured."""
 
+from dataclasses import replace
 from math import inf
 from pathlib import Path
 from statistics import fmean, harmonic_mean
@@ -7,7 +8,7 @@ from statistics import fmean, harmonic_mean
 from evalkit.catalog.config import Config
 from evalkit.catalog.options import DEFAULT_CONCURRENCY, RUNS_FOLDER, RunOptions
 from evalkit.core.environment import Environment, Resources
-from evalkit.core.messages import Usage
+from evalkit.core.messages import MODEL_ROLE, Usage
 from evalkit.planning.plan import Estimate, Plan, PlannedRow, RowEstimate, Size
 from evalkit.sandbox.backend import SandboxHost
 from evalkit.sandbox.limits import fitted
@@ -27,21 +28,23 @@ def size_of(
     most = min(options.concurrency or DEFAULT_CONCURRENCY, row.harness.most_at_once or inf)
     most_sandboxes = inf if options.ray else config.sandbox.concurrency or inf
 
-    def at_once(environment: Environment | None) -> float:
+    def at_once(environment: Environment | None, *, is_waiting: bool = False) -> float:
         if not (environment and host):
             return most
-        given = fitted(environment, host.capacity, fits_all=options.fit_to_host)
-        return min(most, most_sandboxes, host.places_for(given.resources))
+        needs = fitted(environment, host.capacity, fits_all=options.fit_to_host).resources
+        if is_waiting and row.model and config.sandbox.lend_cpus:
+            needs = replace(needs, cpus=0)
+        return min(most, most_sandboxes, host.places_for(needs))
 
     typical, tasks = row.benchmark.file.typical_task, row.runnable
     if tasks:
-        places = [at_once(row.agent_environment(task)) for task in tasks]
+        environments = [row.agent_environment(task) for task in tasks]
         limits = [sum(row.time_limit(part) or 0 for part in task.parts) for task in tasks]
     else:
         resources = Resources(typical.cpus, typical.memory_mb, gpus=typical.gpus)
-        places = [at_once(Environment(resources=resources) if typical.cpus else None)]
+        environments = [Environment(resources=resources) if typical.cpus else None]
         limits = [min(typical.hours * 3600, row.trial_timeout or inf)]
-    trials = _trials_left(row, earlier)
+    trials, places = _trials_left(row, earlier), list(map(at_once, environments))
     mean_seconds = fmean(limit / each for limit, each in zip(limits, places, strict=True))
     longest = max(trials * mean_seconds, *limits) if trials else 0
     sources = {it.image_source for task in tasks for it in row.environments(task) if it.names_image}
@@ -49,6 +52,7 @@ def size_of(
     return Size(
         trials_left=trials,
         at_once=harmonic_mean(places),
+        waiting_at_once=harmonic_mean([at_once(it, is_waiting=True) for it in environments]),
         longest_seconds=longest if all(limits) or not trials else None,
         images=len(sources),
         images_gb=typical.images_gb * tasks_left if typical.images_gb else None,
@@ -96,12 +100,16 @@ def estimate_of_trials(
     """What that many trials of a row take, if the measured run has graded any."""
     if not (sample := _graded(measured, row)):
         return None
-    prices, at_once = plan.prices, plan.sizes[row].at_once
+    prices, size = plan.prices, plan.sizes[row]
     roles = {role for trial in sample for role in trial.usage}
     used = {role: sum((it.usage.get(role, Usage()) for it in sample), Usage()) for role in roles}
     # What the earlier run paid may have been for another model.
     costs = [prices[role].cost_of(it) if role in prices else None for role, it in used.items()]
     scale, seconds = trials / len(sample), fmean(trial.seconds for trial in sample)
+    working = seconds - used.get(MODEL_ROLE, Usage()).seconds / len(sample)
+    # The CPUs bound only the part of each trial that is not a wait for the model.
+    by_cpus = size.at_once * seconds / working if working > 0 else inf
+    at_once = min(size.waiting_at_once, by_cpus)
     return RowEstimate(
         trials=trials,
         tokens=round(scale * sum(usage.tokens for usage in used.values())),

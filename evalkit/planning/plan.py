@@ -171,7 +171,9 @@ class Size:
     trials_left: int
     """Those that the run folder does not hold yet."""
     at_once: float
-    """How many of its trials can run together, on average."""
+    """How many of its trials can work together, on average."""
+    waiting_at_once: float
+    """How many can wait for the model together, with their CPUs lent."""
     longest_seconds: float | None
     """What its agents take in all if each uses its whole time limit; `None` if one has none."""
     images: int

@@ -259,6 +259,8 @@ def _time(sizes: Mapping[str, Size], plan: Plan) -> str:
         at_once = f"{fewest} to {most}" if fewest < most else str(most)
         seconds = sum(size.longest_seconds or 0 for size in limited)
         parts.append(f"up to {_duration(seconds)} at the agents' time limits, {at_once} at a time")
+        if any(it.waiting_at_once > it.at_once for it in limited):
+            parts[-1] += " (more while they wait for the model)"
     if parts and (unknown := sum(size.longest_seconds is None for size in rest.values())):
         parts.append(f"{count(unknown, 'row')} of unknown length")
     return f"Time: {', plus '.join(parts)}" if parts else ""

@@ -83,7 +83,10 @@ def test_an_agent_is_stopped_and_then_its_run_which_leaves_no_container(
     options = ("-k", 3, "-n", 2, "-a", "claude-code")
     running = start_run(cli, suite, server, *options)
     wait_until(lambda: server.in_flight == 2 and len(server.requests) == 4)
-    first, second = sorted(containers())
+    wait_until(lambda: len(cli("status", "run", "--json").json["running"]) == 2)
+    first, second = sorted(
+        str(it["repeat"]) for it in cli("status", "run", "--json").json["running"]
+    )
     [waiting] = {"0", "1", "2"} - {first, second}
     assert re.fullmatch(r"/evalkit-fix_the-build-[0-9a-f]{8}", containers()[first])
 

@@ -1,0 +1,285 @@
+"""An agent holds its CPUs only while its sandbox works, and every command has them."""
+
+import asyncio
+import os
+import random
+from contextlib import AsyncExitStack, asynccontextmanager
+from itertools import pairwise
+from types import SimpleNamespace
+
+import pytest
+
+from evalkit.core.clock import AgentClock
+from evalkit.core.concurrency import Limit, Slot
+from evalkit.core.environment import Resources
+from evalkit.core.errors import ContextOverflow
+from evalkit.execution.cpus import Cpus
+from evalkit.execution.lending import Lender
+from evalkit.sandbox.load import Activity, LoadMeter
+from tests.support.agents import finish, shell
+from tests.support.docker import BASE_IMAGE
+from tests.support.slow import slow_after
+from tests.support.tasks import write_task
+
+ALL_CPUS = f"environment.cpus = {len(os.sched_getaffinity(0))}\n"
+SPIN_UNTIL_TOLD = "until [ -e /tmp/enough ]; do :; done"
+docker_only = pytest.mark.parametrize("system", ["docker"], indirect=True)
+
+
+def timed(name):
+    return f"echo {name} $(date +%s.%N) $(sleep 0.2; date +%s.%N) >> /tmp/spans"
+
+
+@pytest.mark.parametrize("harness", slow_after(1, ["tool-loop", "claude-code", "codex"]))
+def test_agents_that_each_declare_all_cpus_wait_together_and_work_in_turn(
+    cli, serve, agents, harness
+):
+    arrived, spans = set(), []
+
+    async def script(asked):
+        if not asked.tools or asked.turn == 2:
+            return finish(asked)
+        arrived.add(asked.number)
+        while len(arrived) < 3:  # No reply would ever come if they ran one after another.
+            await asyncio.sleep(0.02)
+        return shell(asked, timed("command"))
+
+    test = f"{timed('tests')}; cp /tmp/spans /logs/verifier/spans"
+    suite = write_task(cli, "a", test, ALL_CPUS)
+    row = cli.run(suite, serve(script), "-a", harness, "-k", 3).row
+    assert (row["score"], row["incidents"]) == (100, {})
+    for repeat in range(3):
+        shown = cli("show", "run", "a", "--repeat", repeat, "--file", "verifier/spans").out
+        spans += [tuple(map(float, line.split()[1:])) for line in shown.splitlines()]
+    assert len(spans) == 9
+    assert all(end < start for (_, end), (start, _) in pairwise(sorted(spans)))
+
+
+@pytest.mark.parametrize("why", ["it is switched off", "it could miss the deadline"])
+def test_agents_keep_their_cpus_if(cli, serve, why):
+    async def script(asked):
+        await asyncio.sleep(1)
+        return "Done."
+
+    is_off = why == "it is switched off"
+    cli.write("evalkit.yaml", {"sandbox": {"backend": "bubblewrap", "lend_cpus": not is_off}})
+    options = () if is_off else ("--deadline", "2h", "--checkpoint-every", "off")
+    server = serve(script)
+    cli.run(write_task(cli, "a", "true", ALL_CPUS), server, "-k", 2, *options)
+    assert (len(server.requests), server.most_in_flight) == (2, 1)
+
+
+def test_a_wait_for_cpus_is_not_the_trials_time(cli, serve):
+    cli.write("evalkit.yaml", {"sandbox": {"backend": "bubblewrap"}})
+    is_borrowed = asyncio.Event()
+
+    async def script(asked):
+        if "Do lender" in asked.prompt:
+            await is_borrowed.wait()
+            await asyncio.sleep(0.5)
+            return "Done."
+        is_borrowed.set()
+        return "Done."
+
+    write_task(cli, "lender", "true", f"{ALL_CPUS}agent.timeout_sec = 900")  # So it goes first.
+    suite = write_task(cli, "borrower", "sleep 5", f"{ALL_CPUS}agent.timeout_sec = 600")
+    cli.run(suite, serve(script))
+    seconds = {it["task"]: it["seconds"] for it in cli("export", "run").lines}
+    assert seconds["lender"] < seconds["borrower"] - 2
+
+
+@pytest.fixture
+def agent(open_sandbox):
+    """An agent in its turn, with the only CPU there is."""
+
+    @asynccontextmanager
+    async def start(**environment):
+        cpus, clock, waits = Cpus(), AgentClock(), []
+        cpus.size, lender = 1, Lender(clock, waits.append)
+        async with AsyncExitStack() as stack:
+            enter = stack.enter_async_context
+            sandbox = await enter(open_sandbox(resources=Resources(cpus=1), **environment))
+            claim, meter = await enter(cpus.claim(1)), await LoadMeter.start(sandbox)
+            await enter(asyncio.timeout(120))
+            await enter(lender.lending(claim, Activity(sandbox), meter))
+            await enter(clock.limit(900))
+
+            async def call(reply):
+                async with lender.calling():
+                    await reply
+
+            yield SimpleNamespace(sandbox=sandbox, cpus=cpus, clock=clock, call=call, waits=waits)
+
+    return start
+
+
+async def borrowed(cpus):
+    stack = AsyncExitStack()
+    await stack.enter_async_context(cpus.claim(1))
+    return stack
+
+
+async def is_still_waiting(task, seconds=0.5):
+    return not (await asyncio.wait([task], timeout=seconds))[0]
+
+
+@pytest.mark.anyio
+@docker_only
+@pytest.mark.parametrize("is_refused", [False, True])
+async def test_a_reply_or_a_refusal_waits_for_the_cpus_with_the_clock_stopped(agent, is_refused):
+    async with agent() as it:
+        calling = asyncio.create_task(it.call(reply := asyncio.Future()))
+        async with await borrowed(it.cpus):
+            reply.set_exception(ContextOverflow("full")) if is_refused else reply.set_result(None)
+            await asyncio.sleep(0.01)
+            used = it.clock.used
+            assert await is_still_waiting(calling)
+            assert it.clock.used == used
+        await asyncio.wait([calling])
+        assert bool(calling.exception()) == is_refused
+        assert it.waits[0] >= 0.5
+
+
+@pytest.mark.anyio
+async def test_work_in_the_background_keeps_the_cpus_and_an_idle_server_does_not(agent):
+    async with agent() as it:
+        await it.sandbox.run(f"sleep 900 & ({SPIN_UNTIL_TOLD}) &")
+        calling = asyncio.create_task(it.call(reply := asyncio.Future()))
+        borrowing = asyncio.create_task(borrowed(it.cpus))
+        assert await is_still_waiting(borrowing)
+        await it.sandbox.run("touch /tmp/enough")
+        await (await borrowing).aclose()
+        reply.set_result(None)
+        await calling
+
+
+@pytest.mark.anyio
+@docker_only
+async def test_work_in_a_sidecar_keeps_the_cpus(agent, compose, tmp_path):
+    spin = f"{SPIN_UNTIL_TOLD}; sleep 900"
+    services = f"{{main: {{}}, db: {{image: {BASE_IMAGE}, command: [sh, -c, '{spin}']}}}}"
+    (file := tmp_path / "compose.yaml").write_text(f"services: {services}")
+    async with agent(compose=file, image=BASE_IMAGE) as it:
+        calling = asyncio.create_task(it.call(reply := asyncio.Future()))
+        borrowing = asyncio.create_task(borrowed(it.cpus))
+        assert await is_still_waiting(borrowing, 1.5)
+        await it.sandbox.service("db").run("touch /tmp/enough")
+        await (await borrowing).aclose()
+        reply.set_result(None)
+        await calling
+
+
+@pytest.mark.anyio
+@docker_only
+async def test_work_that_wakes_gives_way_until_it_has_the_cpus_back(
+    agent, docker_engine, eventually
+):
+    async def has_shares(number):
+        details = docker_engine.inspect_container(it.sandbox.name)
+        return details["HostConfig"]["CpuShares"] == number
+
+    async with agent() as it:
+        await it.sandbox.run(f"mkfifo /tmp/wake; (read _ < /tmp/wake; {SPIN_UNTIL_TOLD}) &")
+        calling = asyncio.create_task(it.call(reply := asyncio.Future()))
+        async with await borrowed(it.cpus):
+            await it.sandbox.run("echo > /tmp/wake")
+            await eventually(lambda: has_shares(100))
+            used = it.clock.used
+            await asyncio.sleep(0.3)
+            assert it.clock.used == used
+        await eventually(lambda: has_shares(1024))
+        borrowing = asyncio.create_task(borrowed(it.cpus))
+        assert await is_still_waiting(borrowing)
+        borrowing.cancel()
+        reply.set_result(None)
+        await calling
+
+
+@pytest.mark.anyio
+@docker_only
+async def test_an_agent_that_is_cut_off_in_a_call_gets_the_cpus_back_for_its_tests(agent):
+    async def run():
+        async with agent() as it:
+            calling = asyncio.create_task(it.call(asyncio.Future()))
+            loan.set_result(await borrowed(it.cpus))
+            calling.cancel()
+
+    loan = asyncio.Future()
+    running = asyncio.create_task(run())
+    async with await loan:
+        assert await is_still_waiting(running, 1.5)
+    await running
+
+
+@pytest.mark.anyio
+async def test_time_in_which_the_cpus_were_lent_starves_nobody(monkeypatch):
+    """Of 100 s on a full host, it had all of its CPU for the 10 s that it held it."""
+    readings = iter([(0, 0), (5, 5), (95, 5), (100, 10)])
+    now = 0
+
+    async def administer(_script):
+        nonlocal now
+        now, used = next(readings)
+        return SimpleNamespace(output=f"{now} 0 {used} 0")
+
+    monkeypatch.setattr("evalkit.sandbox.load.awake_time", lambda: now)
+    environment = SimpleNamespace(resources=Resources(cpus=1))
+    meter = await LoadMeter.start(SimpleNamespace(administer=administer, environment=environment))
+    await meter.pause()
+    await meter.resume()
+    load = await meter.read()
+    assert (load.was_busy, load.was_starved) == (True, False)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("seed", range(20))
+async def test_claims_never_exceed_the_cpus_and_none_waits_for_ever(seed):
+    chance, cpus, slots, working = random.Random(seed), Cpus(), Limit(3), []
+    cpus.size = 4
+
+    async def pass_time():
+        for _ in range(chance.randrange(30)):
+            await asyncio.sleep(0)
+
+    async def trial(amount):
+        slot = Slot(slots)
+        try:
+            async with cpus.claim(amount) as claim:
+                await claim.wait_for(slot.take())
+                for _step in range(3):
+                    working.append(amount)
+                    try:
+                        assert sum(working) <= 4
+                        await pass_time()
+                    finally:
+                        working.remove(amount)
+                    await claim.release()
+                    await pass_time()
+                    await claim.take()
+        finally:
+            slot.release()
+
+    trials = [asyncio.create_task(trial(chance.choice([0.5, 1, 3, 4]))) for _ in range(20)]
+    for victim in (victims := chance.sample(trials, 5)):
+        await pass_time()
+        victim.cancel()
+    async with asyncio.timeout(60):
+        await asyncio.gather(*(it for it in trials if it not in victims))
+        await asyncio.wait(victims)
+        async with cpus.claim(4):
+            assert not cpus.are_wanted
+
+
+def test_a_container_starts_while_its_trial_waits_for_a_slot(cli, serve, agents, docker_engine):
+    def containers():
+        return docker_engine.containers(filters={"label": "evalkit.task=ahead"})
+
+    async def script(asked):
+        async with asyncio.timeout(60):
+            while asked.number == 0 and len(containers()) < 2:
+                await asyncio.sleep(0.05)
+        return "Done."
+
+    server = serve(script)
+    assert cli.run(write_task(cli, "ahead", "true"), server, "-k", 2, "-n", 1).row["score"] == 100
+    assert (server.most_in_flight, containers()) == (1, [])
