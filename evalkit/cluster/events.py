@@ -26,6 +26,7 @@ from evalkit.execution.executor import (
     NoteAdded,
     Resumed,
     Saved,
+    WorkBegan,
 )
 from evalkit.store.checkpoints import Checkpoint
 from evalkit.store.disk import Files, writing
@@ -157,8 +158,8 @@ def _pieces(name: str, path: Path, *, is_of_checkpoint: bool = False) -> Iterato
 class Receiver:
     """Passes a worker's events on to the run's own channel."""
 
-    def __init__(self, channel: Channel) -> None:
-        self._channel, self.has_ended = channel, False
+    def __init__(self, channel: Channel, on_work: Callable[[], None]) -> None:
+        self._channel, self._on_work, self.has_ended = channel, on_work, False
         self._file: IO[bytes] | None = None
         self.wants_slot = asyncio.Event()
 
@@ -178,6 +179,9 @@ class Receiver:
                 await asyncio.to_thread(_append, Path(self._file.name), content)
             case SlotWanted():
                 self.wants_slot.set()
+            case WorkBegan():
+                self._on_work()
+                self._channel.send(event)
             case Ended(error):
                 self.has_ended = True
                 if error:

@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import ray
 
@@ -19,6 +20,7 @@ from evalkit.catalog.config import Config
 from evalkit.catalog.options import RunOptions
 from evalkit.cluster.calls import ClusterCalls
 from evalkit.cluster.events import Receiver
+from evalkit.cluster.holdings import Place, amounts_of
 from evalkit.cluster.members import Member, Members
 from evalkit.cluster.packing import Order, pack
 from evalkit.core.concurrency import shielded
@@ -176,7 +178,7 @@ class RayExecutor:
             # wait for room, since those that hold the room may be waiting for a slot.
             own = filter(None, [row.agent_environment(job.task)])
             held = [*own, *reader.environments(job.task)]
-        async with self._place(environments, held) as member:
+        async with self._place("attempt", environments, held) as (member, place):
             self._follow_calls_of(member)
             if not held:  # Otherwise the node asks for it, once the images are there.
                 await channel.take_slot()
@@ -188,25 +190,29 @@ class RayExecutor:
             messages = _messages_to_resume(channel) if terms.start else ()
             files = _kept_files(channel) if terms.start else {}
             order = Order(job, terms, None, messages, files, has_slot=not held)
-            await self._carry_out(order, member, channel)
+            await self._carry_out(order, member, place, channel)
 
     async def grade(self, job: Job, attempt: Attempt, channel: Channel) -> None:
         environments = job.environments_to_grade(channel.checkpointing.start)
         if not environments:
             await self._local.grade(job, attempt, channel)
             return
-        async with self._place(environments, environments) as member:
+        async with self._place("grade", environments, environments) as (member, place):
             files = _kept_files(channel)
             order = Order(job, channel.checkpointing, attempt, channel.messages(), files)
-            await self._carry_out(order, member, channel)
+            await self._carry_out(order, member, place, channel)
 
     async def _call_all(self, method: str, *arguments: object) -> None:
         calls = (member.call(method, *arguments) for member in self._members.live)
         await asyncio.gather(*calls, return_exceptions=True)
 
-    def _place(
-        self, environments: Sequence[Environment], held: Sequence[Environment]
-    ) -> contextlib.AbstractAsyncContextManager[Member]:
+    @contextlib.asynccontextmanager
+    async def _place(
+        self,
+        purpose: Literal["attempt", "grade"],
+        environments: Sequence[Environment],
+        held: Sequence[Environment],
+    ) -> AsyncIterator[tuple[Member, Place]]:
         fit = partial(fitted, capacity=self._capacity, fits_all=self._options.fit_to_host)
         environments, held = list(map(fit, environments)), list(map(fit, held))
         needs = Resources(
@@ -214,9 +220,18 @@ class RayExecutor:
             memory_mb=max((it.resources.memory_mb for it in held), default=0),
             gpus=max((it.resources.gpus for it in held), default=0),
         )
-        return self._members.place(environments, needs)
+        settings = self._config.sandbox
+        if settings.memory == "measured":  # The node admits by what its sandboxes use.
+            needs = replace(needs, memory_mb=0)
+        place = Place(amounts_of(needs), purpose)
+        async with self._members.place(
+            environments, place, may_borrow=settings.lend_cpus
+        ) as member:
+            yield member, place
 
-    async def _carry_out(self, order: Order, member: Member, channel: Channel) -> None:
+    async def _carry_out(
+        self, order: Order, member: Member, place: Place, channel: Channel
+    ) -> None:
         id, (packed, paths) = secrets.token_hex(8), pack(order)
         own, terms = dict[Path, str](), order.checkpointing
         try:
@@ -225,14 +240,13 @@ class RayExecutor:
             if (folder := terms.folder.absolute()) in paths:  # Its other files may go meanwhile.
                 own[folder] = await member.send(folder, terms.start.files if terms.start else ())
             names = own | {path: await member.copy_of(path) for path in paths - own.keys()}
-            await shielded(member.call("start", id, packed, names))
-            await self._follow(member, id, channel)
+            await shielded(member.call("start", id, packed, names, member.holdings.cpus))
+            await self._follow(Receiver(channel, place.note_work), member, id, channel)
         finally:
             await shielded(_clear(member, id, list(own.values())))
 
-    async def _follow(self, member: Member, id: str, channel: Channel) -> None:
+    async def _follow(self, receiver: Receiver, member: Member, id: str, channel: Channel) -> None:
         """Take a try's events to its end. One that is cancelled first sends its checkpoint."""
-        receiver = Receiver(channel)
         receiving = asyncio.create_task(self._receive(receiver, member, id, channel))
         giving = asyncio.create_task(_give_slot(receiver, channel, member, id))
         passing_on = asyncio.create_task(_pass_stop_on(channel, member, id))

@@ -1,4 +1,4 @@
-"""The driver's view of each node, and the reserving of room on them."""
+"""The driver's view of each node, and the finding of room on them."""
 
 import asyncio
 import logging
@@ -18,8 +18,9 @@ from ray.exceptions import RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from evalkit.cluster.events import PIECE
+from evalkit.cluster.holdings import Holdings, Place, Reservation
 from evalkit.cluster.node import Node, Offer
-from evalkit.core.environment import Environment, Resources
+from evalkit.core.environment import Environment
 from evalkit.core.errors import StopRun, UnmetNeed, WorkerLost
 from evalkit.core.text import one_line
 from evalkit.sandbox.backend import BACKENDS
@@ -34,8 +35,8 @@ class Member:
     id: str
     host: str
     actor: Any
+    holdings: Holdings
     offer: Offer = field(default_factory=Offer)
-    load: int = 0
     is_lost: bool = False
     _copies: dict[Path, asyncio.Task[str]] = field(default_factory=dict)
 
@@ -118,7 +119,8 @@ class Members:
         kind = ray.remote(Node).options(
             num_cpus=0, max_concurrency=100_000, scheduling_strategy=place
         )
-        member = Member(node["NodeID"], node["NodeManagerHostname"], kind.remote())
+        id = node["NodeID"]
+        member = Member(id, node["NodeManagerHostname"], kind.remote(), Holdings(id))
         try:
             found, offer = await member.call("open", *self._opening)
         except WorkerLost as error:
@@ -137,31 +139,21 @@ class Members:
 
     @asynccontextmanager
     async def place(
-        self, environments: Sequence[Environment], needs: Resources
+        self, environments: Sequence[Environment], place: Place, *, may_borrow: bool
     ) -> AsyncIterator[Member]:
-        """Reserve room on a node that fits. Ray does it, so that other work is respected."""
-        amounts = {"CPU": needs.cpus, "memory": needs.memory_mb << 20, "GPU": needs.gpus}
-        bundle: dict[str, float] = {name: amount for name, amount in amounts.items() if amount}
-        member, group = None, None
+        """Find room on a node that fits. Ray reserves it, so that other work is respected."""
+        member = None
+        while member is None:
+            fit = await self._fit_for(environments)
+            if place.needs:
+                member = await self._wait_for_room(place, fit, environments, may_borrow=may_borrow)
+            else:
+                member = min(fit, key=lambda it: len(it.holdings.places))
+                member.holdings.enter(place, None)
         try:
-            while member is None:
-                fit = await self._fit_for(environments)
-                if not bundle:
-                    member = min(fit, key=lambda it: it.load)
-                    break
-                ids = f"in({','.join(it.id for it in fit)})"
-                group = ray.util.placement_group(
-                    [bundle], bundle_label_selector=[{"ray.io/node-id": ids}]
-                )
-                if (member := await self._granted(group, fit, environments)) is None:
-                    ray.util.remove_placement_group(group)
-            member.load += 1
             yield member
         finally:
-            if member:
-                member.load -= 1
-            if group:
-                ray.util.remove_placement_group(group)
+            member.holdings.leave(place)
 
     async def _fit_for(self, environments: Sequence[Environment]) -> list[Member]:
         given_up = time.monotonic() + _PATIENCE_SEC
@@ -179,14 +171,29 @@ class Members:
             raise UnmetNeed(f"no worker that is left can run it: {self.live[0].lack(environments)}")
         raise StopRun("The Ray cluster has no worker left. Start one.")
 
-    async def _granted(
-        self, group: Any, fit: list[Member], environments: Sequence[Environment]
+    async def _wait_for_room(
+        self,
+        place: Place,
+        fit: list[Member],
+        environments: Sequence[Environment],
+        *,
+        may_borrow: bool,
     ) -> Member | None:
-        """Wait for a reservation. Gives `None` if the nodes that fit have changed meanwhile."""
-        wait = 0.01
-        while fit == await self._fit_for(environments):
-            state = ray.util.placement_group_table(group)
-            if state["state"] == "CREATED":
-                return next(it for it in fit if it.id == state["bundles_to_node_id"][0])
-            await asyncio.sleep(wait := min(2 * wait, 1))
-        return None
+        """Free CPUs come before borrowed ones. Gives `None` if the nodes that fit have changed."""
+        asked, wait = Reservation(place.needs, [it.id for it in fit]), 0.01
+        try:
+            while fit == await self._fit_for(environments):
+                asked.refresh()
+                if asked.node:
+                    member = next(it for it in fit if it.id == asked.node)
+                    member.holdings.enter(place, asked)
+                    return member
+                if may_borrow and asked.has_found_no_room:
+                    for member in sorted(fit, key=lambda it: it.holdings.crowding):
+                        if await member.holdings.join(place, member.offer.capacity):
+                            return member
+                await asyncio.sleep(wait := min(2 * wait, 1))
+            return None
+        finally:
+            if not asked.node:
+                asked.release()

@@ -66,11 +66,11 @@ class Node:
         self._scratch = Path(self._stack.enter_context(scratch))
         (self._scratch / "owner").write_text(this_process())
         await asyncio.to_thread(_remove_orphaned_copies)
-        changes: dict[str, object] = {"concurrency": config.sandbox.concurrency or _NO_LIMIT}
+        settings, offer = options.sandbox_settings(config), Offer()
         if ca_bundle:
-            changes["ca_bundle"] = bundle = self._scratch / "ca-bundle.pem"
-            bundle.write_bytes(ca_bundle)
-        settings, offer = options.sandbox_settings(config).model_copy(update=changes), Offer()
+            (bundle := self._scratch / "ca-bundle.pem").write_bytes(ca_bundle)
+            settings = settings.model_copy(update={"ca_bundle": bundle})
+        options = options.model_copy(update={"concurrency": _NO_LIMIT})  # The driver keeps to `-n`.
         self._executor = LocalExecutor(options, config.model_copy(update={"sandbox": settings}))
         await self._stack.enter_async_context(self._executor)
         try:
@@ -99,7 +99,9 @@ class Node:
     async def forget(self, name: str) -> None:
         await asyncio.to_thread(shutil.rmtree, self._scratch / name, ignore_errors=True)
 
-    async def start(self, id: str, packed: bytes, names: Mapping[Path, str]) -> None:
+    async def start(self, id: str, packed: bytes, names: Mapping[Path, str], cpus: float) -> None:
+        """Begin a try. `cpus` are those that the run has reserved here, for all its tries."""
+        self._executor.sandboxes.cpus.resize(cpus)
         order = unpack(packed, {it: self._scratch / name / it.name for it, name in names.items()})
         sender = Sender(order, self._scratch / id, self._check_budget)
         work = asyncio.create_task(self._work(order, sender))

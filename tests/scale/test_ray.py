@@ -1,10 +1,14 @@
 import asyncio
+import itertools
 import json
 import re
 import secrets
 import shutil
 import signal
 import socket
+import subprocess
+import sys
+from contextlib import contextmanager
 
 import pytest
 
@@ -85,6 +89,7 @@ def test_with_a_node_killed_halfway_the_result_is_that_of_a_local_run(
         return solving(asked)
 
     server = serve(stalling)
+    cli.write("evalkit.yaml", {"sandbox": {"lend_cpus": False}})
     options = (
         "--base-url",
         server.url,
@@ -194,6 +199,56 @@ def test_the_concurrency_rises_unless_the_trials_are_timed(cli, serve, cluster, 
     server = serve(slowly)
     assert cli.run(cli.sums(160, **keys), server, "--ray", cluster.address).row["score"] == 100
     assert (server.most_in_flight > 32) == (not keys)
+
+
+@contextmanager
+def other_work(cli, cluster):
+    """Another program of Ray's holds a CPU of each worker. It tells what all have reserved."""
+    program = f"""import ray, sys
+ray.init({cluster.address!r})
+group = ray.util.placement_group([{{"CPU": 1}}] * 2, "STRICT_SPREAD")
+ray.get(group.ready())
+for _ in sys.stdin:
+    groups = [it for it in ray.util.placement_group_table().values() if it["state"] == "CREATED"]
+    held = [it for group in groups for it in group["bundles"].values()]
+    print(sum(it.get("CPU", 0) for it in held), sum(it.get("memory", 0) for it in held), flush=True)
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", program], env=cli.variables, **pipes) as other:
+
+        def reserved():
+            print(file=other.stdin, flush=True)
+            cpus, memory = map(float, other.stdout.readline().split())
+            return cpus, memory / 2**20
+
+        reserved()
+        yield reserved
+
+
+def test_agents_that_wait_share_the_cpus_that_other_work_leaves(cli, serve, base_image, cluster):
+    """Six agents wait together on two free CPUs, and each node runs one command at a time."""
+    toml = f'[environment]\ndocker_image = "{base_image}"\ncpus = 1\nmemory_mb = 100\n'
+    for number in range(6):
+        suite = write_task(cli, f"task{number}", toml=toml + "allow_internet = false")
+    spans, seen = {}, []
+
+    async def together(asked):
+        if asked.turn:
+            times = tuple(map(float, re.findall(r"\d{10}\.\d+", asked.results[0])))
+            spans.setdefault(asked.headers["Authorization"], []).append(times)
+            return "Done."
+        while server.most_in_flight < 6:
+            await asyncio.sleep(0.05)
+        seen[:] = seen or [reserved()]
+        return bash("date +%s.%N; sleep 0.3; date +%s.%N; touch /tmp/done")
+
+    server = serve(together)
+    with other_work(cli, cluster) as reserved:
+        assert cli.run(suite, server, "--ray", cluster.address).row["score"] == 100
+    assert seen == [(4, 600)], "memory is never lent"
+    assert len(spans) == 2 and sum(map(len, spans.values())) == 6
+    for on_a_node in map(sorted, spans.values()):
+        assert all(end <= start for (_, end), (start, _) in itertools.pairwise(on_a_node))
 
 
 def test_the_plan_knows_what_the_workers_hold_and_permit(cli, base_image, cluster):
