@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from bench import checkpoints, graders, harbor, peers, streams, viewer
+from bench import checkpoints, graders, harbor, lending, peers, streams, viewer
 from bench.bench import Bench
 
 _IMAGE = "evalkit-test/base"
@@ -87,6 +87,10 @@ def sandboxes(bench: Bench) -> None:
     harbor.speed(bench, _IMAGE)
 
 
+def agents(bench: Bench) -> None:
+    lending.speed(bench, _IMAGE)
+
+
 def grading(bench: Bench) -> None:
     graders.speed(bench)
 
@@ -107,6 +111,7 @@ def main() -> int:
         viewing,
         grading,
         sandboxes,
+        agents,
     )
     parts = {it.__name__: it for it in measures}
     if not parts.keys() >= {*sys.argv[1:]}:

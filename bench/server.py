@@ -3,6 +3,7 @@
 instant, wait-SECONDS, loop-STEPS, essay-KILOBYTES, essays-STEPS
 
 paced-STEPS is a loop with replies of half a second. hoard-STEPS also writes 1 GB in its first step.
+agent-SECONDS takes that long for each of four replies, and runs work.sh between them.
 drip-SECONDS writes each chunk by itself, 40 a second.
 On any API, long-KIND writes 100,000 chunks of text, reasoning or a call, and `steps` always calls.
 """
@@ -22,7 +23,7 @@ import msgspec
 from bench.events import BY_ROUTE, ENVELOPE, USAGE, Block, chunk, framed
 
 _LENGTH = re.compile(rb"(?i)content-length: *(\d+)")
-CHUNKS_A_SECOND, LONG_CHUNKS = 40, 100_000
+CHUNKS_A_SECOND, LONG_CHUNKS, AGENT_REPLIES = 40, 100_000, 4
 _STEP_KB, _PHASES = 34, 12
 
 
@@ -95,12 +96,12 @@ class Exchange(asyncio.Protocol):
             events = b"".join(BY_ROUTE[route](_blocks(amount)))
             self._transport.write(_opening("text/event-stream") + events + framed(b""))
             return
-        if kind == "wait":
+        if kind in ("wait", "agent"):
             await asyncio.sleep(float(amount))
         if kind in ("paced", "hoard"):
             await asyncio.sleep(0.5)
         steps = int(amount) if kind in ("loop", "essays", "paced", "hoard") else 0
-        message = _message(request, steps, hoards=kind == "hoard")
+        message = _message(request, AGENT_REPLIES if kind == "agent" else steps, kind)
         if kind in ("essay", "essays"):
             message["reasoning_content"] = _essay(int(amount) if kind == "essay" else _STEP_KB)
         finish = "tool_calls" if "tool_calls" in message else "stop"
@@ -137,13 +138,15 @@ def _blocks(long_kind: str) -> list[Block]:
     ]
 
 
-def _message(request: dict[str, Any], steps: int, hoards: bool) -> dict[str, Any]:
+def _message(request: dict[str, Any], steps: int, kind: str) -> dict[str, Any]:
     step = sum(message["role"] == "assistant" for message in request["messages"])
     names = [tool["function"]["name"] for tool in request.get("tools", [])]
     if step + 1 >= steps or not (shell := [name for name in names if name.lower() == "bash"]):
         return {"role": "assistant", "content": "Answer: 42"}
     command = f"seq {1000 + step} 2000 | head -50 | tee /tmp/step-{step}"
-    if hoards and not step:
+    if kind == "agent":
+        command = "sh work.sh"
+    if kind == "hoard" and not step:
         command = "head -c 1000000000 /dev/urandom > /tmp/work"
     function = {"name": shell[0], "arguments": json.dumps({"command": command})}
     call = {"index": 0, "id": f"call_{step}", "type": "function", "function": function}

@@ -42,16 +42,17 @@ class Inventory:
         return await in_bulk_thread(self._compare, listing)
 
     def _compare(self, listing: bytearray) -> Changes:
-        before, after = _by_path(zlib.decompress(self._packed)), _by_path(listing)
-        gone = before.keys() - after.keys()
-        changed = {
-            path for path, it in after.items() if it[0] == _TOUCHED or it != before.get(path)
-        }
+        before, old_points = _records(zlib.decompress(self._packed))
+        after, points = _records(listing)
+        # Only the records that differ are parsed, since an image may have a million files.
+        old, new = _paths(before - after) - old_points, _paths(after - before) - points
+        gone, added = old - new, new - old
+        changed = new | (_paths(it for it in after if it.startswith(_TOUCHED)) - points)
         # Putting a file back changes the time of its folder, so that is saved too.
-        changed |= {*_folders_above(changed | gone)} & after.keys()
+        changed |= {*_folders_above(changed | gone)} - gone
         return Changes(
-            added=sorted(changed - before.keys()),
-            modified=sorted(changed & before.keys()),
+            added=sorted(added),
+            modified=sorted(changed - added - points),
             removed=sorted(path for path in gone if path.rpartition("/")[0] not in gone),
         )
 
@@ -69,10 +70,14 @@ async def _list(sandbox: BaseSandbox, started: str) -> bytearray | None:
     return listing if is_whole else None
 
 
-def _by_path(listing: bytes | bytearray) -> dict[str, str]:
+def _records(listing: bytes | bytearray) -> tuple[set[str], set[str]]:
+    """A listing's records, and its mount points."""
     *records, mounts = listing.decode(errors="surrogateescape").split("\0")
-    points, parts = mount_points_in(mounts), (record.partition(" ") for record in records)
-    return {path: details for details, _, path in parts if path not in points}
+    return set(records), mount_points_in(mounts)
+
+
+def _paths(records: Iterable[str]) -> set[str]:
+    return {record.partition(" ")[2] for record in records}
 
 
 def _folders_above(paths: Iterable[str]) -> Iterator[str]:
