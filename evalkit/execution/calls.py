@@ -1,5 +1,6 @@
 """A trial's calls to the model and its judges: recorded, metered and watched for incidents."""
 
+import asyncio
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -50,6 +51,8 @@ class TrialModel(ModelAdapter):
         self._is_tested = role.name == MODEL_ROLE
         self._drawn: set[int] = set()
         """The requests whose replies were thrown away, by the client or by an impatient caller."""
+        self._undelivered: list[tuple[object, Completion]] = []
+        """Replies whose callers tired of the wait for CPUs. Asking again must draw no new one."""
         self._waited_in_vain = self._longest_silence = self._longest_stall = 0.0
         self._last_heard = -inf
         self._noted: set[Deviation] = set()
@@ -57,11 +60,23 @@ class TrialModel(ModelAdapter):
         """The server and the fingerprint of each reply whose build is yet to be noted."""
 
     async def send(self, request: Request) -> Completion:
+        asked, reply = (tuple(request.messages), tuple(request.tools)), None
         try:
             async with self.calling():
-                return await self._send_and_record(request)
+                reply = self._take_undelivered(asked) or await self._send_and_record(request)
+        except asyncio.CancelledError:
+            if reply:
+                self._undelivered.append((asked, reply))
+            raise
         finally:
             await self._note_builds()  # A trial that runs out of time is graded too.
+        return reply
+
+    def _take_undelivered(self, asked: object) -> Completion | None:
+        for place, (earlier, _) in enumerate(self._undelivered):
+            if earlier == asked:
+                return self._undelivered.pop(place)[1]
+        return None
 
     async def _send_and_record(self, request: Request) -> Completion:
         self._channel.check_budget()
@@ -201,6 +216,8 @@ class Conversation:
         self._call_ids: set[str] = set()
         self._places: dict[int, int] = {}
         """Where in the transcript each message first is."""
+        self._last_request: tuple[list[Message], Counter[int]] = [], Counter()
+        """Its messages and their counts. The next one mostly begins with them."""
         self.length, self.last_reply = 0, ""
         self.has_begun = self.has_reply = False
 
@@ -208,6 +225,7 @@ class Conversation:
         """Record the next request whole, even if it opens as an earlier one did."""
         self._recorded.clear()
         self._places.clear()
+        self._last_request = [], Counter()
 
     def go_on_from(self, recorded: Sequence[Message], step_start: int) -> None:
         """Take over the transcript of an earlier command."""
@@ -241,11 +259,16 @@ class Conversation:
 
     def add_new(self, messages: Sequence[Message]) -> None:
         self.has_begun = True
-        occurrences: Counter[int] = Counter()
-        for message in messages:
+        (known, occurrences), self._last_request = self._last_request, ([], Counter())
+        given = list(messages)
+        if given[: len(known)] != known:
+            known, occurrences = [], Counter()
+        for message in given[len(known) :]:
             occurrences[identity := _identity(message)] += 1
             if occurrences[identity] > self._recorded[identity]:
                 self.add(message)
+        if self.has_reply:  # A single turn's images need not stay while it is graded.
+            self._last_request = given, occurrences
 
     def add_reply(self, completion: Completion) -> Completion:
         """Record a reply, renaming repeated tool ids: Claude Code would drop those turns."""

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import random
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -13,10 +13,15 @@ from evalkit.core.clock import AgentClock
 from evalkit.core.concurrency import Limit, Slot
 from evalkit.core.environment import Resources
 from evalkit.core.errors import ContextOverflow
+from evalkit.endpoint.model import Clients, Role
+from evalkit.endpoint.request import Limits
+from evalkit.endpoint.settings import EndpointSettings
+from evalkit.execution.calls import Conversation, TrialModel
 from evalkit.execution.cpus import Cpus
 from evalkit.execution.lending import Lender
 from evalkit.sandbox.load import Activity, LoadMeter
 from tests.support.agents import finish, shell
+from tests.support.calls import HELLO
 from tests.support.docker import BASE_IMAGE
 from tests.support.slow import slow_after
 from tests.support.tasks import write_task
@@ -193,6 +198,40 @@ async def test_work_that_wakes_gives_way_until_it_has_the_cpus_back(
         borrowing.cancel()
         reply.set_result(None)
         await calling
+
+
+@pytest.mark.anyio
+async def test_a_caller_that_tires_of_the_wait_and_asks_again_gets_the_same_reply(serve):
+    @asynccontextmanager
+    async def held_back():
+        yield
+        has_reply.set()
+        await asyncio.Event().wait()
+
+    server, has_reply = serve(lambda asked: f"Draw {asked.number}."), asyncio.Event()
+    settings = EndpointSettings(base_url=server.url)
+    role = Role(
+        name="model",
+        model="m",
+        settings=settings,
+        key_variable="NO_SUCH_KEY",
+        sampling={},
+        protocol={},
+        address=server.url,
+        limits=Limits({}, None),
+    )
+    channel = SimpleNamespace(send=lambda event: None, check_budget=lambda: None)
+    clients, conversation = Clients(0), Conversation("model", channel)
+    model = TrialModel(role, clients, conversation, channel, is_confidential=False)
+    model.calling = held_back
+    first = asyncio.create_task(model.complete(HELLO))
+    await has_reply.wait()
+    first.cancel()
+    await asyncio.wait([first])
+    model.calling = nullcontext
+    replies = [(await model.complete(HELLO)).message.text for _ in range(2)]
+    await clients.close()
+    assert replies == ["Draw 0.", "Draw 1."]
 
 
 @pytest.mark.anyio
