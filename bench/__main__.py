@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from bench import checkpoints, graders, harbor, lending, peers, streams, viewer
+from bench import checkpoints, graders, harbor, lending, peers, resuming, streams, viewer
 from bench.bench import Bench
 
 _IMAGE = "evalkit-test/base"
@@ -69,14 +69,7 @@ def commands(bench: Bench) -> None:
 
 
 def large(bench: Bench) -> None:
-    bench.questions(50_000)
-    bench.run("instant", "-n", 64)
-    resumed = bench.run("instant", again=True).seconds
-    bench.report("Time to resume a run of 50,000 finished trials", resumed, 3, "s")
-    printed = bench.evalkit("table", bench.last_run).seconds
-    bench.report("Time to print that run's table", printed, 3, "s")
-    written = bench.evalkit("view", bench.last_run, "-o", "site").seconds
-    bench.report("Time to write that run's viewer", written, 15, "s")
+    resuming.speed(bench, _IMAGE)
 
 
 def viewing(bench: Bench) -> None:

@@ -91,7 +91,7 @@ def reaches_of(plan: Plan) -> dict[str, Reach]:
 
 
 def _tasks(row: PlannedRow) -> int:
-    return row.expected or len(row.finished) or len(row.tasks) - len(row.unmet)
+    return row.task_count - len(row.unmet)
 
 
 def _within(row: str, sources: Sequence[Results]) -> tuple[float, str | None]:
@@ -130,7 +130,8 @@ class _Design:
 
     @cached_property
     def _weights(self) -> Weights:
-        weights = [task.weight for task in self.row.tasks or self.row.finished.values()] or [1]
+        weights = [task.weight for task in self.row.tasks]
+        weights = [*weights, *(task.weight for task in self.row.finished.values())] or [1]
         usual = fmean(weights)
         return Weights(fmean([(it / usual) ** 2 for it in weights]), max(weights) / usual)
 

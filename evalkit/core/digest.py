@@ -2,12 +2,15 @@
 
 import hashlib
 import json
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-_LENGTH = 16
+_LENGTH, _PIECE = 16, 1 << 16
+_LITTER = ("__pycache__", ".git")
 _NAME = re.compile(r"(\w[\w.:/@+-]{0,79})?", re.ASCII)
 
 
@@ -39,20 +42,36 @@ def rank(seed: int, task_id: str) -> bytes:
     return hashlib.sha256(f"{seed}:{task_id}".encode()).digest()
 
 
-def sha256_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def sha256_file(path: Path | str) -> str:
+    """`hashlib.file_digest` clears a buffer for each file, which outweighs reading a small one."""
+    digest = hashlib.sha256()
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        while piece := file.read(_PIECE):
+            digest.update(piece)
+    return digest.hexdigest()
 
 
 def digest_folder(folder: Path, *, with_modes: bool = False) -> str:
     entries: dict[str, str] = {}
-    for path in folder.rglob("*"):
-        relative = path.relative_to(folder)
-        if {"__pycache__", ".git"} & set(relative.parts) and not with_modes:
-            continue
-        if path.is_file():
-            mode = f" {path.stat().st_mode & 0o111:o}" if with_modes else ""
-            entries[relative.as_posix()] = sha256_file(path) + mode
-        elif path.is_symlink():
-            entries[relative.as_posix()] = str(path.readlink())
+    for name, entry in _entries(str(folder), "", () if with_modes else _LITTER):
+        # Unlike the entry's own test, this one takes a loop of links for no file.
+        if Path(entry).is_file() if entry.is_symlink() else entry.is_file():
+            mode = f" {entry.stat().st_mode & 0o111:o}" if with_modes else ""
+            entries[name] = sha256_file(entry.path) + mode
+        elif entry.is_symlink():
+            entries[name] = str(Path(entry).readlink())
     return digest_value(entries)
+
+
+def _entries(
+    folder: str, prefix: str, left_out: tuple[str, ...]
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """What `Path.rglob` finds, less folders, at a fraction of its cost."""
+    listed = []
+    with suppress(PermissionError, FileNotFoundError, NotADirectoryError):
+        listed = [it for it in os.scandir(folder) if it.name not in left_out]
+    for entry in listed:
+        if entry.is_dir(follow_symlinks=False):
+            yield from _entries(entry.path, f"{prefix}{entry.name}/", left_out)
+        else:
+            yield prefix + entry.name, entry

@@ -1,8 +1,9 @@
 """The rows of a data file, whatever its format."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ def read_rows(
     wanted: Collection[str],
     reader: Reader | None = None,
     digested: Collection[str] | None = None,
+    passes_over: Callable[[Row], bool] = lambda _: False,
 ) -> Iterator[Row]:
     """`wanted` names the fields that the benchmark reads. They are found in any case or spacing.
 
@@ -51,7 +53,9 @@ def read_rows(
             raise UsageError(f"{place}: the row has no field {missing}. {hint}") from None
         except (UsageError, ValueError, TypeError) as error:
             raise UsageError(f"{place}: {error}") from None
-        yield Row(place, spool.lighten(named), _digest(fields, digested))
+        row = Row(place, named, _digest(fields, digested))
+        if not passes_over(row):
+            yield Row(place, spool.lighten(named), row.digest)
 
 
 def _beyond_sample(path: Path, source: DataSource, reader: Reader) -> set[int]:
@@ -70,7 +74,7 @@ def _placed(path: Path, source: DataSource, wanted: Collection[str], reader: Rea
         if (own := reader.rows(path)) is not None:
             yield from ((f"{path}, task {number}", row) for number, row in enumerate(own, 1))
             return
-        for file in _files_in(path, source) if path.is_dir() else [path]:
+        for file in files_in(path, source) if path.is_dir() else [path]:
             yield from ((f"{file}, {at}", row) for at, row in _records(file, source, wanted))
     except OSError as error:
         name = error.filename or file
@@ -115,13 +119,21 @@ def _aliases(place: str, fields: dict[str, Any], wanted: Collection[str]) -> dic
 
 def _digest(fields: dict[str, Any], digested: Collection[str] | None) -> str:
     """The same whatever the order of the columns and the spelling of their names."""
-    names = sorted((plain_name(name), name) for name in fields)
     return digest_value(
-        [(plain, fields[name]) for plain, name in names if digested is None or plain in digested]
+        [
+            (plain, fields[name])
+            for plain, name in _in_order(tuple(fields))
+            if digested is None or plain in digested
+        ]
     )
 
 
-def _files_in(folder: Path, source: DataSource) -> list[Path]:
+@lru_cache(maxsize=64)
+def _in_order(names: tuple[str, ...]) -> list[tuple[str, str]]:
+    return sorted((plain_name(name), name) for name in names)
+
+
+def files_in(folder: Path, source: DataSource) -> list[Path]:
     """A folder's shards. A copy of a hub's repository also holds other splits and configs."""
     files = [
         file

@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
@@ -19,6 +20,7 @@ from evalkit.core.task import Phase, Task
 from evalkit.core.templates import field_names, render, render_text
 from evalkit.core.text import well_formed
 from evalkit.data import harbor
+from evalkit.data.finished import Reading
 from evalkit.data.prompts import fetch_texts
 from evalkit.data.rows import Row, read_rows
 
@@ -28,14 +30,18 @@ def load_tasks(
     path: Path,
     allowed_variables: Collection[str],
     digested: Collection[str] | None = None,
+    reading: Reading | None = None,
 ) -> list[Task]:
     """`digested` names the columns that make a task what it is, by default all."""
+    reading = reading or Reading()
     if benchmark.file.data.is_task_folders:
-        tasks = _with_system(harbor.load_tasks(path, allowed_variables), benchmark)
+        tasks = _with_system(harbor.load_tasks(path, allowed_variables, reading), benchmark)
         tasks = [benchmark.reader.finish(task, path) for task in tasks]
+        if not reading.finished:  # A reader may have given them other ids or digests.
+            reading.digests = {task.id: task.digest for task in tasks}
     else:
-        tasks = list(_RowTasks.of(benchmark, path).read(digested))
-    if not tasks:
+        tasks = list(_RowTasks.of(benchmark, path, reading).read(digested))
+    if not reading.digests:
         raise UsageError(f"{path} holds no tasks for {benchmark.id}.")
     return tasks
 
@@ -83,27 +89,72 @@ class _RowTasks:
     path: Path
     official_texts: dict[str, Any]
     agent: Phase
+    reading: Reading
 
     @classmethod
-    def of(cls, benchmark: Benchmark, path: Path) -> "_RowTasks":
+    def of(cls, benchmark: Benchmark, path: Path, reading: Reading) -> "_RowTasks":
         texts = fetch_texts(benchmark.official) if benchmark.official else {}
-        return cls(benchmark, path, texts, Phase(timeout_sec=benchmark.file.timeout))
+        return cls(benchmark, path, texts, Phase(timeout_sec=benchmark.file.timeout), reading)
 
     def read(self, digested: Collection[str] | None) -> Iterator[Task]:
         source = self.benchmark.file.data
         places: dict[str, str] = {}
         wanted, reader = self._wanted_fields(), self.benchmark.reader
-        for row in read_rows(self.path, source, wanted, reader, digested):
+
+        def note_place(id: str, row: Row) -> None:
+            if id in places:
+                same = f"the id '{id}' is" if source.id else "the very same row is"
+                raise UsageError(f"{row.place}: {same} also at {places[id]}. Keep one.")
+            places[id] = row.place
+
+        def passes_over(row: Row) -> bool:
+            if id := self._id_if_finished(row):
+                note_place(id, row)
+            return bool(id)
+
+        for row in read_rows(self.path, source, wanted, reader, digested, passes_over):
             try:
                 task = self._task(row)
                 self.benchmark.grader.check(task)
             except UsageError as error:
                 raise UsageError(f"{row.place}: {error} (for {self.benchmark.path})") from None
-            if task.id in places:
-                same = f"the id '{task.id}' is" if source.id else "the very same row is"
-                raise UsageError(f"{row.place}: {same} also at {places[task.id]}. Keep one.")
-            places[task.id] = row.place
+            note_place(task.id, row)
+            self.reading.digests[task.id] = task.digest
             yield task
+
+    def _id_if_finished(self, row: Row) -> str | None:
+        """Digest a row's task as `_task` does, without the cost of making and checking it."""
+        if not self.reading.finished:
+            return None
+        file = self.benchmark.file
+        with suppress(UsageError):  # Making the task will say what is wrong.
+            if (id := self._id(row)) in self.reading.finished:
+                digest = row.digest
+                if file.images or file.files:
+                    fields = self._fields(row, 0)
+                    digest = self._digest(row, self._images(fields), self._inputs(fields))
+                return id if self.reading.passes_over(id, digest, self._group(row)) else None
+        return None
+
+    def _id(self, row: Row) -> str:
+        field = self.benchmark.file.data.id
+        return _named(row, field) if field else row.digest
+
+    def _group(self, row: Row) -> str:
+        field = self.benchmark.file.data.group
+        return _named(row, field) if field else ""
+
+    def _digest(self, row: Row, images: Sequence[Any], inputs: Mapping[str, bytes | Path]) -> str:
+        """A file of its own is part of the task, though not of the row."""
+        attached = [*(image_path(image, self._folder) for image in images), *inputs.values()]
+        if not (paths := [each for each in attached if isinstance(each, Path)]):
+            return row.digest
+        self.reading.has_own_files = True
+        try:
+            digests = list(map(_digest_of_path, dict.fromkeys(paths)))
+        except OSError as error:
+            raise UsageError(f"cannot read the image {error.filename}: {error.strerror}.") from None
+        return digest_value([row.digest, digests])
 
     def _wanted_fields(self) -> set[str]:
         file = self.benchmark.file
@@ -128,14 +179,13 @@ class _RowTasks:
             self._arranged(self._opening(fields)[-1].text, [""] * len(images))
         for image in images:
             check_pages(image, self._folder)
-        paths = [image_path(image, self._folder) for image in images]
         task = Task(
-            id=_named(row, file.data.id) if file.data.id else row.digest,
-            digest=_digest(row, [*paths, *inputs.values()]),
+            id=self._id(row),
+            digest=self._digest(row, images, inputs),
             messages=partial(self._messages, fields),
             target=target,
             fields=fields,
-            group=_named(row, file.data.group) if file.data.group else "",
+            group=self._group(row),
             inputs=partial(self._inputs, fields) if inputs else dict,
             agent=self.agent,
             has_images=bool(images),
@@ -206,14 +256,11 @@ def _shuffled(options: Any, seed: str) -> dict[str, Any]:
     return {"shuffled": shuffled, "right_letter": ascii_uppercase[order.index(0)]}
 
 
-def _digest(row: Row, attached: Sequence[Path | bytes | None]) -> str:
-    """A file of its own is part of the task, though not of the row."""
-    paths = [each for each in attached if isinstance(each, Path)]
+def _digest_of_path(path: Path) -> str:
     try:
-        digests = [digest_folder(p) if p.is_dir() else sha256_file(p) for p in dict.fromkeys(paths)]
-    except OSError as error:
-        raise UsageError(f"cannot read the image {error.filename}: {error.strerror}.") from None
-    return digest_value([row.digest, digests]) if digests else row.digest
+        return sha256_file(path)
+    except IsADirectoryError:
+        return digest_folder(path)
 
 
 def _named(row: Row, field: str) -> str:

@@ -57,6 +57,8 @@ def reconcile(run: RunFolder, plan: Plan, records: Sequence[RowRecord]) -> None:
             if record.corrections:
                 record.went_on_under = own
             _refuse_changes(run, record, earlier, trials)
+            if row.finished:  # Those tasks may have had a sandbox backend that is not needed now.
+                record.plugins = earlier.plugins | record.plugins
             record.regrades, record.settled = earlier.regrades, earlier.settled
             stored[row.id] = _grown(earlier, record, row.digests)
     run.manifest.rows = list(stored.values())

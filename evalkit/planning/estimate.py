@@ -60,8 +60,10 @@ def size_of(
 
 
 def _trials_left(row: PlannedRow, earlier: RunFolder | None) -> int:
-    if row.finished or not earlier:
-        return 0 if row.finished else row.trials
+    if not earlier:
+        return row.trials
+    if row.finished and not row.runnable:
+        return 0
     # The folder may hold other tasks and repeats than the plan asks for.
     wanted = {(task.id, task.digest) for task in row.runnable}
     done = sum(
@@ -69,7 +71,7 @@ def _trials_left(row: PlannedRow, earlier: RunFolder | None) -> int:
         for key, trial in earlier.trials.items()
         if row.expected or (key.task, key.digest) in wanted
     )
-    return max(row.trials - done, 0)
+    return max(row.trials - len(row.finished) * row.repeats - done, 0)
 
 
 def estimate_of(plan: Plan, earlier: RunFolder | None) -> Estimate | None:

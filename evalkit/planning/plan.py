@@ -41,13 +41,13 @@ class PlannedRow:
     """The search service of its tools."""
 
     tasks: tuple[Task, ...] = ()
-    """The tasks that were selected."""
+    """The tasks that were selected, less the `finished` ones."""
     elsewhere: frozenset[str] = frozenset()
     """Of those, the ones that belong to other shards."""
     unmet: Mapping[str, str] = field(default_factory=dict)
     """Of those, the ones that cannot run here, with the reason."""
     finished: Mapping[str, PlannedTask] = field(default_factory=dict)
-    """Stands in for `tasks` if the run folder has graded them all."""
+    """Those that the run folder has graded, and that were only checked to be unchanged."""
     expected: int = 0
     """How many tasks will be selected, where they have not been read."""
     digests: Mapping[str, str] = field(default_factory=dict)
@@ -55,7 +55,7 @@ class PlannedRow:
     columns: tuple[str, ...] = ()
     """The columns of the data that those digests cover."""
     source: str = ""
-    """A digest of its data, where that is one file."""
+    """A digest of its tables, or of where its task folders lie."""
     is_other_data: bool = False
     """Whether the user's copy of its data is known to differ from the pin."""
     downloads: tuple[str, ...] = ()
@@ -69,7 +69,7 @@ class PlannedRow:
     """The deviations that came to light as it was planned."""
 
     def left_out(self, reason: object) -> Self:
-        return replace(self, reason=str(reason), tasks=())
+        return replace(self, reason=str(reason), tasks=(), finished={}, expected=0)
 
     def deviating(self, *deviations: Deviation) -> Self:
         return replace(self, found=(*self.found, *deviations))
@@ -109,9 +109,14 @@ class PlannedRow:
         return tuple(task for task in self.tasks if task.id not in others)
 
     @property
+    def task_count(self) -> int:
+        """How many tasks are selected, whether or not they can run here."""
+        return self.expected or len(self.tasks) + len(self.finished)
+
+    @property
     def trials(self) -> int:
         """How many of its trials can run."""
-        return (self.expected or len(self.runnable)) * self.repeats
+        return (self.expected or len(self.runnable) + len(self.finished)) * self.repeats
 
     @property
     def roles(self) -> list[Role]:

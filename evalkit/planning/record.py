@@ -31,6 +31,8 @@ def record_of(row: PlannedRow, plan: Plan) -> RowRecord:
     is_bundled = benchmark.path.is_relative_to(bundled("suites"))
     is_pinned = not row.local_data and file.data.revision != UNPINNED
     tasks = {it.id: PlannedTask(it.digest, row.repeats, it.group, it.weight) for it in row.tasks}
+    if row.finished:
+        tasks = {id: tasks.get(id) or row.finished[id] for id in row.digests}
     attempt_options = (*_options(benchmark.reader, "reader"), *_options(row.harness, "harness"))
     return RowRecord(
         id=row.id,
@@ -68,7 +70,7 @@ def record_of(row: PlannedRow, plan: Plan) -> RowRecord:
         unmet=dict(row.unmet),
         source=row.source,
         columns=row.columns,
-        tasks=dict(row.finished) or tasks,
+        tasks=tasks,
     )
 
 

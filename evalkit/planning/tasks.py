@@ -2,25 +2,26 @@
 
 import logging
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evalkit.catalog.config import Config
 from evalkit.catalog.options import RunOptions
-from evalkit.core.digest import digest_value, rank, sha256_file
+from evalkit.core.digest import rank
 from evalkit.core.errors import UnmetNeed, UsageError, blaming_plugins, suggest
 from evalkit.core.results import Deviation
 from evalkit.core.task import Task
 from evalkit.core.text import count
 from evalkit.data.columns import columns_of, digested_columns
+from evalkit.data.finished import Reading
 from evalkit.data.harbor.folders import Shortest
 from evalkit.data.pins import matches_pin
 from evalkit.data.sources import is_cached, locate
 from evalkit.data.tasks import check_task, load_tasks
+from evalkit.planning.finished import finished_tasks, is_whole_and_unchanged, source_digest
 from evalkit.planning.plan import PlannedRow
 from evalkit.store.folder import RunFolder
-from evalkit.store.manifest import PlannedTask, RowRecord
+from evalkit.store.manifest import RowRecord
 
 _log = logging.getLogger("evalkit")
 
@@ -47,11 +48,14 @@ class TaskLoader:
             path, ids = self._locate(row)
             record = stored or self._record_so_far(row)
             columns = record.columns if record else ()
-            row = replace(row, source=_source_digest(row, path), columns=columns)
-            if finished := self._finished_tasks(row):
-                digests = {id: plan.digest for id, plan in finished.items()}
-                row = replace(row, finished=finished, expected=len(finished), digests=digests)
-                return self._checked_against_pin(row)
+            row = replace(row, source=source_digest(row, path), columns=columns)
+            if self.earlier and record:
+                finished = finished_tasks(row, self._options_for(row), self.earlier, record)
+                row = replace(row, finished=finished)
+                if is_whole_and_unchanged(row, record):
+                    digests = {id: plan.digest for id, plan in finished.items()}
+                    row = replace(row, expected=len(finished), digests=digests)
+                    return self._checked_against_pin(row)
             with blaming_plugins(reveal=not row.benchmark.file.confidential):
                 # A regrade makes no attempt and keeps no grade, so it may read any new column.
                 digested = columns if stored else digested_columns(row.benchmark, columns)
@@ -139,30 +143,21 @@ class TaskLoader:
         benchmark = row.benchmark
         return locate(benchmark.file.data, benchmark.data_folder, row.local_data or row.listed), []
 
-    def _finished_tasks(self, row: PlannedRow) -> dict[str, PlannedTask]:
-        """All the row's tasks if all are asked for and graded, so that they need not be read."""
-        options, record = self._options_for(row), self._record_so_far(row)
-        narrowings = options.limit, options.quick, options.task, options.exclude_task, options.shard
-        is_part_of_copy = row.is_text_subset and row.local_data  # Only the whole can be checked.
-        if options.redo or any(narrowings) or is_part_of_copy:
-            return {}
-        if not (self.earlier and record and row.source):
-            return {}
-        if (record.source, record.available_tasks) != (row.source, len(record.tasks)):
-            return {}
-        grader = record.grade_digest
-        is_finished = all(plan.repeats == row.repeats for plan in record.tasks.values()) and all(
-            trial and grader in trial.grades for _, trial in self.earlier.planned(record)
-        )
-        return record.tasks if is_finished else {}
-
     def _read(
         self, row: PlannedRow, path: Path, ids: Sequence[str], digested: Collection[str] | None
     ) -> PlannedRow:
         benchmark, expected = row.benchmark, row.benchmark.file.data.expected_tasks
-        tasks = tuple(load_tasks(benchmark, path, self._allowed_variables, digested))
-        row = replace(row, columns=columns_of(tasks, digested))
-        digests = dict.fromkeys(ids, "") | {task.id: task.digest for task in tasks}
+        reading = Reading(row.finished)
+        tasks = tuple(load_tasks(benchmark, path, self._allowed_variables, digested, reading))
+        passed = reading.digests.keys() - {task.id for task in tasks}
+        columns = {*columns_of(tasks, digested), *(row.columns if passed else ())}
+        row = replace(
+            row,
+            finished={id: it for id, it in row.finished.items() if id in passed},
+            columns=tuple(sorted(columns)),
+            source="" if reading.has_own_files else row.source,
+        )
+        digests = dict.fromkeys(ids, "") | reading.digests
         if row.local_data is None and expected and expected != len(digests):
             raise UsageError(
                 f"{benchmark.path}: the data should have {count(expected, 'task')}, "
@@ -171,7 +166,10 @@ class TaskLoader:
         row = self._checked_against_pin(replace(row, tasks=tasks, digests=digests))
         if row.is_text_subset:
             tasks = tuple(task for task in tasks if not task.has_images)
-            row = replace(row, tasks=tasks, digests={task.id: task.digest for task in tasks})
+            kept = passed | {task.id for task in tasks}
+            row = replace(row, tasks=tasks, digests={k: v for k, v in digests.items() if k in kept})
+        if not tasks:
+            row = replace(row, expected=len(passed))
         return row.deviating(*benchmark.reader.deviations(path))
 
     def _checked_against_pin(self, row: PlannedRow) -> PlannedRow:
@@ -219,17 +217,6 @@ class TaskLoader:
             if downloads:
                 return replace(row, downloads=downloads)
         return replace(row, mounts=(*reader.fetch(row.runnable, path), *await row.harness.fetch()))
-
-
-def _source_digest(row: PlannedRow, path: Path) -> str:
-    """A digest of all that decides which tasks there are; blank if that is more than one file."""
-    file = row.benchmark.file
-    if file.reader or file.images or file.files or not path.is_file():
-        return ""
-    with suppress(OSError):  # Reading its tasks will say what is wrong.
-        settings = file.data.model_dump(exclude_defaults=True, exclude={"digest"})
-        return digest_value([sha256_file(path), settings])
-    return ""
 
 
 def _select(tasks: Sequence[Task], quick: int | Sequence[str], options: RunOptions) -> list[Task]:

@@ -37,9 +37,9 @@ def _row_as_data(row: PlannedRow, size: Size, reach: Reach | None) -> dict[str, 
     return {
         "id": row.id,
         "name": row.benchmark.file.name,
-        "tasks": _tasks(row),
+        "tasks": row.task_count,
         "repeats": row.repeats,
-        "planned": _tasks(row) * row.repeats,
+        "planned": row.task_count * row.repeats,
         "harness": row.benchmark.harness.name,
         "judges": _judges(row),
         "downloads": list(row.downloads),
@@ -109,7 +109,7 @@ def _row_in_brief(row: PlannedRow) -> str:
 
 
 def _facts(row: PlannedRow) -> list[str]:
-    facts = [f"{count(_tasks(row), 'task')} x {row.repeats}", row.benchmark.harness.name]
+    facts = [f"{count(row.task_count, 'task')} x {row.repeats}", row.benchmark.harness.name]
     if judges := _judges(row):
         facts.append(f"judged by {' + '.join(judges)}")
     return facts
@@ -133,10 +133,6 @@ def _row_as_lines(row: PlannedRow, size: Size) -> list[str]:
         *(f"deviation: {deviation}" for deviation in _deviations(row)),
         *(f"missing: {one_line(need, 1000)}" for need in _missing(row)[:5]),
     ]
-
-
-def _tasks(row: PlannedRow) -> int:
-    return row.expected or len(row.tasks)
 
 
 def _hardware(row: PlannedRow) -> list[str]:
@@ -165,8 +161,8 @@ def _deviations(row: PlannedRow) -> list[Deviation]:
     if row.stand_in and not row.reason:
         found.append(Deviation("benchmark", "the card's", row.stand_in))
     available = len(row.digests) or row.benchmark.file.data.expected_tasks or 0
-    if 0 < _tasks(row) < available:
-        found.append(Deviation("tasks", available, _tasks(row)))
+    if 0 < row.task_count < available:
+        found.append(Deviation("tasks", available, row.task_count))
     if row.repeats != row.benchmark.file.repeats:
         found.append(Deviation("repeats", row.benchmark.file.repeats, row.repeats))
     return found
@@ -229,7 +225,8 @@ def _estimate_as_text(plan: Plan) -> str:
 
 def _sizes_as_lines(plan: Plan) -> list[str]:
     """A line each on the disk and the time that the plan takes, where anything is known."""
-    sizes = {row.id: plan.sizes[row.id] for row in plan.rows if row.trials and not row.finished}
+    left = (row for row in plan.rows if row.runnable or (row.trials and not row.finished))
+    sizes = {row.id: plan.sizes[row.id] for row in left}
     return list(filter(None, [_disk(sizes, plan), _time(sizes, plan)]))
 
 

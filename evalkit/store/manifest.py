@@ -84,7 +84,7 @@ class RowRecord(Struct, kw_only=True):
     data: str = ""
     """The source and its pin."""
     source: str = ""
-    """A digest of its data, where that is one file."""
+    """A digest of its tables, or of where its task folders lie."""
     columns: tuple[str, ...] = ()
     """Those of the data that its tasks' digests cover. One that came later need not count."""
     origin: Origin = Origin()

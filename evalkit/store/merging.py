@@ -108,6 +108,7 @@ def _joined_row(known: RowRecord, row: RowRecord) -> RowRecord:
     return replace(
         known,
         tasks=known.tasks | larger,
+        source=known.source if known.source == row.source else "",
         unmet=known.unmet | row.unmet,
         settled=known.settled or row.settled,
         task_judges=known.task_judges | row.task_judges,

@@ -8,27 +8,37 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from evalkit.catalog.source import DataSource, public_url
-from evalkit.core.digest import rank
+from evalkit.core.digest import digest_folder, rank
 from evalkit.core.errors import UsageError
 from evalkit.core.task import Task
 from evalkit.core.text import count
 from evalkit.data.cache import entry_for, filled
 from evalkit.data.fetch import git
+from evalkit.data.finished import Reading
 from evalkit.data.harbor.config import read_task_file
 from evalkit.data.harbor.task import TASK_FILE, TaskFolder
 
 _SIGNS_OF_A_TASK = ("instruction.md", "task.yaml")
 
 
-def load_tasks(folder: Path, allowed_variables: Collection[str]) -> list[Task]:
-    tasks = []
+def load_tasks(
+    folder: Path, allowed_variables: Collection[str], reading: Reading | None = None
+) -> list[Task]:
+    tasks, top, reading = [], folder.resolve(), reading or Reading()
     with _reading():
-        for task_id, path in folders_by_id(folder).items():
-            above = path.relative_to(folder.resolve()).parts[:-1]
-            tasks.append(
-                TaskFolder(path, allowed_variables).task(task_id, above[0] if above else "")
-            )
+        for id, path in folders_by_id(folder).items():
+            if id in reading.finished and reading.passes_over(id, digest_folder(path), None):
+                continue
+            above = path.relative_to(top).parts[:-1]
+            tasks.append(TaskFolder(path, allowed_variables).task(id, above[0] if above else ""))
+            reading.digests[id] = tasks[-1].digest
     return tasks
+
+
+def layout_of(folder: Path) -> list[tuple[str, ...]]:
+    """Where each task lies in the folder."""
+    depth = len(folder.resolve().parts)
+    return [path.parts[depth:] for path in folders_by_id(folder).values()]
 
 
 def folders_by_id(folder: Path) -> dict[str, Path]:
@@ -36,7 +46,7 @@ def folders_by_id(folder: Path) -> dict[str, Path]:
     if not folder.is_dir():
         raise UsageError(f"{folder} should be a folder that holds task folders.")
     with _reading():
-        found = list(_task_folders(top := folder.resolve(), set()))
+        found = list(_task_folders(top := folder.resolve(), top, set()))
     names = Counter(path.name for path in found)
     return {p.name if names[p.name] == 1 else p.relative_to(top).as_posix(): p for p in found}
 
@@ -56,10 +66,11 @@ def _reading() -> Iterator[None]:
         raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
 
-def _task_folders(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    if folder.resolve() in seen:
+def _task_folders(folder: Path, real: Path, seen: set[Path]) -> Iterator[Path]:
+    """`real` is the folder without links. Resolving each folder anew would double the time."""
+    if real in seen:
         return
-    seen.add(folder.resolve())
+    seen.add(real)
     if (folder / TASK_FILE).is_file():
         yield folder
     elif (folder / "tests").is_dir() and any((folder / name).exists() for name in _SIGNS_OF_A_TASK):
@@ -68,7 +79,8 @@ def _task_folders(folder: Path, seen: set[Path]) -> Iterator[Path]:
     else:
         for child in sorted(folder.iterdir()):
             if child.is_dir() and not child.name.startswith("."):
-                yield from _task_folders(child, seen)
+                inside = child.resolve() if child.is_symlink() else real / child.name
+                yield from _task_folders(child, inside, seen)
 
 
 @dataclass(frozen=True)
