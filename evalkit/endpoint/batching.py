@@ -9,6 +9,7 @@ import asyncio
 import platform
 import re
 import socket
+import struct
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
@@ -19,7 +20,9 @@ from evalkit.endpoint.stream import ReplyBuilder
 _SHARE_OF_AGE, _SHORTEST_SEC, _LONGEST_SEC = 0.015, 0.02, 0.5
 # Holds end on common ticks, so that one turn of the loop serves many streams.
 _TICK_SEC = 0.005
-_BURST_BYTES = 32 << 10
+_BURST_BYTES, _READ_BYTES = 16 << 10, 32 << 10
+# `tcpi_last_data_recv` of Linux's `tcp_info`: the milliseconds since data last came.
+_SINCE_DATA = struct.Struct("52xI")
 # From the socket through TLS to the reader, with one to spare.
 _TURNS_TO_DRAIN = 4
 # Elsewhere, lowering the mark may not wake a reader for the bytes that have come already.
@@ -34,10 +37,16 @@ class Batcher:
     def __init__(
         self, reply: ReplyBuilder, connection: asyncio.BaseTransport | None, silence_sec: float
     ) -> None:
-        self._reply, self._connection = reply, connection if IS_SUPPORTED else None
+        self._reply = reply
+        self._socket: socket.socket | None = None
+        if connection and IS_SUPPORTED and not connection.is_closing():
+            self._socket = connection.get_extra_info("socket")
+        if hasattr(connection, "max_size"):  # asyncio reads 256 KB at once from every burst.
+            setattr(connection, "max_size", _READ_BYTES)  # noqa: B010
         # Only output starts a hold, so none is in force when a silence is judged.
         self._longest_sec = min(_LONGEST_SEC, silence_sec / 4)
         self._hold: asyncio.TimerHandle | None = None
+        self._may_hold = self._socket is not None
 
     async def feed(self, stream: AsyncIterator[bytes]) -> None:
         """Read the stream to its end. If cancelled, the reply still gets what had arrived."""
@@ -60,10 +69,11 @@ class Batcher:
                 self._take(data)
         finally:
             self._release()  # The connection may be back in the pool.
+            self._reply.read_late_sec = self._seconds_since_data()
 
     async def _finish(self, rest: asyncio.Task[None]) -> None:
         self._release()
-        self._connection = None
+        self._may_hold = False
         if rest.done():
             return
         try:
@@ -78,7 +88,7 @@ class Batcher:
         reply.feed(data)
         if reply.finish_reason:
             self._release()
-        elif reply.pieces > before and self._connection and not self._hold:
+        elif reply.pieces > before and self._may_hold and not self._hold:
             now = awake_time()
             seconds = min((now - reply.started) * _SHARE_OF_AGE, self._longest_sec)
             if seconds >= _SHORTEST_SEC:
@@ -93,7 +103,15 @@ class Batcher:
             self._set_mark(1)
 
     def _set_mark(self, size: int) -> None:
-        if self._connection and not self._connection.is_closing():
-            with suppress(OSError):
-                if held := self._connection.get_extra_info("socket"):
-                    held.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
+        assert self._socket
+        with suppress(OSError, ValueError):  # It has been closed.
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
+
+    def _seconds_since_data(self) -> float:
+        """Zero once the socket has been closed, which no hold delays."""
+        assert self._socket
+        try:
+            info = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _SINCE_DATA.size)
+            return min(int(_SINCE_DATA.unpack(info)[0]) / 1000, self._longest_sec)
+        except (OSError, ValueError, struct.error):
+            return 0.0

@@ -144,9 +144,8 @@ class Client:
 
     async def complete(self, request: Request, caller: Caller) -> Completion:
         """Make one call, with its retries."""
-        request.messages = await (request.route.image_limits or self._images).applied(
-            request.messages
-        )
+        with caller.clock.paused():  # Its images may queue behind those of other trials.
+            await request.fit_images(self._images)
         self._warn_of_ignored_effort(request)
         failed = adapted = spared = 0
         is_redrawn = False
@@ -213,7 +212,7 @@ class Client:
         if (stated := known.lowered_by(failure.words)) == known:
             return self.writer.adapt(request, sent, failure)
         request.route.image_limits = stated
-        request.messages = await stated.applied(request.messages)
+        await request.fit_images(self._images)
         return True
 
     def _may_be_routed_again(self, request: Request, failure: Failure, failed: int) -> bool:
@@ -289,7 +288,8 @@ class Client:
 
     def _note_cut(self, reply: ReplyBuilder, failure: Failure) -> None:
         if failure.is_cut:
-            self.cuts.note_cut(Reply(reply.started, reply.usage().seconds, reply.characters))
+            seconds = reply.usage().seconds - reply.read_late_sec
+            self.cuts.note_cut(Reply(reply.started, seconds, reply.characters))
             self.writer.note_cut(self.cuts.limit)
 
     def _priced(self, usage: Usage) -> Usage:

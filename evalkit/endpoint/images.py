@@ -1,19 +1,19 @@
 """Fits images to what an endpoint takes."""
 
-import asyncio
-import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 from msgspec.structs import replace
 
-from evalkit.core.images import is_deep_grey_png, size_of, with_8_bits
+from evalkit.core.images import is_deep_grey_png, size_of
 from evalkit.core.messages import Image, Message
+from evalkit.endpoint.scaling import scaled
 
 _STATED_SIDE = re.compile(r"image dimensions exceed max allowed size[^:]*: (\d{3,5}) pixels")
 _STATED_BYTES = re.compile(r"image exceeds [^:]*: \d+ bytes > (\d{5,10}) bytes")
+# A program's side calls and subagents come between the requests of its main conversation.
+_REQUESTS_REMEMBERED = 8
 
 
 @dataclass(frozen=True)
@@ -34,41 +34,55 @@ class ImageLimits:
     def __str__(self) -> str:
         return f"at most {self.longest_side:,} pixels a side and {self.most_bytes / 1e6:.1f} MB"
 
-    async def applied(self, messages: Sequence[Message]) -> Sequence[Message]:
-        if not any(self._is_unfit(part) for message in messages for part in message.parts):
+    async def applied(
+        self, messages: Sequence[Message], fittings: "Fittings | None" = None
+    ) -> Sequence[Message]:
+        """With its conversation's `fittings`, an image that comes again is not looked at again."""
+        places = [n for n, message in enumerate(messages) if not isinstance(message.content, str)]
+        if not places:
             return messages
-        return await asyncio.to_thread(lambda: list(map(self._fitted, messages)))
+        fittings, fitted = fittings or Fittings(), list(messages)
+        fittings.begin_request()
+        for place in places:
+            parts = [await self._fitted(part, fittings) for part in messages[place].parts]
+            fitted[place] = replace(messages[place], content=tuple(parts))
+        return fitted
 
-    def _is_unfit(self, part: str | Image) -> bool:
-        return isinstance(part, Image) and (
-            len(part.data) > self.most_bytes
-            or max(size_of(part.data)) > self.longest_side
-            or (part.media_type == "image/bmp" and not self.takes_bmp)
-            or is_deep_grey_png(part.data)  # Servers clip it to 8 bits, which leaves it white.
+    async def _fitted(self, part: str | Image, fittings: "Fittings") -> str | Image:
+        if isinstance(part, str):
+            return part
+        if not (image := fittings.find(part, self)):
+            is_unfit = self._is_unfit(part)
+            image = await scaled(part, self.longest_side, self.most_bytes) if is_unfit else part
+            fittings.keep(part, self, image)
+        return image
+
+    def _is_unfit(self, image: Image) -> bool:
+        return (
+            len(image.data) > self.most_bytes
+            or max(size_of(image.data)) > self.longest_side
+            or (image.media_type == "image/bmp" and not self.takes_bmp)
+            or is_deep_grey_png(image.data)  # Servers clip it to 8 bits, which leaves it white.
         )
 
-    def _fitted(self, message: Message) -> Message:
-        if isinstance(message.content, str):
-            return message
-        parts = (_shrunk(part, self) if self._is_unfit(part) else part for part in message.parts)
-        return replace(message, content=tuple(parts))
 
+class Fittings:
+    """What became of the images of one conversation. Those that it has dropped are forgotten."""
 
-@lru_cache(maxsize=16)  # A conversation sends its images again in every turn.
-def _shrunk(image: Image, limits: ImageLimits) -> Image:
-    """Without loss if that fits, else as a JPEG, and only then smaller than it has to be."""
-    import PIL.Image
-    import PIL.ImageOps
+    def __init__(self) -> None:
+        self._recent: dict[tuple[Image, ImageLimits], Image] = {}
+        self._older: dict[tuple[Image, ImageLimits], Image] = {}
+        self._requests = 0
 
-    upright = PIL.ImageOps.exif_transpose(PIL.Image.open(io.BytesIO(image.data)))
-    upright = with_8_bits(upright).convert("RGBA")
-    picture = PIL.Image.new("RGB", upright.size, "white")
-    picture.paste(upright, mask=upright)
-    side = min(limits.longest_side, max(picture.size))
-    kind = "jpeg" if image.media_type == "image/jpeg" else "png"
-    while True:
-        picture.thumbnail((side, side), PIL.Image.Resampling.LANCZOS)
-        picture.save(encoded := io.BytesIO(), kind, quality=90)
-        if encoded.tell() <= limits.most_bytes or side == 1:
-            return Image(f"image/{kind}", encoded.getvalue())
-        side, kind = side if kind == "png" else max(side * 3 // 4, 1), "jpeg"
+    def begin_request(self) -> None:
+        self._requests += 1
+        if self._requests % _REQUESTS_REMEMBERED == 0:
+            self._older, self._recent = self._recent, {}
+
+    def find(self, image: Image, limits: ImageLimits) -> Image | None:
+        if fitted := self._older.pop((image, limits), None):
+            self.keep(image, limits, fitted)
+        return self._recent.get((image, limits))
+
+    def keep(self, image: Image, limits: ImageLimits, fitted: Image) -> None:
+        self._recent[image, limits] = fitted

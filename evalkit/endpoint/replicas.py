@@ -9,13 +9,15 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from evalkit.core.concurrency import Limit
+from evalkit.core.memo import Memo
 from evalkit.core.messages import Signed
 from evalkit.core.standstill import awake_time
 from evalkit.endpoint.address import Address
 from evalkit.endpoint.apis import CODECS
 from evalkit.endpoint.builds import Build, read_build
 from evalkit.endpoint.failures import Failure, Kind
-from evalkit.endpoint.images import ImageLimits
+from evalkit.endpoint.images import Fittings, ImageLimits
+from evalkit.endpoint.wire import Encodings
 
 if TYPE_CHECKING:
     from evalkit.endpoint.transport import Transport
@@ -109,6 +111,8 @@ class Route:
     """Those that a refusal has stated. They may hold only for a conversation with many images."""
     void: dict[int, set[Signed]] = field(default_factory=dict)
     """The reasoning whose signatures no longer hold, by the opening of the requests."""
+    fittings: Fittings = field(default_factory=Fittings)
+    encodings: Encodings = field(default_factory=Memo)
     _left: Replica | None = None
 
     def leave(self) -> None:

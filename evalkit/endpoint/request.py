@@ -6,6 +6,7 @@ from typing import Any
 
 from evalkit.core.messages import Message, ToolSpec
 from evalkit.core.results import Deviation
+from evalkit.endpoint.images import ImageLimits
 from evalkit.endpoint.replicas import Route
 from evalkit.endpoint.settings import EndpointSettings
 from evalkit.endpoint.wire import Json
@@ -25,6 +26,16 @@ class Request:
     route: Route = field(default_factory=Route)
     fitted_cap: int | None = None
     """An output cap that the server's last refusal showed would fit."""
+
+    @property
+    def is_in_a_loop(self) -> bool:
+        """Whether its messages are likely to be sent again, so that their work is worth keeping."""
+        return bool(self.tools) or any(message.role == "assistant" for message in self.messages)
+
+    async def fit_images(self, usual: ImageLimits) -> None:
+        """To the limits that its conversation has been told, or else to the usual ones."""
+        known = self.route.fittings if self.is_in_a_loop else None
+        self.messages = await (self.route.image_limits or usual).applied(self.messages, known)
 
 
 @dataclass(frozen=True)

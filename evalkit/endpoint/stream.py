@@ -22,6 +22,7 @@ CHARACTERS_A_TOKEN = 4
 _TRICKLE_SEC = 0.5
 _PIECES_A_RUN = 256
 _Event = TypeVar("_Event")
+Frame = bytes | bytearray
 
 
 class BrokenStream(Exception):
@@ -31,9 +32,9 @@ class BrokenStream(Exception):
 class ErrorFrame(Exception):
     """The server reported a failure inside a response that began with status 200."""
 
-    def __init__(self, body: bytes, status: int | None = None) -> None:
+    def __init__(self, body: Frame, status: int | None = None) -> None:
         """`status` is the one that an error of its type has outside a stream."""
-        self.body, self.status = body, status
+        self.body, self.status = bytes(body), status
 
 
 class Tokens(NamedTuple):
@@ -82,6 +83,8 @@ class ReplyBuilder(ABC):
     def __init__(self, on_first_output: Callable[[], None] = lambda: None) -> None:
         self.started = self.last_output = awake_time()
         self.longest_silence = 0.0
+        self.read_late_sec = 0.0
+        """How long its last bytes had waited to be read."""
         self._first_output: float | None = None
         self.pieces = 0
         """How many events held output. Comments and empty deltas only keep a stream warm."""
@@ -95,7 +98,7 @@ class ReplyBuilder(ABC):
         self._size = 0
 
     @abstractmethod
-    def _take(self, frame: bytes) -> None:
+    def _take(self, frame: Frame) -> None:
         """Take one event, or a whole body. May raise `ErrorFrame` or `BrokenStream`."""
 
     @abstractmethod
@@ -114,15 +117,19 @@ class ReplyBuilder(ABC):
         self.is_streamed = True
         self._size += len(data)
         *lines, rest = data.split(b"\n")
+        finished = None
         if lines and self._unfinished_line:
-            lines[0] = b"".join((self._unfinished_line, lines[0]))
-            self._unfinished_line.clear()
+            finished, self._unfinished_line = self._unfinished_line, bytearray()
+            finished += lines.pop(0)
         self._unfinished_line += rest
         if self._size > RESPONSE_LIMIT or len(self._unfinished_line) > LINE_LIMIT:
             raise BrokenStream("the reply is over the size limit")
         before = self.pieces
+        if finished and _is_event(finished):
+            del finished[:5]  # In place, since such a line may hold the whole reply.
+            self._take(finished)
         for line in lines:
-            if line.startswith(b"data:") and len(line) > 7 and b"[DONE]" not in line[:13]:
+            if _is_event(line):
                 self._take(line[5:])
         if self.pieces > before:
             self._note_output(is_first=not before)
@@ -178,7 +185,11 @@ class ReplyBuilder(ABC):
         )
 
 
-def decode(frame: bytes, decoder: msgspec.json.Decoder[_Event]) -> _Event:
+def _is_event(line: Frame) -> bool:
+    return line.startswith(b"data:") and len(line) > 7 and b"[DONE]" not in line[:13]
+
+
+def decode(frame: Frame, decoder: msgspec.json.Decoder[_Event]) -> _Event:
     try:
         return decoder.decode(frame)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):

@@ -1,6 +1,7 @@
 """One try of one request, over the `openai` package's raw responses."""
 
 import asyncio
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -32,6 +33,7 @@ class Transport:
         self._url = address.base_url + ROUTES[address.api]
         self._base_url = address.base_url
         self._silence_sec = silence_sec
+        is_plain = address.base_url.startswith("http:") and not address.is_behind_proxy
         self._openai = openai.AsyncOpenAI(
             api_key="unused",
             base_url=address.base_url,
@@ -42,6 +44,8 @@ class Transport:
                 # Servers drop idle connections after five seconds; reusing one then is a failure.
                 limits=httpx2.Limits(max_connections=_MOST_CONNECTIONS, keepalive_expiry=4),
                 follow_redirects=False,
+                # Certificates take a while to load. This context trusts nobody.
+                verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else True,
                 # A proxy cannot reach this machine's loopback, and must not be shown the key.
                 mounts={"http://": None, "https://": None} if address.is_local else None,
                 event_hooks={"response": [_bound_unless_a_reply]},

@@ -2,16 +2,18 @@
 
 import base64
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from evalkit.core.memo import Memo
 from evalkit.core.messages import Image, Message, ToolSpec
 
 Json = dict[str, Any]
+Encodings = Memo[Message, list[msgspec.Raw]]
 
 _TOKENS_AN_IMAGE = 4096
 _CHARACTERS_A_TOKEN = 3
@@ -40,6 +42,22 @@ class Dialect:
     signs_reasoning: bool = False
     thinks: bool = False
     """Whether the model is known to think before it replies."""
+
+
+def encoded(
+    messages: Sequence[Message],
+    encode: Callable[[Message, Dialect], Iterable[Json]],
+    dialect: Dialect,
+    memo: Encodings | None,
+) -> list[list[Any]]:
+    """The objects that stand for each message. With a memo they are JSON already."""
+    if memo is None:
+        return [list(encode(message, dialect)) for message in messages]
+
+    def as_json(message: Message) -> list[msgspec.Raw]:
+        return [msgspec.Raw(msgspec.json.encode(it)) for it in encode(message, dialect)]
+
+    return memo.map(as_json, messages, how=(encode, *vars(dialect).values()))
 
 
 def arranged(messages: Sequence[Message], dialect: Dialect) -> Sequence[Message]:

@@ -72,18 +72,25 @@ class RequestWriter:
         is_in_prompt = replaced.get("response_format") == json_mode.IN_THE_PROMPT
         if is_in_prompt:
             messages = json_mode.asking_for(wanted["response_format"], messages)
-        body = self._body(messages, request.tools, settings)
+        memo = request.route.encodings if request.is_in_a_loop else None
+        body = self._body(messages, request.tools, settings, memo)
         return Payload(body, settings, deviations, is_in_prompt)
 
     def control_body(self, refused: Payload) -> Json:
         """A harmless request, with none of the settings that a server might refuse."""
         caps = refused.settings.keys() & {self._cap_field, "max_tokens"}
-        return self._body(_CONTROL_MESSAGES, (), dict.fromkeys(caps, _CONTROL_CAP))
+        return self._body(_CONTROL_MESSAGES, (), dict.fromkeys(caps, _CONTROL_CAP), None)
 
-    def _body(self, messages: Sequence[Message], tools: Sequence[ToolSpec], settings: Json) -> Json:
+    def _body(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSpec],
+        settings: Json,
+        memo: wire.Encodings | None,
+    ) -> Json:
         messages = wire.arranged(messages, self.dialect)
         tools = wire.with_fitting_schemas(tools, self.dialect)
-        body = self.codec.write_body(messages, tools, settings, self.dialect)
+        body = self.codec.write_body(messages, tools, settings, self.dialect, memo)
         return self._without_omitted({"model": self.model, "stream": True, **body})
 
     def _without_omitted(self, fields: Json) -> Json:

@@ -2,20 +2,20 @@
 
 import asyncio
 import dataclasses
-import json
-import re
 import secrets
-from collections.abc import Awaitable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Sequence
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from evalkit.core import errors
 from evalkit.core.context import Model
+from evalkit.core.memo import Memo
 from evalkit.core.messages import Completion, Message, Usage
-from evalkit.endpoint.wire import as_json_object, estimate_tokens
-from evalkit.gateway.dialects.base import Call, Problem, Refusal
+from evalkit.endpoint.wire import estimate_tokens
+from evalkit.gateway.dialects.base import Call, Problem, Readings, Refusal
+from evalkit.gateway.memory import Memory
 from evalkit.gateway.resuming import Session
 
 _Result = TypeVar("_Result")
@@ -25,7 +25,6 @@ _LEFT_TO_THE_PROGRAM: dict[type[errors.EvalkitError], Problem] = {
     errors.RequestRefused: Problem.INVALID,
 }
 _MOST_INVALID_IN_A_ROW = 3
-_LONGEST_PLAIN_ID = 64
 
 
 class Guest:
@@ -39,9 +38,11 @@ class Guest:
         """Why a call has no reply, until a later call shows that the program has recovered."""
         self.unanswered: set[int] = set()
         """The requests that are under way, or were hung up on and not made again."""
+        self.readings: Readings = Memo()
         self._invalid_in_a_row = 0
         self._failure: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
         self._memory = Memory()
+        self._hashes: Memo[Message, int] = Memo()
         self._uses_tools = False
         self._refused: dict[int, Refusal] = {}
         self._session: Session | None = None
@@ -71,7 +72,8 @@ class Guest:
         if not (messages := self._memory.restored(call.messages)):
             raise self.refuse(Refusal(Problem.INVALID, "The request has no messages."))
         # A refusal that came late reached the program as a broken stream, so it asks again.
-        if refusal := self._refused.pop(key := hash(tuple(messages)), None):
+        key = hash(tuple(self._hashes.map(hash, messages, how=hash)))
+        if refusal := self._refused.pop(key, None):
             raise refusal
         self._uses_tools |= bool(call.tools)
         is_main = bool(call.tools) or not self._uses_tools
@@ -128,81 +130,3 @@ class Guest:
         if isinstance(error, errors.StopRun):
             return Refusal(Problem.QUOTA, "The run has stopped, and no more calls are served.")
         return Refusal(Problem.OUTAGE, "The model's endpoint has failed.")
-
-
-class Memory:
-    """Gives replayed turns their reasoning and their calls' ids back.
-
-    Programs drop reasoning and never see its signatures. With a rewritten id, the model would read
-    a call that it did not write, and a resume would not know the turn.
-    """
-
-    def __init__(self) -> None:
-        self._replies: dict[Hashable, Message] = {}
-        self._ids: dict[str, str] = {}
-        """The model's ids, by each form in which they may come back."""
-
-    def remember(self, reply: Message, before: Message) -> None:
-        self._replies |= dict.fromkeys(_keys(reply, before), reply)
-        for call in reply.tool_calls:
-            self._ids.setdefault(_plain_id(call.id), call.id)
-            self._ids[call.id] = call.id
-
-    def knows(self, turn: Message) -> bool:
-        """Whether the model wrote it. Programs make up turns of text, but never calls."""
-        return bool(turn.tool_calls) or turn.text.strip() in self._replies
-
-    def restored(self, messages: Sequence[Message]) -> list[Message]:
-        messages = list(map(self._with_ids_back, messages))
-        mended = (
-            self._restored(message, before) if message.role == "assistant" else message
-            for before, message in zip([None, *messages], messages, strict=False)
-        )
-        # Servers refuse an assistant message with nothing in it.
-        return [message for message in _signed_once(mended) if message != Message("assistant")]
-
-    def _with_ids_back(self, message: Message) -> Message:
-        if message.tool_calls:
-            calls = (replace(it, id=self._ids.get(it.id, it.id)) for it in message.tool_calls)
-            return replace(message, tool_calls=tuple(calls))
-        if id := self._ids.get(message.tool_call_id):
-            return replace(message, tool_call_id=id)
-        return message
-
-    def _restored(self, replayed: Message, before: Message | None) -> Message:
-        known = (self._replies[key] for key in _keys(replayed, before) if key in self._replies)
-        if (original := next(known, None)) is None:
-            return replayed
-        # The very text that the model wrote keeps the server's prefix cache valid.
-        if replayed == original or _meaning(replayed) == _meaning(original):
-            return original
-        reasoning = original.reasoning or replayed.reasoning
-        return replace(replayed, reasoning=reasoning, signed=original.signed)
-
-
-def _plain_id(id: str) -> str:
-    """As Kimi Code rewrites it. Kimi's own models write ids such as `functions.Bash:0`."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", id)[:_LONGEST_PLAIN_ID]
-
-
-def _signed_once(messages: Iterable[Message]) -> Iterator[Message]:
-    """Some programs replay a reply as a turn for each call, and providers refuse a second copy."""
-    seen: set[int] = set()  # By identity, since two replies may have thought alike.
-    for message in messages:
-        yield replace(message, signed=None) if id(message.signed) in seen else message
-        seen.add(id(message.signed))
-
-
-def _keys(reply: Message, before: Message | None) -> Iterator[Hashable]:
-    """The surest first. Tool ids are unique within a trial."""
-    yield from (("call", call.id) for call in reply.tool_calls)
-    if reply.tool_calls:  # A program may make up ids of its own.
-        yield tuple(call.name for call in reply.tool_calls), hash(before)
-    if text := reply.text.strip():
-        yield text, hash(before)
-        yield text
-
-
-def _meaning(reply: Message) -> tuple[str, list[Any]]:
-    calls = [(c.id, c.name, json.loads(as_json_object(c.arguments))) for c in reply.tool_calls]
-    return reply.text.strip(), calls

@@ -37,7 +37,7 @@ async def open_gateway(
     """Its tokens end when it is left."""
     with await sandbox.listen() if sandbox else socket.create_server((host, 0)) as listener:
         gateway = Gateway(f"http://{host}:{listener.getsockname()[1]}")
-        application = web.Application(client_max_size=REQUEST_LIMIT)
+        application = web.Application()
         application.router.add_route("*", "/{path:.*}", gateway.handle)
         runner = web.AppRunner(
             application, access_log=None, handler_cancellation=True, shutdown_timeout=0.01
@@ -65,9 +65,10 @@ class Gateway:
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
         guest = self._guests.get(bearer) or self._guests.get(request.headers.get("x-api-key", ""))
         route = request.path.rstrip("/").rpartition("/v1")[2]
-        dialect = _DIALECTS.get(route, Chat)(guest.model.name if guest else "")
+        kind = _DIALECTS.get(route, Chat)
         if guest is None:
-            return _refused(dialect, Refusal(Problem.TOKEN, "The token is missing or has ended."))
+            return _refused(kind(""), Refusal(Problem.TOKEN, "The token is missing or has ended."))
+        dialect = kind(guest.model.name, guest.readings)
         if route == "/models":
             model = {"id": dialect.model, "object": "model", "created": 0, "owned_by": "evalkit"}
             return web.json_response({"object": "list", "data": [model]})
@@ -95,11 +96,14 @@ class Gateway:
 
 
 async def _body(request: web.Request) -> bytes:
-    try:
-        if (request.content_length or 0) <= REQUEST_LIMIT:
-            return await request.read()
-    except web.HTTPRequestEntityTooLarge:
-        pass
+    """As `request.read`, which makes two more copies and keeps one until the reply."""
+    pieces: list[bytes] = []
+    size = 0
+    while max(size, request.content_length or 0) <= REQUEST_LIMIT:
+        if not (piece := await request.content.readany()):
+            return b"".join(pieces)
+        pieces.append(piece)
+        size += len(piece)
     raise Refusal(Problem.TOO_LARGE, f"The request is over the limit of {REQUEST_LIMIT >> 20} MB.")
 
 

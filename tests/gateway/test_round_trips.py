@@ -11,7 +11,7 @@ from evalkit.endpoint.wire import simplified
 from evalkit.gateway.dialects.anthropic import Anthropic
 from evalkit.gateway.dialects.chat import Chat
 from evalkit.gateway.dialects.responses import Responses
-from evalkit.gateway.guest import Memory
+from evalkit.gateway.memory import Memory
 
 ARGUMENTS = st.dictionaries(st.text(), st.text() | st.integers(-9, 9), max_size=3).map(
     lambda value: json.dumps(value, ensure_ascii=False)

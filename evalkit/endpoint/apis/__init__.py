@@ -10,12 +10,14 @@ from evalkit.core.messages import Message, ToolSpec
 from evalkit.endpoint.apis import anthropic, chat, responses
 from evalkit.endpoint.providers import Api
 from evalkit.endpoint.stream import ReplyBuilder
-from evalkit.endpoint.wire import Dialect, Json
+from evalkit.endpoint.wire import Dialect, Encodings, Json
 
 
 @dataclass(frozen=True, kw_only=True)
 class Codec:
-    write_body: Callable[[Sequence[Message], Sequence[ToolSpec], Json, Dialect], Json]
+    write_body: Callable[
+        [Sequence[Message], Sequence[ToolSpec], Json, Dialect, Encodings | None], Json
+    ]
     reply: type[ReplyBuilder]
     cap_field: str
     default_cap: int | None = None

@@ -11,8 +11,16 @@ from msgspec import Struct
 from evalkit.core.messages import Image, Message, ToolSpec
 from evalkit.endpoint.apis import turns
 from evalkit.endpoint.apis.turns import Block
-from evalkit.endpoint.stream import BrokenStream, ErrorFrame, ReplyBuilder, Text, Tokens, decode
-from evalkit.endpoint.wire import Dialect, Json, as_json_object, in_base64
+from evalkit.endpoint.stream import (
+    BrokenStream,
+    ErrorFrame,
+    Frame,
+    ReplyBuilder,
+    Text,
+    Tokens,
+    decode,
+)
+from evalkit.endpoint.wire import Dialect, Encodings, Json, as_json_object, encoded, in_base64
 
 _CHOICES = {"required": "any"}
 _STATUSES = {
@@ -28,10 +36,14 @@ _STATUSES = {
 
 
 def write_body(
-    messages: Sequence[Message], tools: Sequence[ToolSpec], settings: Json, dialect: Dialect
+    messages: Sequence[Message],
+    tools: Sequence[ToolSpec],
+    settings: Json,
+    dialect: Dialect,
+    memo: Encodings | None,
 ) -> Json:
     opening = list(takewhile(lambda message: message.role == "system", messages))
-    body: Json = {"messages": _encode_messages(messages[len(opening) :])}
+    body: Json = {"messages": _encode_messages(messages[len(opening) :], dialect, memo)}
     if system := "\n\n".join(message.text for message in opening).strip():
         body["system"] = system
     if tools:
@@ -66,20 +78,23 @@ def _encode_tool(tool: ToolSpec) -> Json:
     return {"name": tool.name, "description": tool.description, "input_schema": schema}
 
 
-def _encode_messages(messages: Sequence[Message]) -> list[Json]:
+def _encode_messages(
+    messages: Sequence[Message], dialect: Dialect, memo: Encodings | None
+) -> list[Json]:
     """A later system message is the user's: in `system`, it would void every earlier signature."""
-    encoded: list[Json] = []
-    for message in messages:
+    merged: list[Json] = []
+    for message, blocks in zip(
+        messages, encoded(messages, _encode_blocks, dialect, memo), strict=True
+    ):
         role = "assistant" if message.role == "assistant" else "user"
-        blocks = list(_encode_blocks(message))
-        if encoded and encoded[-1]["role"] == role:
-            encoded[-1]["content"] += blocks
+        if merged and merged[-1]["role"] == role:
+            merged[-1]["content"] += blocks
         elif blocks:
-            encoded.append({"role": role, "content": blocks})
-    return encoded
+            merged.append({"role": role, "content": [*blocks]})  # The memo's list must not grow.
+    return merged
 
 
-def _encode_blocks(message: Message) -> Iterator[Json]:
+def _encode_blocks(message: Message, dialect: Dialect) -> Iterator[Json]:
     if message.role == "assistant":
         yield from map(_encode_own_block, turns.blocks_of(message, "anthropic"))
         return
@@ -158,7 +173,7 @@ class AnthropicReply(ReplyBuilder):
         """By a call's place: the arguments that came with its start, in case no delta follows."""
         self._counts: dict[str, Any] = {}
 
-    def _take(self, frame: bytes) -> None:
+    def _take(self, frame: Frame) -> None:
         event = decode(frame, _DECODER)
         if event.error or event.type == "error":
             kind = event.error.get("type") if isinstance(event.error, dict) else None

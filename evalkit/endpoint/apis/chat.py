@@ -9,9 +9,10 @@ import msgspec
 from msgspec import Struct
 
 from evalkit.core.messages import Image, Message, Signed, SignedPart, ToolCall, ToolSpec
+from evalkit.endpoint import wire
 from evalkit.endpoint.apis import turns
-from evalkit.endpoint.stream import ErrorFrame, ReplyBuilder, Text, Tokens, cleaned, decode
-from evalkit.endpoint.wire import Dialect, Json, as_json_object, data_url, is_json_object
+from evalkit.endpoint.stream import ErrorFrame, Frame, ReplyBuilder, Text, Tokens, cleaned, decode
+from evalkit.endpoint.wire import Dialect, Encodings, Json, as_json_object, data_url, is_json_object
 
 # Google documents this value for a call that its model did not make.
 _NO_SIGNATURE = {
@@ -23,15 +24,19 @@ _SIGNED_LISTS = ("reasoning_details", "thinking_blocks", "reasoning_items")
 
 
 def write_body(
-    messages: Sequence[Message], tools: Sequence[ToolSpec], settings: Json, dialect: Dialect
+    messages: Sequence[Message],
+    tools: Sequence[ToolSpec],
+    settings: Json,
+    dialect: Dialect,
+    memo: Encodings | None,
 ) -> Json:
-    body = {"messages": [_encode(message, dialect) for message in messages], **settings}
+    body = {"messages": [it for [it] in wire.encoded(messages, _encode, dialect, memo)], **settings}
     if tools:
         body["tools"] = [{"type": "function", "function": tool} for tool in tools]
     return body
 
 
-def _encode(message: Message, dialect: Dialect) -> Json:
+def _encode(message: Message, dialect: Dialect) -> list[Json]:
     content = message.content
     encoded: Json = {
         "role": message.role,
@@ -53,7 +58,7 @@ def _encode(message: Message, dialect: Dialect) -> Json:
             encoded["tool_calls"][0] |= _NO_SIGNATURE
     if message.signed:
         _sign(encoded, turns.parts_of(message, "chat"))
-    return encoded
+    return [encoded]
 
 
 def _sign(encoded: Json, parts: Sequence[SignedPart]) -> None:
@@ -205,7 +210,7 @@ class ChatReply(ReplyBuilder):
         self._is_refusal = False
         self._usage: _Usage | None = None
 
-    def _take(self, frame: bytes) -> None:
+    def _take(self, frame: Frame) -> None:
         chunk = decode(frame, _DECODER)
         if chunk.error or chunk.object == "error":
             raise ErrorFrame(frame)

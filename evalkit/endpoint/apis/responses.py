@@ -10,8 +10,8 @@ from msgspec import Struct
 from evalkit.core.messages import Image, Message, PartKind, ToolSpec
 from evalkit.endpoint.apis import turns
 from evalkit.endpoint.apis.turns import Block
-from evalkit.endpoint.stream import ErrorFrame, ReplyBuilder, Text, Tokens, decode
-from evalkit.endpoint.wire import Dialect, Json, as_json_object, data_url
+from evalkit.endpoint.stream import ErrorFrame, Frame, ReplyBuilder, Text, Tokens, decode
+from evalkit.endpoint.wire import Dialect, Encodings, Json, as_json_object, data_url, encoded
 
 _DELTAS: dict[str | None, PartKind] = {
     "response.output_text.delta": "text",
@@ -26,9 +26,13 @@ _STATUSES = {"rate_limit": 429, "overloaded": 529, "invalid": 400, "image": 400,
 
 
 def write_body(
-    messages: Sequence[Message], tools: Sequence[ToolSpec], settings: Json, dialect: Dialect
+    messages: Sequence[Message],
+    tools: Sequence[ToolSpec],
+    settings: Json,
+    dialect: Dialect,
+    memo: Encodings | None,
 ) -> Json:
-    items = [item for message in messages for item in _encode(message, dialect)]
+    items = [item for own in encoded(messages, _encode, dialect, memo) for item in own]
     body = {"input": items, "store": False, **settings}
     if tools:
         body["tools"] = list(map(_encode_tool, tools))
@@ -138,7 +142,7 @@ class ResponsesReply(ReplyBuilder):
         self._items: list[_Item] = []
         self._usage = _Usage()
 
-    def _take(self, frame: bytes) -> None:
+    def _take(self, frame: Frame) -> None:
         event = decode(frame, _DECODER)
         if kind := _DELTAS.get(event.type):
             if event.delta and isinstance(event.delta, str):
@@ -224,6 +228,6 @@ def _block_of(item: _Item) -> Block | None:
     return Block("reasoning", thought, msgspec.to_builtins(fields))
 
 
-def _error_frame(body: bytes, error: Any) -> ErrorFrame:
+def _error_frame(body: Frame, error: Any) -> ErrorFrame:
     code = str(error.get("code") or error.get("type")) if isinstance(error, dict) else ""
     return ErrorFrame(body, next((it for word, it in _STATUSES.items() if word in code), None))

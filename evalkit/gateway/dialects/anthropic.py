@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 
 from evalkit.core.messages import Completion, Image, Message, ToolCall, Usage
 from evalkit.endpoint.wire import as_json_object
@@ -51,7 +51,7 @@ class _Output(Struct):
 
 
 class _Request(Struct):
-    messages: list[_Message]
+    messages: list[Raw]
     system: str | list[_Block] | None = None
     tools: list[Tool] = []
     tool_choice: Tool = field(default_factory=Tool)
@@ -65,8 +65,9 @@ class _Request(Struct):
 class Anthropic(Dialect):
     def read(self, body: bytes) -> Call:
         request = base.decode(body, _Request)
-        system = [_Message("system", request.system)] if request.system else []
-        messages = [each for given in system + request.messages for each in _messages(given)]
+        system = _messages(_Message("system", request.system)) if request.system else ()
+        turns = base.read_turns(request.messages, _turn, self._readings)
+        messages = [*system, *(message for turn in turns for message in turn)]
         tools = [as_function(tool) for tool in request.tools]
         call = Call(base.with_turns_merged(messages), tools, bool(request.stream))
         choice = request.tool_choice
@@ -122,6 +123,10 @@ class Anthropic(Dialect):
             "stop_sequence": None,
             "usage": _usage(usage),
         }
+
+
+def _turn(raw: bytes) -> tuple[Message, ...]:
+    return tuple(_messages(base.decode(raw, _Message)))
 
 
 def _messages(given: _Message) -> Iterator[Message]:

@@ -4,7 +4,7 @@ import base64
 import json
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, TypeVar
@@ -13,11 +13,14 @@ import msgspec
 
 from evalkit.core.errors import UsageError
 from evalkit.core.images import image_of
+from evalkit.core.memo import Memo
 from evalkit.core.messages import Completion, Content, Image, Message, ToolSpec
 from evalkit.core.text import well_formed
 
 Json = dict[str, Any]
 _Body = TypeVar("_Body")
+_Turn = TypeVar("_Turn")
+Readings = Memo[msgspec.Raw, Any]
 NO_PARAMETERS: Json = {"type": "object", "properties": {}}
 UNREADABLE_FILE = "[A file was left out here: this model reads only text and images.]"
 
@@ -68,8 +71,10 @@ class Call:
 class Dialect(ABC):
     """One exchange. Replies are sent whole, so that a stream cut upstream is redone unseen."""
 
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, readings: Readings | None = None) -> None:
+        """`readings` are those of the same program's earlier requests."""
         self.model = model
+        self._readings: Readings = readings or Memo()
         self.id = secrets.token_hex(12)
 
     @abstractmethod
@@ -113,6 +118,13 @@ def decode(body: bytes, shape: type[_Body]) -> _Body:
         raise Refusal(Problem.INVALID, f"The request cannot be read: {error}") from None
 
 
+def read_turns(
+    turns: Sequence[msgspec.Raw], read: Callable[[bytes], _Turn], readings: Readings
+) -> list[_Turn]:
+    """Read only the turns that have not come before, byte for byte. Results must not be changed."""
+    return readings.map(lambda turn: read(bytes(turn)), turns, how=read)
+
+
 def frame(data: Json, event: str = "") -> bytes:
     name = f"event: {event}\n".encode() if event else b""
     return b"%bdata: %b\n\n" % (name, msgspec.json.encode(data))
@@ -142,14 +154,20 @@ def server_tool(kind: str) -> Refusal:
 def with_turns_merged(messages: Sequence[Message]) -> list[Message]:
     """Makes one message of the pieces in which some programs replay an assistant's turn."""
     merged: list[Message] = []
+    role = None
     for message in messages:
-        if merged and merged[-1].role == message.role == "assistant":
-            earlier = merged.pop()
-            message = Message(
+        if message.role == role == "assistant":
+            earlier = merged[-1]
+            content = earlier.content or message.content
+            if earlier.content and message.content:
+                content = content_of((*earlier.parts, *message.parts))
+            merged[-1] = Message(
                 "assistant",
-                content_of((*earlier.parts, *message.parts)),
+                content,
                 earlier.reasoning + message.reasoning,
                 earlier.tool_calls + message.tool_calls,
             )
-        merged.append(message)
+        else:
+            merged.append(message)
+            role = message.role
     return merged

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from evalkit.core.messages import Completion, Image, Message, ToolCall, ToolSpec, Usage
 from evalkit.gateway.dialects import base
@@ -48,7 +48,7 @@ class _Message(Struct):
 
 
 class _Request(Struct):
-    messages: list[_Message]
+    messages: list[Raw]
     tools: list[_Tool] | None = None
     tool_choice: str | _Tool | None = None
     stream: bool | None = None
@@ -65,9 +65,10 @@ class Chat(Dialect):
         request = base.decode(body, _Request)
         if request.n not in (None, 1):
             raise Refusal(Problem.INVALID, "Only one choice can be asked for.")
-        later = [tool for message in request.messages for tool in message.tools or ()]
+        turns = base.read_turns(request.messages, _turn, self._readings)
+        later = [tool for _, tools in turns for tool in tools]
         call = Call(
-            [_message(each) for each in request.messages if each.content or not each.tools],
+            [message for message, _ in turns if message],
             list(map(_tool, (request.tools or []) + later)),
             bool(request.stream),
         )
@@ -118,6 +119,11 @@ class Chat(Dialect):
 
 
 _TEXTS = ("reasoning_content", "content")
+
+
+def _turn(raw: bytes) -> tuple[Message | None, list[_Tool]]:
+    given = base.decode(raw, _Message)
+    return _message(given) if given.content or not given.tools else None, given.tools or []
 
 
 def _message(given: _Message) -> Message:

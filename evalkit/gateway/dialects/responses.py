@@ -7,21 +7,21 @@ from collections.abc import Iterator
 
 from evalkit.core.messages import Completion, ToolCall, Usage
 from evalkit.endpoint.wire import as_json_object
-from evalkit.gateway.dialects.base import Call, Dialect, Json, Problem, Refusal, frame
+from evalkit.gateway.dialects.base import Call, Dialect, Json, Problem, Readings, Refusal, frame
 from evalkit.gateway.dialects.responses_request import FREE_TEXT, Origin, read_request
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
 
 class Responses(Dialect):
-    def __init__(self, model: str) -> None:
-        super().__init__(model)
+    def __init__(self, model: str, readings: Readings | None = None) -> None:
+        super().__init__(model, readings)
         self._origins: dict[str, Origin] = {}
         self._is_compaction = False
         self._sequence = itertools.count()
 
     def read(self, body: bytes) -> Call:
-        request = read_request(body)
+        request = read_request(body, self._readings)
         self._origins, self._is_compaction = request.origins, request.is_compaction
         return request.call
 
@@ -119,7 +119,7 @@ class Compaction(Responses):
     """The route /responses/compact, whose output takes the place of the program's history."""
 
     def read(self, body: bytes) -> Call:
-        request = read_request(body, is_compaction=True)
+        request = read_request(body, self._readings, is_compaction=True)
         self._is_compaction, self._prompts = True, request.prompts
         return request.call
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 
 from evalkit.core.messages import Content, Image, Message, ToolCall, ToolSpec
 from evalkit.gateway.dialects import base
-from evalkit.gateway.dialects.base import Call, Json, Problem, Refusal
+from evalkit.gateway.dialects.base import Call, Json, Problem, Readings, Refusal
 
 FREE_TEXT = "input"
 """The one argument of the function that stands for a custom tool."""
@@ -69,7 +69,7 @@ class _Reasoning(Struct):
 
 
 class _Request(Struct):
-    input: str | list[_Item]
+    input: str | list[Raw]
     instructions: str | None = None
     tools: list[_Tool] | None = None
     tool_choice: str | _Tool | None = None
@@ -97,23 +97,26 @@ class Request:
     is_compaction: bool
     """It asks for a summary to stand for the conversation, rather than for the next turn."""
     prompts: list[str]
-    """What the user said, which outlasts a compaction."""
+    """For a compaction, what the user said, which outlasts it."""
 
 
-def read_request(body: bytes, *, is_compaction: bool = False) -> Request:
+def read_request(body: bytes, readings: Readings, *, is_compaction: bool = False) -> Request:
     """Read a request. A compaction is asked for by its route, or else by an item of the input."""
     request = base.decode(body, _Request)
     if request.previous_response_id:
         raise Refusal(Problem.INVALID, "Responses are not stored: send the whole conversation.")
-    items = [_Item(content=request.input)] if isinstance(request.input, str) else request.input
+    if isinstance(request.input, str):
+        turns = [_Turn.of(_Item(content=request.input))]
+    else:
+        turns = base.read_turns(request.input, _turn, readings)
     if request.instructions:
-        items = [_Item(role="system", content=request.instructions), *items]
+        turns = [_Turn.of(_Item(role="system", content=request.instructions)), *turns]
     # For its newer models, Codex sends the tools as an item of the conversation.
-    asked_for = [*(request.tools or ()), *(tool for item in items for tool in item.tools)]
-    is_compaction |= any(item.type == "compaction_trigger" for item in items)
-    items = [item for item in items if item.type not in ("additional_tools", "compaction_trigger")]
+    special = [turn for turn in turns if turn.tools or not turn.message]
+    asked_for = [*(request.tools or ()), *(tool for turn in special for tool in turn.tools)]
+    is_compaction |= any(turn.type == "compaction_trigger" for turn in special)
     tools = list(_flattened([tool for tool in asked_for if tool.type in _CLIENT_TOOLS]))
-    messages = base.with_turns_merged(list(map(_message, items)))
+    messages = base.with_turns_merged([turn.message for turn in turns if turn.message])
     call = Call(messages, [spec for spec, _ in tools], bool(request.stream))
     call.server_tools = [tool.type for tool in asked_for if tool.type not in _CLIENT_TOOLS]
     if is_compaction:
@@ -130,8 +133,27 @@ def read_request(body: bytes, *, is_compaction: bool = False) -> Request:
     if (kind := form.pop("type", "text")) != "text":
         call.allow(response_format={"type": kind} | ({"json_schema": form} if form else {}))
     origins = {spec.name: origin for spec, origin in tools}
-    said = [item for item in items if (item.type, item.role) == ("message", "user")]
-    return Request(call, origins, is_compaction, [_message(item).text for item in said])
+    said = [turn.message for turn in turns if turn.type == "message"] if is_compaction else []
+    return Request(
+        call, origins, is_compaction, [it.text for it in said if it and it.role == "user"]
+    )
+
+
+class _Turn(Struct, gc=False):
+    """What is needed of an item."""
+
+    type: str
+    message: Message | None
+    tools: tuple[_Tool, ...]
+
+    @classmethod
+    def of(cls, item: _Item) -> "_Turn":
+        has_message = item.type not in ("additional_tools", "compaction_trigger")
+        return cls(item.type, _message(item) if has_message else None, tuple(item.tools))
+
+
+def _turn(raw: bytes) -> _Turn:
+    return _Turn.of(base.decode(raw, _Item))
 
 
 def _message(item: _Item) -> Message:
