@@ -126,22 +126,26 @@ class Transport:
 @asynccontextmanager
 async def _until_silent(reply: ReplyBuilder, seconds: float) -> AsyncIterator[None]:
     """Time out when no token has come for that long. Other bytes do not count."""
-    loop = asyncio.get_running_loop()
-    timer: asyncio.TimerHandle
-
-    def check() -> None:
-        nonlocal timer
-        if (left := reply.last_output + seconds - awake_time()) > 0:
-            timer = loop.call_later(left, check)
-        else:
-            timeout.reschedule(0)
-
     async with asyncio.timeout(None) as timeout:
-        timer = loop.call_later(seconds, check)
+        watch = _SilenceWatch(reply, seconds, timeout)
         try:
             yield
         finally:
-            timer.cancel()
+            watch.timer.cancel()
+
+
+class _SilenceWatch:
+    """Not a closure: one that names itself is a cycle, which would keep the reply in memory."""
+
+    def __init__(self, reply: ReplyBuilder, seconds: float, timeout: asyncio.Timeout) -> None:
+        self._reply, self._seconds, self._timeout = reply, seconds, timeout
+        self.timer = asyncio.get_running_loop().call_later(seconds, self._check)
+
+    def _check(self) -> None:
+        if (left := self._reply.last_output + self._seconds - awake_time()) > 0:
+            self.timer = asyncio.get_running_loop().call_later(left, self._check)
+        else:
+            self._timeout.reschedule(0)
 
 
 class _Beginning(httpx2.AsyncByteStream):

@@ -1,6 +1,7 @@
 """What harnesses, tools and graders are lent during one try of a trial."""
 
 import dataclasses
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from functools import cached_property
@@ -66,15 +67,18 @@ class TrialContext:
 
     @cached_property
     def _lender(self) -> Lender:
-        return Lender(self.clock, lambda seconds: self.send(events.WaitedForCpus(seconds)))
+        send = self.send
+        return Lender(self.clock, lambda seconds: send(events.WaitedForCpus(seconds)))
 
     @cached_property
     def checkpoints(self) -> TrialCheckpoints:
+        # A cycle would keep the conversation in memory until a full collection, which is rare.
+        context = weakref.proxy(self)
         return TrialCheckpoints(
             self._channel,
             self.conversation,
             self.clock,
-            lambda: self.model,
+            lambda: context.model,
             self._sandboxes.turn_to_save,
             can_resume=self._job.can_resume,
         )

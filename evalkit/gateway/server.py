@@ -48,6 +48,7 @@ async def open_gateway(
             yield gateway
         finally:
             await runner.cleanup()
+            gateway.dismiss_all()
 
 
 class Gateway:
@@ -60,6 +61,10 @@ class Gateway:
         guest = Guest(model, drops_server_tools)
         self._guests[guest.token] = guest
         return guest
+
+    def dismiss_all(self) -> None:
+        """The server's objects form cycles, which would keep every history in memory."""
+        self._guests.clear()
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")

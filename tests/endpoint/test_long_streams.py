@@ -2,12 +2,14 @@
 whatever waited for its end would time out."""
 
 import asyncio
+import gc
 import socket
 import ssl
 import struct
 import subprocess
 import tracemalloc
-from contextlib import asynccontextmanager, suppress
+import weakref
+from contextlib import asynccontextmanager, closing, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -15,6 +17,7 @@ from aiohttp import web
 
 from evalkit.core.errors import EndpointError
 from evalkit.endpoint import batching
+from evalkit.endpoint.address import Address
 from evalkit.endpoint.apis import CODECS
 from evalkit.endpoint.client import Caller
 from evalkit.endpoint.request import Request
@@ -41,6 +44,7 @@ class Listener(Caller):
 
     def on_end(self, request, reply, discarded, *, is_cancelled):
         self.text, self.late = reply.message().text, reply.read_late_sec
+        self.reply, self.finish_reason = weakref.ref(reply), reply.finish_reason
 
 
 class Wire:
@@ -72,6 +76,20 @@ def certificate(tmp_path_factory):
     )
     path.write_bytes(made.stdout)
     return path
+
+
+async def tunnel(reader, writer):
+    """A proxy's side of CONNECT."""
+
+    async def relay(source, target):
+        with closing(target), suppress(ConnectionError):
+            while data := await source.read(1 << 16):
+                target.write(data)
+
+    port = int((await reader.readuntil(b"\r\n\r\n")).split()[1].rpartition(b":")[2])
+    far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+    writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+    await asyncio.gather(relay(reader, far_writer), relay(far_reader, writer))
 
 
 @pytest.fixture(params=["http", "https"])
@@ -111,6 +129,27 @@ def connect(request, monkeypatch):
 
 
 @needs_holds
+@pytest.mark.parametrize("connect", ["https"], indirect=True)
+async def test_a_stream_through_a_proxy_is_held_too(connect, monkeypatch):
+    tunnels = []
+    opened = await asyncio.start_server(
+        lambda *ends: tunnels.append(asyncio.create_task(tunnel(*ends))), "127.0.0.1", 0
+    )
+    monkeypatch.setattr(Address, "is_local", False)
+    monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{opened.sockets[0].getsockname()[1]}")
+    monkeypatch.setenv("no_proxy", "")
+    with closing(opened):
+        async with connect() as wire:
+            await wire.end()
+            await asyncio.sleep(0.2)
+            assert not wire.call.done()
+            wire.call.cancel()
+            await asyncio.wait([wire.call])
+    await asyncio.wait_for(asyncio.gather(*tunnels), 30)
+    assert (len(tunnels), wire.listener.finish_reason) == (1, "stop")
+
+
+@needs_holds
 async def test_held_chunks_wait_and_a_cancelled_reply_still_gets_them(connect, monkeypatch):
     fed, feed = [], CODECS["chat"].reply.feed
     monkeypatch.setattr(CODECS["chat"].reply, "feed", lambda *it: (fed.append(it[1]), feed(*it)))
@@ -135,6 +174,17 @@ async def test_a_hold_ends_and_leaves_the_connection_fit_for_the_next_call(conne
         assert wire.request.transport is first
         await wire.end()
         assert (await wire.call).message.text == "one"
+
+
+async def test_a_reply_is_freed_without_a_collection(connect):
+    async with connect() as wire:
+        gc.disable()
+        try:
+            await wire.response.write_eof(END + PADDING)
+            await wire.call
+            assert wire.listener.reply() is None
+        finally:
+            gc.enable()
 
 
 async def test_a_reply_that_ends_in_a_burst_leaves_no_hold_behind(connect):
