@@ -43,11 +43,16 @@ def rank(seed: int, task_id: str) -> bytes:
 
 
 def sha256_file(path: Path | str) -> str:
-    """`hashlib.file_digest` clears a buffer for each file, which outweighs reading a small one."""
-    digest = hashlib.sha256()
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-        while piece := file.read(_PIECE):
+    """Without a file object or `hashlib.file_digest`, whose set-up outweighs a small file."""
+    digest, descriptor = hashlib.sha256(), os.open(path, os.O_RDONLY)
+    try:
+        while piece := os.read(descriptor, _PIECE):
             digest.update(piece)
+    except OSError as error:
+        error.filename = os.fspath(path)
+        raise
+    finally:
+        os.close(descriptor)
     return digest.hexdigest()
 
 

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
+
+from evalkit.core.digest import digest_folder, sha256_file
 
 
 class StoredTask(Protocol):
@@ -20,8 +23,17 @@ class Reading:
     finished: Mapping[str, StoredTask] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
     """Of every task that was read or passed over, in the data's order."""
-    has_own_files: bool = False
-    """Whether a record has named a file, which then is part of its task."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The digest of each file or folder that a record has named."""
+
+    def digest_of_file(self, path: str) -> str:
+        """Each is read once, however many tasks share it."""
+        if path not in self.files:
+            try:
+                self.files[path] = sha256_file(path)
+            except IsADirectoryError:
+                self.files[path] = digest_folder(Path(path))
+        return self.files[path]
 
     def passes_over(self, id: str, digest: str, group: str | None) -> bool:
         """Whether the task is finished and unchanged. A group of `None` is not checked."""

@@ -10,7 +10,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from evalkit.catalog.benchmark import Benchmark
-from evalkit.core.digest import digest_folder, digest_value, rank, sha256_file
+from evalkit.core.digest import digest_value, rank
 from evalkit.core.environment import Environment
 from evalkit.core.errors import UnmetNeed, UsageError, suggest
 from evalkit.core.images import check_pages, image_path, image_values, load_image
@@ -147,11 +147,10 @@ class _RowTasks:
     def _digest(self, row: Row, images: Sequence[Any], inputs: Mapping[str, bytes | Path]) -> str:
         """A file of its own is part of the task, though not of the row."""
         attached = [*(image_path(image, self._folder) for image in images), *inputs.values()]
-        if not (paths := [each for each in attached if isinstance(each, Path)]):
+        if not (paths := [str(each) for each in attached if isinstance(each, Path)]):
             return row.digest
-        self.reading.has_own_files = True
         try:
-            digests = list(map(_digest_of_path, dict.fromkeys(paths)))
+            digests = list(map(self.reading.digest_of_file, dict.fromkeys(paths)))
         except OSError as error:
             raise UsageError(f"cannot read the image {error.filename}: {error.strerror}.") from None
         return digest_value([row.digest, digests])
@@ -254,13 +253,6 @@ def _shuffled(options: Any, seed: str) -> dict[str, Any]:
     order = sorted(range(len(options)), key=lambda place: rank(place, seed))
     shuffled = [options[place] for place in order]
     return {"shuffled": shuffled, "right_letter": ascii_uppercase[order.index(0)]}
-
-
-def _digest_of_path(path: Path) -> str:
-    try:
-        return sha256_file(path)
-    except IsADirectoryError:
-        return digest_folder(path)
 
 
 def _named(row: Row, field: str) -> str:

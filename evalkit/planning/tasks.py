@@ -155,7 +155,7 @@ class TaskLoader:
             row,
             finished={id: it for id, it in row.finished.items() if id in passed},
             columns=tuple(sorted(columns)),
-            source="" if reading.has_own_files else row.source,
+            source="" if reading.files else row.source,
         )
         digests = dict.fromkeys(ids, "") | reading.digests
         if row.local_data is None and expected and expected != len(digests):
