@@ -169,6 +169,7 @@ def test_a_worker_is_asked_for_no_more_than_the_attempt_needs(cli, serve, agents
     assert (server.most_in_flight, rows["judged"]["score"]) == (8, 100), "on four CPUs"
 
 
+@pytest.mark.slow
 def test_a_build_holds_no_slot(cli, serve, base_image, cluster):
     endless = f"FROM {base_image}\nRUN sleep 300 # {secrets.token_hex(8)}\n"
     first = "agent.timeout_sec = 999"
@@ -225,11 +226,18 @@ for _ in sys.stdin:
         yield reserved
 
 
-def test_agents_that_wait_share_the_cpus_that_other_work_leaves(cli, serve, base_image, cluster):
+@pytest.mark.parametrize(
+    ("memory", "reserved_mb"),
+    [("reserved", 600), pytest.param("measured", 0, marks=pytest.mark.slow)],
+)
+def test_agents_that_wait_share_the_cpus_that_other_work_leaves(
+    cli, serve, base_image, cluster, memory, reserved_mb
+):
     """Six agents wait together on two free CPUs, and each node runs one command at a time."""
     toml = f'[environment]\ndocker_image = "{base_image}"\ncpus = 1\nmemory_mb = 100\n'
     for number in range(6):
         suite = write_task(cli, f"task{number}", toml=toml + "allow_internet = false")
+    cli.write("evalkit.yaml", {"sandbox": {"memory": memory}})
     spans, seen = {}, []
 
     async def together(asked):
@@ -245,7 +253,7 @@ def test_agents_that_wait_share_the_cpus_that_other_work_leaves(cli, serve, base
     server = serve(together)
     with other_work(cli, cluster) as reserved:
         assert cli.run(suite, server, "--ray", cluster.address).row["score"] == 100
-    assert seen == [(4, 600)], "memory is never lent"
+    assert seen == [(4, reserved_mb)]
     assert len(spans) == 2 and sum(map(len, spans.values())) == 6
     for on_a_node in map(sorted, spans.values()):
         assert all(end <= start for (_, end), (start, _) in itertools.pairwise(on_a_node))
