@@ -7,6 +7,7 @@ A reply can be tens of thousands of events, so they are decoded with msgspec rat
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -64,10 +65,12 @@ class Text:
             self._runs.append("".join(self._recent))
             self._recent.clear()
 
-    def share(self, whole: str | None) -> None:
+    def share(self, whole: str) -> None:
         """Keep the server's copy of the text in place of this one, if they are the same."""
-        if whole and len(whole) == len(self) and whole == str(self):
-            self._runs = [whole]
+        pieces = self._runs + self._recent
+        starts = accumulate(map(len, pieces), initial=0)
+        if len(whole) == len(self) and all(map(whole.startswith, pieces, starts)):
+            self._runs, self._recent = [whole], []
 
     def __len__(self) -> int:
         return sum(map(len, self._runs)) + sum(map(len, self._recent))
