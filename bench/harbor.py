@@ -127,7 +127,7 @@ async def time_engine_alone(image: str) -> float:
         try:
             api.start(container)
             for _ in range(2):
-                api.exec_start(api.exec_create(container["Id"], ["true"]))
+                api.exec_start(api.exec_create(container["Id"], ["true"])["Id"])
         finally:
             api.remove_container(container, force=True)
 

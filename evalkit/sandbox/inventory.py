@@ -3,6 +3,7 @@
 Docker's own list takes several times as long, and misses a file that keeps its size and time.
 """
 
+import asyncio
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -15,26 +16,44 @@ from evalkit.sandbox.mounts import LIST_MOUNT_POINTS, mount_points_in
 from evalkit.sandbox.processes import IDLE_TAG, set_tag
 
 _TOUCHED = "+"
-# Each record is a mark, a size and a time, and a path. Status 1 may only say that a file vanished.
+# Each record is a mark, a file's size and time, and a path. The engine makes two files anew for
+# each container. Status 1 may only say that a file vanished.
 _LIST = f"""{set_tag(IDLE_TAG)}; {SYSTEM_TOOLS_FIRST}; export LC_ALL=C
-find / -xdev \\( -newerct "$1" -printf '{_TOUCHED}' -o -printf = \\) -printf '%s,%T@ %p\\0'
+find / -xdev \\( -newerct "$1" -printf '{_TOUCHED}' -o -printf = \\) \\
+  \\( -type d -o -path /.dockerenv -o -path /etc/mtab -o -printf %s,%T@ \\) -printf ' %p\\0'
 [ $? -le 1 ] || exit
 {LIST_MOUNT_POINTS}"""
 _VANISHED = b"No such file or directory"
 
 
+class FirstListing:
+    """The files that sandboxes of one image and set-up begin with. One lists them for all."""
+
+    def __init__(self) -> None:
+        self._packed: bytes | None = None
+        self._listing = asyncio.Lock()
+
+    async def packed(self, sandbox: BaseSandbox, started: str) -> bytes | None:
+        """Compressed, since images are large. Nothing may have worked in the sandbox yet."""
+        async with self._listing:
+            if not self._packed and (listing := await _list(sandbox, started)):
+                self._packed = await in_bulk_thread(zlib.compress, listing, 1)
+        return self._packed
+
+
 class Inventory:
-    """A sandbox's files as they were before any work. It is kept packed, since images are large."""
+    """A sandbox's files as they were before any work."""
 
     def __init__(self, sandbox: BaseSandbox, started: str, packed: bytes) -> None:
         self._sandbox, self._started, self._packed = sandbox, started, packed
 
     @classmethod
-    async def take(cls, sandbox: BaseSandbox, started: str) -> "Inventory | None":
+    async def take(
+        cls, sandbox: BaseSandbox, started: str, first: FirstListing
+    ) -> "Inventory | None":
         """`None` without GNU's `find`. What was touched since the time `started` is a change."""
-        if (listing := await _list(sandbox, started)) is None:
-            return None
-        return cls(sandbox, started, await in_bulk_thread(zlib.compress, listing, 1))
+        packed = await first.packed(sandbox, started)
+        return cls(sandbox, started, packed) if packed else None
 
     async def changes(self) -> Changes:
         if (listing := await _list(self._sandbox, self._started)) is None:

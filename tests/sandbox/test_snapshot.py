@@ -3,10 +3,11 @@
 import asyncio
 import random
 import shlex
+from functools import partial
 
 import pytest
 
-from evalkit.core.environment import Mount
+from evalkit.core.environment import Environment, Mount
 from evalkit.core.errors import CannotResume, CannotSave
 from evalkit.sandbox import snapshot, stamps
 from evalkit.sandbox.snapshot import Snapshots
@@ -103,6 +104,24 @@ async def test_every_kind_of_change_comes_back(open_sandbox, environment, folder
         assert await look(new) == before
     assert not saved.has_lost_state
     assert "127.0.0.1 app.test" in before
+
+
+async def test_containers_that_share_a_first_listing_each_find_their_own_changes(
+    start_backend, base_image, environment
+):
+    backend = await start_backend(backend="docker", default_image=base_image)
+    opening = partial(backend.open, Environment(**environment), print)
+    async with opening() as first, opening() as second:
+        assert first.first_listing is second.first_listing
+        await first.note_files()
+        await do(first, "rm /etc/issue; touch /opt/first")
+        await second.note_files()
+        await do(second, "rm /app/gone /bin/gunzip; touch /opt/second")
+        own, other = await second.list_file_changes(), await first.list_file_changes()
+        gunzip = (await second.run("echo $(cd /bin; pwd -P)/gunzip")).output.strip()
+    assert (own.added, own.removed) == (["/opt/second"], ["/app/gone", gunzip])
+    assert (other.added, other.removed) == (["/opt/first"], ["/etc/issue"])
+    assert {*own.modified} - {*other.modified} <= {"/bin", "/usr", "/usr/bin"}
 
 
 def random_command(chance):

@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 from evalkit.core.concurrency import shielded
 from evalkit.core.environment import MAIN_SERVICE, Environment, Resources
@@ -23,6 +24,7 @@ from evalkit.sandbox.docker.engine import Engine, EngineRefusal, connect
 from evalkit.sandbox.docker.gpus import Gpus
 from evalkit.sandbox.docker.images import Build, Images, Source
 from evalkit.sandbox.docker.network import Networks
+from evalkit.sandbox.inventory import FirstListing
 from evalkit.sandbox.names import unique_name
 from evalkit.sandbox.owner import remove_from_engine
 from evalkit.sandbox.settings import SandboxSettings
@@ -44,6 +46,7 @@ class DockerBackend(Backend):
         )
         self._engine = engine
         self._gpus = gpus
+        self._listings = WeakValueDictionary[object, FirstListing]()
         self._images = Images(engine, settings)
         self._networks = Networks(engine, settings.subnets)
         self._compose_files = ComposeFiles(are_trusted=settings.trust_compose)
@@ -86,11 +89,10 @@ class DockerBackend(Backend):
         return str((await self._images_for(environment, keep_log))[MAIN_SERVICE]["Id"])
 
     async def starts_idle(self, environment: Environment) -> bool:
-        if environment.compose or environment.healthcheck or environment.resources.gpus:
+        if environment.compose or environment.resources.gpus:
             return False
         image = (await self._images_for(environment, lambda name, content: None))[MAIN_SERVICE]
-        has_check = specification.image_health_check(image["Config"] or {})
-        return specification.needs_init(image) and not has_check
+        return specification.runs_nothing(environment, image)
 
     @asynccontextmanager
     async def open(self, environment: Environment, keep_log: KeepLog) -> AsyncIterator[Sandbox]:
@@ -168,6 +170,11 @@ class DockerBackend(Backend):
             networks=self._networks,
             settings=self.settings,
         )
+        if specification.runs_nothing(environment, image) and not gpus:
+            has_bundle = bool(outbound.bundle_for(self.settings, environment))
+            alike = (image["Id"], container.workdir, environment.files, environment.mounts)
+            listing = self._listings.setdefault((*alike, has_bundle), container.first_listing)
+            container.first_listing = listing
         try:
             await self._set_up(container, image, gpus)
             async with self._watching_disk(container, container.name):

@@ -26,7 +26,7 @@ from evalkit.sandbox.docker.engine import Engine, EngineRefusal
 from evalkit.sandbox.docker.network import Networks
 from evalkit.sandbox.docker.process import ExecProcess, ProcessRefused
 from evalkit.sandbox.docker.sockets import make_socket
-from evalkit.sandbox.inventory import Inventory
+from evalkit.sandbox.inventory import FirstListing, Inventory
 from evalkit.sandbox.memory import KILLED_BY_HOST, MemoryWatch
 from evalkit.sandbox.processes import LIST_FAMILIES, split_keep_alive
 from evalkit.sandbox.settings import SandboxSettings
@@ -68,6 +68,7 @@ class Container(BaseSandbox):
         self.has_services: bool | None = None
         """Whether its ENTRYPOINT has left some running. `None` until that is known."""
         self.disk: DiskWatch | None = None
+        self.first_listing = FirstListing()
         self._memory, self._is_overcommitted = MemoryWatch(self), settings.memory == "measured"
         self._engine = engine
         self._api = engine.api
@@ -199,7 +200,8 @@ class Container(BaseSandbox):
 
     async def note_files(self) -> None:
         details = await self._engine.call(self._api.inspect_container, self.name)
-        self._inventory = await Inventory.take(self, details["State"]["StartedAt"])
+        started = details["State"]["StartedAt"]
+        self._inventory = await Inventory.take(self, started, self.first_listing)
 
     async def list_file_changes(self) -> Changes:
         details = await self._engine.call(self._api.inspect_container, self.name)

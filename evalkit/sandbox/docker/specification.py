@@ -59,6 +59,12 @@ def needs_init(image: Mapping[str, Any]) -> bool:
     return not (image["Config"] or {}).get("Entrypoint")
 
 
+def runs_nothing(environment: Environment, image: Mapping[str, Any]) -> bool:
+    """Whether a lone container runs none of its task's programs until the agent does."""
+    has_check = environment.healthcheck or image_health_check(image["Config"] or {})
+    return needs_init(image) and not has_check
+
+
 def workdir(environment: Environment, image_config: Mapping[str, Any]) -> str:
     default = "/" if environment.names_image else DEFAULT_WORKDIR
     return environment.workdir or image_config.get("WorkingDir") or default
