@@ -91,7 +91,8 @@ class Batcher:
         elif reply.pieces > before and self._may_hold and not self._hold:
             now = awake_time()
             seconds = min((now - reply.started) * _SHARE_OF_AGE, self._longest_sec)
-            if seconds >= _SHORTEST_SEC:
+            # A hold would make a reply that a proxy has buffered seem to have trickled.
+            if seconds >= _SHORTEST_SEC and reply.has_trickled:
                 tick = (now + seconds) // _TICK_SEC * _TICK_SEC
                 self._hold = asyncio.get_running_loop().call_at(tick, self._release)
                 self._set_mark(_BURST_BYTES)

@@ -16,7 +16,7 @@ import pytest
 from aiohttp import web
 
 from evalkit.core.errors import EndpointError
-from evalkit.endpoint import batching
+from evalkit.endpoint import batching, stream
 from evalkit.endpoint.address import Address
 from evalkit.endpoint.apis import CODECS
 from evalkit.endpoint.client import Caller
@@ -96,6 +96,7 @@ async def tunnel(reader, writer):
 def connect(request, monkeypatch):
     monkeypatch.setattr(batching, "_SHARE_OF_AGE", 1e6)
     monkeypatch.setattr(batching, "_LONGEST_SEC", 60)
+    monkeypatch.setattr(stream, "_TRICKLE_SEC", -1)  # The first word starts a hold.
     context = None
     if request.param == "https":
         path = request.getfixturevalue("certificate")
@@ -161,6 +162,15 @@ async def test_held_chunks_wait_and_a_cancelled_reply_still_gets_them(connect, m
         with pytest.raises(asyncio.CancelledError):
             await wire.call
         assert wire.listener.text == "one two"
+
+
+async def test_a_reply_that_a_proxy_has_buffered_is_not_held(connect, monkeypatch):
+    """Held, it would seem to have trickled, and the wait for it would pass for a stall."""
+    monkeypatch.setattr(stream, "_TRICKLE_SEC", 20)
+    async with connect() as wire:
+        await wire.response.write(words(" two"))
+        await wire.end()
+        assert (await wire.call).message.text == "one two"
 
 
 async def test_a_hold_ends_and_leaves_the_connection_fit_for_the_next_call(connect, monkeypatch):
@@ -272,9 +282,9 @@ STREAMS = {
 }
 
 
-@pytest.mark.parametrize("stream", STREAMS)
-def test_a_text_of_many_chunks_is_kept_whole_without_an_object_for_each(stream):
-    api, opening, event = STREAMS[stream]
+@pytest.mark.parametrize("kind", STREAMS)
+def test_a_text_of_many_chunks_is_kept_whole_without_an_object_for_each(kind):
+    api, opening, event = STREAMS[kind]
     pieces = [f"{number:04}" for number in range(3000)]
     data = b"".join(map(frame, [*opening, *map(event, pieces)]))
     reply = CODECS[api].reply()
