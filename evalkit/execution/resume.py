@@ -114,7 +114,11 @@ def _grown(earlier: RowRecord, record: RowRecord, digests: Mapping[str, str]) ->
     unmet = {task: need for task, need in earlier.unmet.items() if task not in record.tasks}
     for task, plan in record.tasks.items():
         tasks[task] = replace(plan, repeats=max(plan.repeats, tasks.get(task, plan).repeats))
-    return replace(record, tasks=tasks, unmet=unmet | record.unmet, task_judges=judges)
+    # A task that this command left out keeps its group, which the new source may not give it.
+    is_of_one_source = earlier.source == record.source or tasks.keys() == record.tasks.keys()
+    source = record.source if is_of_one_source else ""
+    unmet |= record.unmet
+    return replace(record, tasks=tasks, unmet=unmet, task_judges=judges, source=source)
 
 
 def _refuse_changes(

@@ -157,14 +157,27 @@ def test_a_partly_finished_row_makes_only_the_rest_and_keeps_its_order(cli, resu
     assert "also at" in resume(status=2).err
 
 
-def test_a_moved_task_folder_gets_its_new_group(cli, resume):
+@pytest.mark.parametrize("is_narrowed_first", [False, True])
+def test_a_moved_task_folder_gets_its_new_group(cli, resume, is_narrowed_first):
     task_folders(cli)
     resume()
     (cli.folder / "tasks/hard").mkdir()
     (cli.folder / "tasks/t1").rename(cli.folder / "tasks/hard/t1")
+    if is_narrowed_first:
+        resume("--task", "t0")
     assert resume().asked == []
     groups = {it["task"]: it["group"] for it in cli("export", "run").lines}
     assert groups == {"t0": "", "t1": "hard", "t2": ""}
+
+
+def test_a_new_group_field_reaches_the_tasks_that_a_narrower_command_left_out(cli, resume):
+    cli.sums(3)
+    resume()
+    cli.sums(3, data={"path": "sums.jsonl", "id": "id", "group": "answer"})
+    resume("--task", "t0")
+    assert resume().asked == []
+    groups = {it["task"]: it["group"] for it in cli("export", "run").lines}
+    assert groups == {"t0": "1", "t1": "2", "t2": "3"}
 
 
 def test_runs_of_two_versions_of_the_data_do_not_pass_for_one_once_merged(cli, serve):
