@@ -24,7 +24,7 @@ from evalkit.endpoint.failures import Failure, Kind
 from evalkit.endpoint.images import ImageLimits
 from evalkit.endpoint.listing import Listing, read_listing
 from evalkit.endpoint.providers import ROUTES, how_to_use
-from evalkit.endpoint.replicas import Replica
+from evalkit.endpoint.replicas import Replica, has_spare, wait_for_spare
 from evalkit.endpoint.request import Limits, Payload, Request
 from evalkit.endpoint.settings import EndpointSettings
 from evalkit.endpoint.stream import ReplyBuilder
@@ -187,9 +187,13 @@ class Client:
                 if not self._may_be_routed_again(request, failure, failed):
                     self._raise_if_final(failure, sent, replica.address)
                 wait = self._set_aside(replica, failure, failed)
+                others = [it for it in self.replicas if it is not replica]
                 if failed or spared or failure.kind is Kind.UNREACHABLE:
                     request.route.leave()
-                if self._has_spare(replica, failure, spared):
+                    if pause := wait_for_spare(others, failure):
+                        await self._wait(failure, pause)
+                        continue
+                if spared < len(self.replicas) and has_spare(others, failure):
                     spared += 1
                     continue
                 if self.observer and failure.kind in (Kind.BUSY, Kind.SILENT):
@@ -231,12 +235,6 @@ class Client:
             return wait
         replica.hold_back(wait)
         return min(wait, max(usual, min(it.ready_in_sec for it in self.replicas)))
-
-    def _has_spare(self, replica: Replica, failure: Failure, spared: int) -> bool:
-        """While another server has room, a busy or absent one costs no retry and is no overload."""
-        if failure.kind not in (Kind.BUSY, Kind.UNREACHABLE) or spared >= len(self.replicas):
-            return False
-        return any(not it.ready_in_sec for it in self.replicas if it is not replica)
 
     async def _try(
         self, request: Request, sent: Payload, replica: Replica, caller: Caller
@@ -324,6 +322,9 @@ class Client:
             elif failure.is_cut and self.cuts.limit:
                 said += f"; {self.cuts.limit}. {HOW_TO_LIFT_CUTS}"
             raise errors.EndpointError(said, confidential=failure.withheld) from failure
+        await self._wait(failure, wait)
+
+    async def _wait(self, failure: Failure, wait: float) -> None:
         if wait >= _NOTICEABLE_WAIT_SEC and time.monotonic() >= self._next_notice:
             self._next_notice = time.monotonic() + _NOTICES_EVERY_SEC
             _log.warning(f"{self.model}: {failure.message}. Trying again in {wait:,.0f} s.")

@@ -102,6 +102,24 @@ class Replica:
             await self.transport.close()
 
 
+def has_spare(others: Sequence[Replica], failure: Failure) -> bool:
+    """Whether another server has room. A busy or absent one then costs no retry."""
+    is_refused = failure.kind in (Kind.BUSY, Kind.UNREACHABLE)
+    return is_refused and any(not it.ready_in_sec for it in others)
+
+
+def wait_for_spare(others: Sequence[Replica], failure: Failure) -> float:
+    """How long to wait, at no cost in retries, if a server is down and the rest are held back.
+
+    Else the retries would all go to the one that is down. Zero if that is not the case.
+    """
+    is_down = failure.kind in (Kind.UNREACHABLE, Kind.DOWN)
+    if not is_down or failure.is_cut:
+        return 0.0
+    holds = (it.held_sec for it in others if it.avoided_until <= awake_time())
+    return min(min(holds, default=0.0), _AVOIDED_SEC)
+
+
 @dataclass
 class Route:
     """Shared by the calls of one conversation."""

@@ -1,12 +1,14 @@
 """One server's rate limit, among several servers."""
 
 import asyncio
+import socket
 from types import SimpleNamespace
 
 import pytest
 
 from evalkit.core.errors import EndpointError
 from evalkit.core.messages import Message
+from evalkit.endpoint import replicas
 from evalkit.endpoint.client import Caller
 from evalkit.endpoint.replicas import Route
 from evalkit.endpoint.request import Request
@@ -78,3 +80,36 @@ async def test_servers_that_are_all_busy_are_an_overload_and_cost_retries(serve)
         with pytest.raises(EndpointError, match="429"):
             await call(client)
     assert len(overloads) == 3
+
+
+@pytest.mark.parametrize("fault", ["unreachable", "bad gateway"])
+async def test_a_server_that_is_down_uses_up_no_retry_while_the_other_is_held_back(
+    serve, monkeypatch, fault
+):
+    monkeypatch.setattr(replicas, "_AVOIDED_SEC", 0.2)
+    limited = serve(in_turn(busy_for(1), "limited"))
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        down = SimpleNamespace(url=f"http://127.0.0.1:{unheard.getsockname()[1]}/v1")
+        down = down if fault == "unreachable" else serve(in_turn(Refusal(502)))
+        async with client_of_all(limited, down, retries=0) as client, asyncio.timeout(60):
+            failures, caller = [], Caller()
+            caller.on_failure = failures.append
+            reply = await client.complete(Request(HELLO, (), {}), caller)
+    assert reply.message.content == "limited"
+    assert len(failures) <= 7  # The 429, and a try of the other at most every 0.2 s.
+
+
+async def test_a_server_that_comes_back_takes_a_call_that_waits_for_the_other(serve, monkeypatch):
+    monkeypatch.setattr(replicas, "_AVOIDED_SEC", 0.05)
+    limited, down = serve(in_turn(busy_for(300))), serve(in_turn(*[Refusal(502)] * 3, "back"))
+    async with client_of_all(limited, down, retries=0) as client, asyncio.timeout(60):
+        assert (await call(client)).message.content == "back"
+
+
+async def test_endless_refusals_beside_a_server_that_is_down_end_in_an_error(serve):
+    limited, down = serve(in_turn(busy_for(0.1))), serve(in_turn(Refusal(502)))
+    async with client_of_all(limited, down, retries=2) as client, asyncio.timeout(60):
+        with pytest.raises(EndpointError):
+            await call(client)
+    assert len(limited.requests) + len(down.requests) <= 6
