@@ -2,8 +2,8 @@
 
 import dataclasses
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from functools import cached_property
 from math import inf
 from pathlib import Path
@@ -27,7 +27,7 @@ from evalkit.execution.executor import Channel, Job
 from evalkit.execution.lending import Lender
 from evalkit.execution.sandboxes import SandboxPool
 from evalkit.sandbox.load import Activity, LoadMeter
-from evalkit.sandbox.memory import check_host
+from evalkit.sandbox.memory import checking_host
 from evalkit.sandbox.names import row_labels, trial_labels
 from evalkit.store.activity import Phase
 
@@ -68,7 +68,7 @@ class TrialContext:
     @cached_property
     def _lender(self) -> Lender:
         send = self.send
-        return Lender(self.clock, lambda seconds: send(events.WaitedForCpus(seconds)))
+        return Lender(self.clock, lambda is_paused: send(events.Paused(is_paused)))
 
     @cached_property
     def checkpoints(self) -> TrialCheckpoints:
@@ -152,6 +152,7 @@ class TrialContext:
                 room = await held.enter_async_context(pool.room(environment))
                 self._claim = claim = await held.enter_async_context(pool.cpus.claim(cpus))
                 await claim.wait_for(self._channel.take_slot())
+                await self._channel.take_slot()  # The deadline may have come near meanwhile.
             self.begin_phase("preparing")
             sandbox = await opening
         sandbox = sandbox or await held.enter_async_context(self._opened(environment))
@@ -159,29 +160,48 @@ class TrialContext:
         await held.enter_async_context(pool.measuring(room, sandbox))
         return sandbox
 
-    def lending_cpus(self, meter: LoadMeter) -> AbstractAsyncContextManager[None]:
+    @asynccontextmanager
+    async def lending_cpus(self, meter: LoadMeter) -> AsyncIterator[None]:
         """The agent's turn, in which others may have its CPUs while it waits for the model."""
         # Waits would void the promise that an agent which cannot be saved ends by the deadline.
         must_hurry = self._channel.checkpointing.rest_at < inf and not self.checkpoints.is_on
-        claim = self._claim
-        if must_hurry or not (self._sandboxes.settings.lend_cpus and claim and claim.amount):
-            return nullcontext()
-        return self._lender.lending(claim, Activity(self.sandbox), meter)
+        with self._sole_use_of_claim() as claim:
+            if must_hurry or not (self._sandboxes.settings.lend_cpus and claim and claim.amount):
+                yield
+                return
+            async with self._lender.lending(claim, Activity(self.sandbox), meter):
+                yield
+
+    @contextmanager
+    def _sole_use_of_claim(self) -> Iterator[Claim | None]:
+        """`None` while another block has it, since two that both take it back would leak CPUs."""
+        claim, self._claim = self._claim, None
+        try:
+            yield claim
+        finally:
+            self._claim = self._claim or claim
 
     @asynccontextmanager
     async def reopened(self, environment: Environment) -> AsyncIterator[None]:
         """Open a sandbox that stands for the agent's, which is gone."""
+        await self.prepare(environment)
         try:
-            async with self.open_sandbox(environment) as self.agent_sandbox:
+            async with (
+                self._hardware(environment) as self._claim,
+                self._opened(environment) as self.agent_sandbox,
+            ):
                 yield
         finally:
-            self.agent_sandbox = None
+            self.agent_sandbox = self._claim = None
 
     @asynccontextmanager
     async def open_sandbox(self, environment: Environment) -> AsyncIterator[Sandbox]:
-        async with self.reserve(environment), self._opened(environment) as sandbox:
+        async with (
+            self.reserve(environment),
+            self._opened(environment) as sandbox,
+            checking_host(sandbox),
+        ):
             yield sandbox
-            await check_host(sandbox)
 
     @asynccontextmanager
     async def borrow(
@@ -197,14 +217,23 @@ class TrialContext:
     @asynccontextmanager
     async def reserve(self, environment: Environment) -> AsyncIterator[str | None]:
         image = await self.prepare(environment)
-        if self._open_sandboxes:  # Waiting while holding room could leave all waiting for another.
-            yield image
+        if not self._open_sandboxes:
+            async with self._hardware(environment):
+                yield image
             return
+        # Waiting while holding room could leave all waiting for another. CPUs can be let go first.
+        with self._sole_use_of_claim() as claim:
+            async with claim.raised_to(environment.resources.cpus) if claim else nullcontext():
+                yield image
+
+    @asynccontextmanager
+    async def _hardware(self, environment: Environment) -> AsyncIterator[Claim]:
+        """For a trial that has begun, and so comes before those that wait to."""
         async with (
             self._sandboxes.room(environment, urgent=True),
-            self._sandboxes.cpus.claim(environment.resources.cpus, urgent=True),
+            self._sandboxes.cpus.claim(environment.resources.cpus, urgent=True) as claim,
         ):
-            yield image
+            yield claim
 
     @asynccontextmanager
     async def _opened(self, environment: Environment) -> AsyncIterator[Sandbox]:

@@ -1,7 +1,7 @@
 """A host's CPUs, and each sandbox's claim to those that its task declares."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
@@ -18,14 +18,20 @@ class Cpus:
 
     def __init__(self) -> None:
         self.size = 0.0
-        self._admission = Admission[float](lambda claims: sum(claims) <= self.size)
+        self._admission = Admission[Claim](self._fit_together)
         self._wanted: list[bool] = []
         """Whether it is urgent, for each claim that waits."""
         self._more_wanted = asyncio.Event()
 
+    def _fit_together(self, claims: Sequence["Claim"]) -> bool:
+        return sum(it.amount for it in claims) <= self.size
+
     def resize(self, size: float) -> None:
         """On a cluster's node, a run has only the CPUs that it has reserved there."""
         self.size = size
+        self.grant_what_fits()
+
+    def grant_what_fits(self) -> None:
         self._admission.admit()
 
     @property
@@ -48,10 +54,10 @@ class Cpus:
             await claim.release()
 
     @asynccontextmanager
-    async def granting(self, amount: float, *, urgent: bool) -> AsyncIterator[None]:
+    async def granting(self, claim: "Claim", *, urgent: bool) -> AsyncIterator[None]:
         async with AsyncExitStack() as held:
             with self._wanting(urgent):
-                await held.enter_async_context(self._admission.holding(amount, urgent=urgent))
+                await held.enter_async_context(self._admission.holding(claim, urgent=urgent))
             yield
 
     @contextmanager
@@ -73,7 +79,7 @@ class Claim:
 
     async def take(self, *, urgent: bool = True) -> None:
         if self.amount and not self._grant:
-            grant = self.cpus.granting(self.amount, urgent=urgent)
+            grant = self.cpus.granting(self, urgent=urgent)
             await grant.__aenter__()
             self._grant = grant
 
@@ -81,6 +87,23 @@ class Claim:
         grant, self._grant = self._grant, None
         if grant:
             await shielded(grant.__aexit__(None, None, None))
+
+    @asynccontextmanager
+    async def raised_to(self, amount: float) -> AsyncIterator[None]:
+        """Hold at least that many. It holds none while it waits, or two could deadlock."""
+        if amount <= (usual := self.amount):
+            yield
+            return
+        try:
+            await self.release()
+            self.amount = amount
+            await self.take()
+            yield
+        finally:
+            self.amount = usual
+            self.cpus.grant_what_fits()
+            if not usual:
+                await self.release()
 
     async def wait_for(self, event: Awaitable[None]) -> None:
         """Wait, and give way to trials that have begun: they may hold what this one waits for."""

@@ -114,10 +114,10 @@ class WorkBegan(Struct, frozen=True):
     """The waiting is over, so the trial's own time starts."""
 
 
-class WaitedForCpus(Struct, frozen=True):
-    """The trial has stood still while others had its CPUs, which is not its own time."""
+class Paused(Struct, frozen=True):
+    """The trial stands still while others have its CPUs, which is not its own time, or goes on."""
 
-    seconds: float
+    is_paused: bool
 
 
 class ModelReleased(Struct, frozen=True):
@@ -154,7 +154,7 @@ class Graded(Struct, frozen=True):
     grade: Grade
 
 
-_OfTime = PhaseBegan | WorkBegan | WaitedForCpus
+_OfTime = PhaseBegan | WorkBegan | Paused
 Milestone = _OfTime | OutputBegan | ModelReleased | Attempted | Graded
 OfCheckpoints = Saved | SaveFailed | CheckpointsEnded | Resumed
 _Noted = IncidentNoted | DeviationsNoted | BuildNoted

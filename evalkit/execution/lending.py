@@ -7,7 +7,6 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from evalkit.core.clock import AgentClock
 from evalkit.core.concurrency import in_background
 from evalkit.core.errors import REFUSALS
-from evalkit.core.standstill import awake_time
 from evalkit.execution.cpus import Claim
 from evalkit.sandbox.load import Activity, LoadMeter
 
@@ -19,14 +18,13 @@ _LEAST_IDLE_SEC, _IDLE_AFTER_WAKING_SEC, _MOST_IDLE_SEC = 0.05, 2.0, 60.0
 class Lender:
     """Lends only when another trial waits, so a host with CPUs to spare measures nothing."""
 
-    def __init__(self, clock: AgentClock, note_wait: Callable[[float], None]) -> None:
-        """`note_wait` is given the seconds for which the trial has stood still."""
-        self._clock, self._note_wait = clock, note_wait
+    def __init__(self, clock: AgentClock, set_paused: Callable[[bool], None]) -> None:
+        """`set_paused` is told whether the trial stands still for want of its CPUs."""
+        self._clock, self._set_paused = clock, set_paused
         self._calls, self._idle_sec = 0, _LEAST_IDLE_SEC
         self._is_calling, self._call_ended = asyncio.Event(), asyncio.Event()
         self._has_cpus = asyncio.Event()
         self._has_cpus.set()
-        self._still_since: float | None = None
 
     @asynccontextmanager
     async def lending(
@@ -37,7 +35,7 @@ class Lender:
             async with in_background(self._lend(claim, activity, meter)):
                 yield
             if not self._has_cpus.is_set():
-                self._still_since = self._still_since or awake_time()
+                self._set_paused(True)
                 await self._take_back(claim, activity, meter)
         finally:
             self._has_cpus.set()
@@ -62,7 +60,7 @@ class Lender:
 
     async def _until_held(self) -> None:
         if not self._has_cpus.is_set():
-            self._still_since = self._still_since or awake_time()
+            self._set_paused(True)
             with self._clock.paused():
                 await self._has_cpus.wait()
 
@@ -122,7 +120,5 @@ class Lender:
                     is_awake = not taking.done() and await activity.has_worked()
         await activity.give_way(False)
         await meter.resume()
-        if self._still_since:
-            self._note_wait(awake_time() - self._still_since)
-        self._still_since = None
+        self._set_paused(False)
         self._has_cpus.set()

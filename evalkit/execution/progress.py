@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from evalkit.core.concurrency import Switch
 from evalkit.core.messages import MODEL_ROLE, Usage
+from evalkit.core.stopwatch import Stopwatch
 from evalkit.execution.budget import Budget
 from evalkit.store.activity import Activity, Answer, Phase, RowProgress, RunningTrial, Speed
 from evalkit.store.trials import Place, TrialKey
@@ -37,7 +38,7 @@ class OpenTry:
     phase: Phase
     calls_model: bool
     is_attempted: bool
-    started: float = field(default_factory=time.monotonic)
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
     steps: int = 0
     is_graded: bool = False
     outputs: int = 0
@@ -63,7 +64,7 @@ class OpenTry:
 
     def enter(self, phase: Phase) -> None:
         if self.phase == "waiting":  # Time in a queue is not the trial's.
-            self.started = time.monotonic()
+            self.stopwatch.restart()
         self.phase = phase
         self.has_started_work |= phase == "working"
 
@@ -92,7 +93,7 @@ class Progress:
         running = OpenTry(log, "waiting", calls_model, is_attempted=is_grading)
         if is_grading:
             running.phase, running.steps = "grading", self._steps_to_grade.pop(log.key, 0)
-            running.started -= self.run.trials[log.key].seconds
+            running.stopwatch.restart(self.run.trials[log.key].seconds)
         self._tries[log.key] = running
         return running
 
@@ -105,7 +106,8 @@ class Progress:
     def note_resumed(self, running: OpenTry, steps: int) -> None:
         """It has its earlier steps and time, and a stop that it was given then still holds."""
         trial = self.run.trials[running.log.key]
-        running.steps, running.started = steps, time.monotonic() - trial.seconds
+        running.steps = steps
+        running.stopwatch.restart(trial.seconds)
         if "stopped" in trial.incidents:
             running.stop.flip()
 
@@ -146,9 +148,9 @@ class Progress:
                 benchmark=key.row,
                 task=key.task,
                 repeat=key.repeat,
-                phase=it.phase,
+                phase="paused" if it.stopwatch.is_paused else it.phase,
                 steps=it.steps,
-                seconds=round(now - it.started, 1),
+                seconds=round(it.stopwatch.seconds, 1),
                 try_id=it.log.try_id,
                 transcript=list(it.log.transcript),
             )

@@ -329,8 +329,9 @@ class Tries:
                 running.enter(phase)
             case events.WorkBegan():
                 log.restart_timer()
-            case events.WaitedForCpus(seconds):
-                log.leave_out(seconds)
+            case events.Paused(is_paused):
+                log.stopwatch.set_paused(is_paused)
+                running.stopwatch.set_paused(is_paused)
             case events.OutputBegan():
                 running.outputs += 1
                 if not self._beginning:

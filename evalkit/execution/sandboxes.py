@@ -19,7 +19,7 @@ from evalkit.execution.admission import Admission
 from evalkit.execution.cpus import Cpus
 from evalkit.sandbox.backend import Backend, KeepLog
 from evalkit.sandbox.limits import fitted
-from evalkit.sandbox.memory import check_host, memory_used_mb
+from evalkit.sandbox.memory import checking_host, memory_used_mb
 from evalkit.sandbox.settings import SandboxSettings
 
 _log = logging.getLogger("evalkit")
@@ -185,8 +185,8 @@ class SandboxPool:
                 held = _Held(kind, worker, sandbox, opening.pop_all())
         is_void = False
         try:
-            yield cast(SomeWorker, held.worker)
-            await check_host(held.sandbox)
+            async with checking_host(held.sandbox):
+                yield cast(SomeWorker, held.worker)
         except SandboxError:
             is_void = True
             raise

@@ -10,6 +10,7 @@ from evalkit.core.task import Step, Task
 from evalkit.core.text import one_line
 from evalkit.execution.context import TrialContext
 from evalkit.sandbox.health import wait_until_healthy
+from evalkit.sandbox.memory import checking_host
 from evalkit.store.checkpoints import Steps
 
 
@@ -35,7 +36,8 @@ class StepSequence:
         so_far = Steps(dict(self._grades), self.attempt, self._context.step_start)
         self._context.checkpoints.steps = so_far
         try:
-            await _set_up(step, self._context, is_first=not self._grades)
+            async with checking_host(self._context.sandbox):
+                await _set_up(step, self._context, is_first=not self._grades)
         except (SetupError, SandboxWrecked) as error:
             if not self._grades:
                 raise

@@ -25,6 +25,7 @@ from evalkit.graders.audit import audited
 from evalkit.graders.isolation.plugins import grade_apart
 from evalkit.planning.plan import PlannedRow
 from evalkit.sandbox.load import PROCESS_LIMIT, LoadMeter
+from evalkit.sandbox.memory import checking_host
 from evalkit.store.checkpoints import Checkpoint
 
 UNAUDITED_GRADE, _UNCOLLECTED = "grade-before-audit.json", "files-not-collected"
@@ -158,6 +159,7 @@ async def _attempt(row: PlannedRow, task: Task, context: TrialContext) -> Attemp
     context.begin_phase("working")
     started = awake_time() - context.checkpoints.earlier_seconds
     async with (
+        checking_host(context.agent_sandbox),
         # Void work should not be paid for, so the attempt ends as soon as the host fails it.
         in_background(context.sandbox.watch_host()) if meter else nullcontext(),
         context.lending_cpus(meter) if meter else nullcontext(),
@@ -252,7 +254,8 @@ async def _collect(row: PlannedRow, task: Task, attempt: Attempt, context: Trial
             try:
                 if task.verifier:
                     await write_trajectory(row, task, attempt, context)
-                await row.grader.collect(task, context)
+                async with checking_host(context.agent_sandbox):
+                    await row.grader.collect(task, context)
             except errors.SandboxWrecked:
                 return Attempt(attempt.reply, "wrecked")
     return attempt
@@ -269,7 +272,8 @@ async def _grade(
         return wrecked
     with blaming(errors.GraderError):
         try:
-            grade = given or _storable(await grade_apart(row.grader, task, attempt, context))
+            async with checking_host(context.agent_sandbox):
+                grade = given or _storable(await grade_apart(row.grader, task, attempt, context))
         except errors.SandboxWrecked:
             return wrecked
         if file.audit and grade.value != worst and not grade.flag:

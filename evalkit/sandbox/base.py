@@ -264,7 +264,14 @@ class BaseSandbox(Sandbox, ABC):
             shell.close()
 
     async def administer(self, command: str) -> CommandResult:
-        return await self._as_root(_apart(f"cd {shlex.quote(self.workdir)} 2>&-\n{command}"))
+        return await self.as_root(_apart(f"cd {shlex.quote(self.workdir)} 2>&-\n{command}"))
+
+    async def as_root(self, script: str) -> CommandResult:
+        """Like `administer`, but in evalkit's own shell, so that built-ins need no new process."""
+        result = await self._admin.run(script, _ADMIN_SEC)
+        if result.timed_out:
+            raise await self.blame(f"the sandbox did not answer for {_ADMIN_SEC} s")
+        return replace(result, note="")
 
     async def settle(self) -> None:
         await self.kill_abandoned()
@@ -275,7 +282,7 @@ class BaseSandbox(Sandbox, ABC):
 
     async def kill_abandoned(self) -> None:
         for session, script in list(self._abandoned.items()):
-            await self._as_root(script)
+            await self.as_root(script)
             self._abandoned.pop(session, None)
             if self._is_frozen:  # The script wakes what it spares.
                 await self.freeze()
@@ -291,7 +298,7 @@ class BaseSandbox(Sandbox, ABC):
         """Stop those processes for good. evalkit's own commands still run."""
         self._is_frozen = True
         if not self._stopped:
-            await self._as_root(freeze_command(self._first_processes))
+            await self.as_root(freeze_command(self._first_processes))
 
     async def upload(self, archive: IO[bytes], folder: str) -> None:
         folder = self._absolute(folder)
@@ -353,13 +360,7 @@ class BaseSandbox(Sandbox, ABC):
             raise SandboxError("the sandbox has been stopped")
 
     async def _processes(self) -> set[str]:
-        return set((await self._as_root(LIST_PROCESSES)).output.split())
-
-    async def _as_root(self, script: str) -> CommandResult:
-        result = await self._admin.run(script, _ADMIN_SEC)
-        if result.timed_out:
-            raise await self.blame(f"the sandbox did not answer for {_ADMIN_SEC} s")
-        return replace(result, note="")
+        return set((await self.as_root(LIST_PROCESSES)).output.split())
 
     async def _start_session(self, user: str | None, variables: Mapping[str, str]) -> Session:
         self._refuse_if_stopped()

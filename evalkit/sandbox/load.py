@@ -24,13 +24,13 @@ _IDLE_SHARE, _LOOK_COST_SEC = 0.05, 0.005
 # Prints the host's uptime and idle time, the sandbox's CPU time, and its refused forks. Without a
 # cgroup, of either version, the time is summed over its processes.
 _COUNTERS = """\
-cd /sys/fs/cgroup; used=0 refused=0
-if read -r name number < cpu.stat; then used=${number}e-6
-elif read -r number < cpuacct/cpuacct.usage; then used=${number}e-9
+cgroup=/sys/fs/cgroup used=0 refused=0
+if read -r name number < $cgroup/cpu.stat; then used=${number}e-6
+elif read -r number < $cgroup/cpuacct/cpuacct.usage; then used=${number}e-9
 else for file in /proc/[0-9]*/stat; do
   read -r line < $file && set -- ${line##*) } && used=$((used + ${12} + ${13} + ${14} + ${15}))
 done; used=${used}e-2; fi
-read -r name refused < pids.events || read -r name refused < pids/pids.events
+read -r name refused < $cgroup/pids.events || read -r name refused < $cgroup/pids/pids.events
 read -r clocks < /proc/uptime; echo $clocks $used $refused"""
 
 

@@ -2,30 +2,33 @@
 
 import asyncio
 from collections import Counter, deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
-from evalkit.core.errors import HostOutOfMemory
+from evalkit.core.errors import HostOutOfMemory, SandboxWrecked, TrialError
 from evalkit.core.sandbox import Sandbox
 from evalkit.sandbox.base import BaseSandbox
 from evalkit.sandbox.probes import members_of, probe
 
 _LOOK_EVERY_SEC = 3.0
-# Prints names and numbers, for either version of cgroups. Cached files are left out of the use,
-# since the kernel drops them when it needs the room.
-_COUNTERS = """\
-cd /sys/fs/cgroup || exit
-cd memory
-for file in memory.events memory.oom_control memory.stat; do
-  while read -r name number; do
-    case $name in
-      oom_kill) echo kills $number ;;
-      oom) echo at_limit $number ;;
-      anon | shmem | rss) echo used $number ;;
-    esac
-  done < $file
+# The scripts print names and numbers, for either version of cgroups.
+_FIND_CGROUP = "cgroup=/sys/fs/cgroup; [ ! -d $cgroup/memory ] || cgroup=$cgroup/memory"
+# The kills come first, so that none is read without the limit that had caused it.
+_KILLS = f"""{_FIND_CGROUP}
+for file in memory.events memory.oom_control; do
+  while read -r name number; do [ $name != oom_kill ] || echo kills $number; done < $cgroup/$file
 done
+while read -r name number; do
+  [ $name != oom ] || echo at_limit $number
+done < $cgroup/memory.events
 for file in memory.failcnt memory.memsw.failcnt; do
-  read -r number < $file && echo at_limit $number
+  read -r number < $cgroup/$file && echo at_limit $number
 done"""
+# Cached files are left out, since the kernel drops them when it needs the room.
+_USE = f"""{_FIND_CGROUP}
+while read -r name number; do
+  case $name in anon | shmem | rss) echo used $number ;; esac
+done < $cgroup/memory.stat"""
 KILLED_BY_HOST = (
     "the host ran out of memory, and killed a process of a sandbox that was within its own limit. "
     "Free memory there, lower `sandbox.concurrency`, or use `sandbox.memory: reserved`"
@@ -42,7 +45,7 @@ class MemoryWatch:
 
     async def check(self) -> None:
         """Raises `HostOutOfMemory`."""
-        if not self.has_lost_process and (now := await _read_counters(self._sandbox)):
+        if not self.has_lost_process and (now := await _read_counters(self._sandbox, _KILLS)):
             has_new_kill = now["kills"] > self._looks[-1]["kills"]
             self._looks.append(now)
             # Two looks back, since one may fall between the limit and the kill.
@@ -57,21 +60,29 @@ class MemoryWatch:
             await self.check()
 
 
-async def check_host(sandbox: Sandbox) -> None:
-    """Raise if the host has failed the work in a sandbox, as far as its backend can tell."""
-    if isinstance(sandbox, BaseSandbox):
+@asynccontextmanager
+async def checking_host(sandbox: Sandbox | None) -> AsyncIterator[None]:
+    """Raise `SandboxError` if the host has failed the block's work, whatever came of that work."""
+    if not isinstance(sandbox, BaseSandbox):
+        yield
+        return
+    try:
+        yield
+    except (TrialError, SandboxWrecked):
         await sandbox.check_host()
+        raise
+    await sandbox.check_host()
 
 
 async def memory_used_mb(sandbox: Sandbox) -> int | None:
     """With its sidecars'. `None` if that cannot be told."""
-    found = [await _read_counters(member) for member in await members_of(sandbox)]
+    found = [await _read_counters(member, _USE) for member in await members_of(sandbox)]
     return sum(it["used"] for it in found) >> 20 if all("used" in it for it in found) else None
 
 
-async def _read_counters(sandbox: Sandbox) -> Counter[str]:
+async def _read_counters(sandbox: Sandbox, script: str) -> Counter[str]:
     counters = Counter[str]()
-    for line in (await probe(sandbox, _COUNTERS) or "").splitlines():
+    for line in (await probe(sandbox, script) or "").splitlines():
         name, _, number = line.partition(" ")
         if number.isdecimal():
             counters[name] += int(number)

@@ -13,12 +13,15 @@ _PATIENCE_SEC = 30
 async def probe(sandbox: Sandbox, script: str) -> str | None:
     """What a script prints, or `None` if the sandbox does not answer.
 
-    A script that is given up runs on, since cancelling it would cost evalkit its shell there.
+    The script may use only built-ins, and neither `cd` nor `exit`: in a sandbox that is full of
+    processes, a failed fork would end the shell that has to kill them. Cancelling a script would
+    end that shell too, so one that is given up runs on.
     """
+    administer = sandbox.as_root if isinstance(sandbox, BaseSandbox) else sandbox.administer
 
     async def run() -> str | None:
         try:
-            return (await sandbox.administer(f"{{\n{script}\n}} 2>/dev/null")).output
+            return (await administer(f"{{\n{script}\n}} 2>/dev/null")).output
         except EvalkitError:
             return None
 

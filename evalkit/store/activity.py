@@ -37,7 +37,7 @@ class RunningTrial(Struct, frozen=True, kw_only=True):
     task: str
     repeat: int
     phase: str
-    """`preparing`, `working` or `grading`. A trial that waits for its turn is not running."""
+    """`preparing`, `working`, `paused` or `grading`. One that awaits its turn is not running."""
     steps: int
     """The model's replies so far."""
     seconds: float

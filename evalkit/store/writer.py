@@ -17,6 +17,7 @@ from evalkit.core.errors import CannotResume, GraderError, StopRun, UsageError
 from evalkit.core.messages import MODEL_ROLE, Message, Usage, total_of
 from evalkit.core.results import Attempt, Grade
 from evalkit.core.secrets import redact_bytes
+from evalkit.core.stopwatch import Stopwatch
 from evalkit.core.text import count, well_formed
 from evalkit.endpoint.builds import Build
 from evalkit.store import manifest as manifests
@@ -152,6 +153,8 @@ class TryLog:
         self.target: str | None = None
         """The task's target, to be stored with the next record."""
         self._stored_target, self._known_builds = earlier.target, set(earlier.builds)
+        self.stopwatch = Stopwatch()
+        """The time since the try's last record."""
         self._start_record()
 
     @property
@@ -213,11 +216,7 @@ class TryLog:
 
     def restart_timer(self) -> None:
         """Time spent waiting for a turn is not the trial's."""
-        self._started = time.monotonic()
-
-    def leave_out(self, seconds: float) -> None:
-        """Take a later wait off the trial's time too."""
-        self._started = min(self._started + seconds, time.monotonic())
+        self.stopwatch.restart()
 
     def began(self) -> None:
         """Leave a trace, once, so that a try which is killed is still known to have been made."""
@@ -281,7 +280,7 @@ class TryLog:
         self._transcript.append(self._run.add_entry(entry))
 
     def _start_record(self) -> None:
-        self._started = time.monotonic()
+        self.stopwatch.restart()
         self._usage: dict[str, Usage] = {}
         self._new_files: dict[str, str] = {}
         self._incidents: set[str] = set()
@@ -300,7 +299,7 @@ class TryLog:
             **self.key._asdict(),
             try_id=self._id,
             time=round(time.time(), 3),
-            seconds=round(time.monotonic() - self._started, 3),
+            seconds=round(self.stopwatch.seconds, 3),
             target=self._new_target(),
             usage=self._usage,
             files=self._new_files,

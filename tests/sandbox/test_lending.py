@@ -1,10 +1,13 @@
 """An agent holds its CPUs only while its sandbox works, and every command has them."""
 
 import asyncio
+import json
 import os
 import random
+import signal
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from itertools import pairwise
+from math import ceil
 from types import SimpleNamespace
 
 import pytest
@@ -20,19 +23,23 @@ from evalkit.execution.calls import Conversation, TrialModel
 from evalkit.execution.cpus import Cpus
 from evalkit.execution.lending import Lender
 from evalkit.sandbox.load import Activity, LoadMeter
+from evalkit.store.activity import read_activity
 from tests.support.agents import finish, shell
 from tests.support.calls import HELLO
+from tests.support.cli import wait_until
 from tests.support.docker import BASE_IMAGE
 from tests.support.slow import slow_after
 from tests.support.tasks import write_task
+from tests.support.watching import start_run, wait_for_running
 
 ALL_CPUS = f"environment.cpus = {len(os.sched_getaffinity(0))}\n"
+REWARD = "/logs/verifier/reward.txt"
 SPIN_UNTIL_TOLD = "until [ -e /tmp/enough ]; do :; done"
 docker_only = pytest.mark.parametrize("system", ["docker"], indirect=True)
 
 
-def timed(name):
-    return f"echo {name} $(date +%s.%N) $(sleep 0.2; date +%s.%N) >> /tmp/spans"
+def timed(name, seconds=0.2):
+    return f"echo {name} $(date +%s.%N) $(sleep {seconds}; date +%s.%N) >> /tmp/spans"
 
 
 @pytest.mark.parametrize("harness", slow_after(1, ["tool-loop", "claude-code", "codex"]))
@@ -93,14 +100,63 @@ def test_a_wait_for_cpus_is_not_the_trials_time(cli, serve):
     assert seconds["lender"] < seconds["borrower"] - 2
 
 
+def test_a_trial_whose_reply_waits_shows_as_paused_and_a_stop_leaves_that_time_out(cli, serve):
+    cli.write("evalkit.yaml", {"sandbox": {"backend": "bubblewrap"}})
+
+    async def script(asked):
+        while len(server.requests) < 2 or ("Do lender" in asked.prompt and not is_testing()):
+            await asyncio.sleep(0.05)
+        return "Done."
+
+    def is_testing():
+        return any(it.phase == "grading" for it in running_now())
+
+    def running_now():
+        return activity.running if (activity := read_activity(cli.folder / "run")) else []
+
+    write_task(cli, "lender", "true", ALL_CPUS)
+    suite = write_task(cli, "borrower", "sleep 500", ALL_CPUS)
+    running = start_run(cli, suite, server := serve(script))
+    wait_for_running(cli.folder / "run", ("lender", 0, "paused", 1), ("borrower", 0, "grading", 1))
+    first = {it.task: it.seconds for it in running_now()}
+    wait_until(lambda: any(it.seconds > first[it.task] + 1.5 for it in running_now()))
+    assert {it.task: it.seconds for it in running_now()}["lender"] == first["lender"]
+    running.send_signal(signal.SIGTERM)
+    cli.finish(running, 143)
+    records = map(json.loads, (cli.folder / "run/trials.jsonl").read_text().splitlines())
+    assert (
+        0 < sum(it["seconds"] for it in records if it["task"] == "lender") < first["lender"] + 0.2
+    )
+
+
+@pytest.mark.slow
+def test_a_steps_separate_tests_get_more_cpus_than_their_agent_declares(cli, serve, agents):
+    """Agents of one CPU can work side by side. Their tests, of all CPUs, cannot."""
+    test = f"#!/bin/sh\n{timed('tests', 1)}; cp /tmp/spans /logs/verifier; echo 1 > {REWARD}"
+    toml = f"""environment.cpus = 1
+[verifier]
+environment_mode = "separate"
+{ALL_CPUS}
+[[steps]]
+name = "only"
+"""
+    files = {"steps/only/instruction.md": "Do it.", "tests/test.sh": test}
+    suite = write_task(cli, "a", toml=toml, **files)
+    assert cli.run(suite, serve(lambda _: "Done."), "-k", 2).row["score"] == 100
+    file = ("--file", "steps/only/verifier/spans")
+    shown = (cli("show", "run", "a", "--repeat", repeat, *file).out for repeat in (0, 1))
+    (_, end), (start, _) = sorted(tuple(map(float, it.split()[1:])) for it in shown)
+    assert end < start
+
+
 @pytest.fixture
 def agent(open_sandbox):
     """An agent in its turn, with the only CPU there is."""
 
     @asynccontextmanager
     async def start(**environment):
-        cpus, clock, waits = Cpus(), AgentClock(), []
-        cpus.size, lender = 1, Lender(clock, waits.append)
+        cpus, clock, pauses = Cpus(), AgentClock(), []
+        cpus.size, lender = 1, Lender(clock, pauses.append)
         async with AsyncExitStack() as stack:
             enter = stack.enter_async_context
             sandbox = await enter(open_sandbox(resources=Resources(cpus=1), **environment))
@@ -113,7 +169,7 @@ def agent(open_sandbox):
                 async with lender.calling():
                     await reply
 
-            yield SimpleNamespace(sandbox=sandbox, cpus=cpus, clock=clock, call=call, waits=waits)
+            yield SimpleNamespace(sandbox=sandbox, cpus=cpus, clock=clock, call=call, pauses=pauses)
 
     return start
 
@@ -139,10 +195,10 @@ async def test_a_reply_or_a_refusal_waits_for_the_cpus_with_the_clock_stopped(ag
             await asyncio.sleep(0.01)
             used = it.clock.used
             assert await is_still_waiting(calling)
-            assert it.clock.used == used
+            assert (it.clock.used, it.pauses) == (used, [True])
         await asyncio.wait([calling])
         assert bool(calling.exception()) == is_refused
-        assert it.waits[0] >= 0.5
+        assert it.pauses == [True, False]
 
 
 @pytest.mark.anyio
@@ -280,21 +336,27 @@ async def test_claims_never_exceed_the_cpus_and_none_waits_for_ever(seed):
         for _ in range(chance.randrange(30)):
             await asyncio.sleep(0)
 
+    async def work(amount):
+        working.append(amount)
+        try:
+            assert sum(working) <= 4
+            await pass_time()
+        finally:
+            working.remove(amount)
+
     async def trial(amount):
         slot = Slot(slots)
         try:
             async with cpus.claim(amount) as claim:
                 await claim.wait_for(slot.take())
                 for _step in range(3):
-                    working.append(amount)
-                    try:
-                        assert sum(working) <= 4
-                        await pass_time()
-                    finally:
-                        working.remove(amount)
+                    await work(amount)
                     await claim.release()
                     await pass_time()
                     await claim.take()
+                async with claim.raised_to(more := amount + chance.randrange(5 - ceil(amount))):
+                    await work(more)
+                await work(amount)
         finally:
             slot.release()
 

@@ -1,26 +1,43 @@
 """Memory is reserved unless a setting says otherwise, and the host's kill is never the agent's."""
 
 import asyncio
+import json
 import os
 import secrets
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import yaml
 
 from evalkit.core.environment import Environment, Resources
 from evalkit.core.errors import HostOutOfMemory
 from evalkit.execution.sandboxes import SandboxPool
+from evalkit.sandbox import limits
 from evalkit.sandbox.docker import specification
+from evalkit.sandbox.load import Activity
 from evalkit.sandbox.memory import memory_used_mb
 from evalkit.sandbox.settings import SandboxSettings
 from evalkit.sandbox.snapshot import Snapshots
 from tests.support.docker import unavailable
 from tests.support.server import bash
+from tests.support.slow import slow_after
 from tests.support.tasks import write_task
+from tests.support.watching import never
 
 pytestmark = pytest.mark.parametrize("system", ["docker"], indirect=True)
 ALLOCATE = "python3 -c 'b\"x\" * (400 << 20)'"
+AWAIT_CALL = "import socket; caller = socket.create_server(('', 9000)).accept()"
+CALL_SIDECAR = "bash -c 'cat < /dev/tcp/db/9000'"
+GRADER = f"""from evalkit import Grade, Grader
+
+class It(Grader):
+    def needs(self, task):
+        return "sandbox"
+
+    async def grade(self, task, attempt, context):
+        return Grade(float((await context.sandbox.run({ALLOCATE!r})).ok))
+"""
 
 
 @pytest.fixture
@@ -65,24 +82,91 @@ async def test_work_that_the_host_has_killed_is_neither_saved_nor_settled(
                 await step()
 
 
+@pytest.fixture
+def run_on_small_host(cli, system, compose, small_host):
+    """Runs a task once, and expects the host's kill to make it an error."""
+
+    def run(server, test="false", toml="", keys=(), sidecar=None, **files):
+        settings = {"memory": "measured", "trust_compose": True}
+        cli.write("evalkit.yaml", {"sandbox": system | settings})
+        service = {"image": system["default_image"], "cgroup_parent": small_host}
+        services = {"main": service} | ({"db": service | {"command": sidecar}} if sidecar else {})
+        files["environment/docker-compose.yaml"] = {"services": services}
+        suite = write_task(cli, "a", test, f"environment.memory_mb = 1000\n{toml}", **files)
+        cli.write(suite.name, yaml.safe_load(suite.read_text()) | dict(keys))
+        result = cli.run(suite, server, "--trial-retries", 0, status=3)
+        [trial] = cli("export", "run").lines
+        assert (trial["grade"], trial["error_source"]) == (None, "sandbox")
+        assert "the host ran out of memory" in result.err and "reserved from now on" in result.err
+
+    return run
+
+
 @pytest.mark.parametrize("victim", ["the agent", "the tests"])
-def test_a_process_that_the_host_kills_is_an_error(cli, serve, system, compose, small_host, victim):
-    cli.write("evalkit.yaml", {"sandbox": system | {"memory": "measured", "trust_compose": True}})
-    image = system["default_image"]
-    services = {"services": {"main": {"image": image, "cgroup_parent": small_host}}}
-    suite = write_task(
-        cli,
-        "a",
-        ALLOCATE if victim == "the tests" else "false",
-        "environment.memory_mb = 1000",
-        **{"environment/docker-compose.yaml": services},
-    )
+def test_a_process_that_the_host_kills_is_an_error(serve, run_on_small_host, victim):
     command = ALLOCATE if victim == "the agent" else "true"
     server = serve(lambda asked: "Done." if asked.turn else bash(command))
-    result = cli.run(suite, server, "--trial-retries", 0, status=3)
-    [trial] = cli("export", "run").lines
-    assert (trial["grade"], trial["error_source"]) == (None, "sandbox")
-    assert "the host ran out of memory" in result.err and "reserved from now on" in result.err
+    run_on_small_host(server, ALLOCATE if victim == "the tests" else "false")
+
+
+def test_an_agent_program_that_the_host_kills_in_a_call_is_not_the_endpoints_fault(
+    cli, serve, run_on_small_host
+):
+    program = """python3 - <<'END'
+import http.client, json, time
+body = json.dumps({"messages": [{"role": "user", "content": "Hello."}]})
+gateway = http.client.HTTPConnection("{{ url }}".removeprefix("http://"))
+gateway.request("POST", "/v1/chat/completions", body, {"x-api-key": "{{ token }}"})
+time.sleep(0.3)
+b"x" * (400 << 20)
+END"""
+    cli.write("own.yaml", {"type": "program", "command": program})
+    run_on_small_host(serve(never), keys={"harness": "own.yaml"})
+
+
+@pytest.mark.parametrize("victim", slow_after(1, ["a grader", "a hook", "a set-up", "a sidecar"]))
+def test_the_hosts_kill_after_the_agents_turn_is_an_error_too(
+    cli, serve, run_on_small_host, victim
+):
+    cli.write("site/hungry.py", GRADER)
+    cli.write("site/hungry-1.dist-info/METADATA", "Name: hungry\nVersion: 1\n")
+    cli.write("site/hungry-1.dist-info/entry_points.txt", "[evalkit.graders]\nhungry = hungry:It\n")
+    cli.variables["PYTHONPATH"] = str(cli.folder / "site")
+    hook = f"[[verifier.collect]]\ncommand = {json.dumps(ALLOCATE)}\n"
+    steps = {f"steps/{step}/instruction.md": step for step in "ab"}
+    task = {
+        "a grader": {"keys": {"grader": "hungry"}},
+        "a hook": {"toml": f'verifier.environment_mode = "separate"\n{hook}'},
+        "a set-up": {
+            "toml": '[[steps]]\nname = "a"\n[[steps]]\nname = "b"\n',
+            "steps/b/workdir/setup.sh": ALLOCATE,
+            **steps,
+        },
+        "a sidecar": {
+            "test": f"until {CALL_SIDECAR}; do sleep 0.1; done; sleep 2; false",
+            "sidecar": ["python3", "-c", f"{AWAIT_CALL}; b'x' * (400 << 20)"],
+        },
+    }
+    run_on_small_host(serve(lambda _: "Done."), **task[victim])
+
+
+@pytest.mark.anyio
+async def test_looks_into_a_sandbox_need_no_free_process(
+    open_sandbox, monkeypatch, docker_engine, eventually
+):
+    async def is_full():
+        return len(docker_engine.top(sandbox.name)["Processes"]) == 32
+
+    monkeypatch.setattr(limits, "MOST_PROCESSES", 32)
+    async with open_sandbox() as sandbox:
+        filling = asyncio.create_task(sandbox.run("while :; do sleep 900 & done"))
+        await eventually(is_full)
+        activity = Activity(sandbox)
+        await activity.has_worked()
+        await activity.is_running()
+        await sandbox.check_host()
+        assert activity.is_known and await memory_used_mb(sandbox) is not None
+        filling.cancel()
 
 
 @pytest.mark.anyio

@@ -11,7 +11,7 @@ from typing import Any
 
 from evalkit.core.concurrency import shielded
 from evalkit.core.environment import MAIN_SERVICE, Environment, Network, Resources
-from evalkit.core.errors import SandboxError, SetupError, suggest
+from evalkit.core.errors import HostOutOfMemory, SandboxError, SetupError, suggest
 from evalkit.core.sandbox import Sandbox
 from evalkit.core.secrets import redact_bytes
 from evalkit.sandbox import limits, outbound
@@ -22,6 +22,7 @@ from evalkit.sandbox.docker.compose.reading import Document, command_variables
 from evalkit.sandbox.docker.container import Container
 from evalkit.sandbox.docker.engine import Engine
 from evalkit.sandbox.docker.network import Networks
+from evalkit.sandbox.memory import KILLED_BY_HOST
 from evalkit.sandbox.names import unique_name
 from evalkit.sandbox.owner import ownership, remove_labelled
 from evalkit.sandbox.settings import SandboxSettings
@@ -173,7 +174,8 @@ class Service(Container):
         if not self.is_sidecar:
             for name in await self.project.idle_sidecars():
                 if cause := await self.project.services[name].outside_cause(""):
-                    raise SandboxError(f"service '{name}': {cause}")
+                    kind = HostOutOfMemory if cause is KILLED_BY_HOST else SandboxError
+                    raise kind(f"service '{name}': {cause}")
             if self._is_overcommitted:
                 for sidecar in await self.sidecars():
                     await sidecar.check_host()
