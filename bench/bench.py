@@ -4,11 +4,21 @@ import json
 import os
 import subprocess
 import sys
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.request import urlopen
+
+# A small parent of its own, since a process's peak memory starts at its parent's size.
+_MEASURING = """\
+import os, sys, time
+started = time.perf_counter()
+_, status, used = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
+cost = [time.perf_counter() - started, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6]
+with open(sys.argv[1], "w") as file:
+    print(cost, file=file)
+sys.exit(bool(status))
+"""
 
 
 @dataclass(frozen=True)
@@ -31,21 +41,20 @@ class Bench:
         self.missed += [what] if figure > most else []
 
     def measure(self, *argv: object, **variables: str) -> Cost:
-        with (log := self.folder / "log").open("w") as output:
-            started = time.perf_counter()
-            process = subprocess.Popen(
-                list(map(str, argv)),
+        log, cost = self.folder / "log", self.folder / "cost.json"
+        with log.open("w") as output:
+            process = subprocess.run(
+                [sys.executable, "-IS", "-c", _MEASURING, cost, *map(str, argv)],
                 cwd=self.folder,
                 env=os.environ | variables,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
+                check=False,
             )
-            _, status, usage = os.wait4(process.pid, 0)
-        if status:
+        if process.returncode:
             sys.exit(f"{argv} failed:\n{log.read_text()[-3000:]}")
-        cpu = usage.ru_utime + usage.ru_stime
-        return Cost(time.perf_counter() - started, cpu, usage.ru_maxrss * 1024 / 1e6)
+        return Cost(*json.loads(cost.read_text()))
 
     def evalkit(self, *arguments: object) -> Cost:
         return self.measure(sys.executable, "-m", "evalkit", *arguments)
