@@ -55,6 +55,8 @@ def _needs_every_task(row: PlannedRow, record: RowRecord) -> bool:
     return (
         # It may give a task another digest or weight.
         type(row.benchmark.reader).finish is not Reader.finish
+        # An earlier version of it did.
+        or any(task.weight != 1 for task in record.tasks.values())
         # Their footnotes are found anew from the tasks, by each plan.
         or bool(record.task_judges)
         or not (harness is Harness.deviations or harness.__module__.startswith("evalkit."))

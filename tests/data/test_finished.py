@@ -17,7 +17,7 @@ from tests.support.server import Refusal
 ROWS = [{"id": f"t{n}", "question": f"{n} + 1", "answer": str(n + 1)} for n in range(3)]
 # It notes each task that is made, since only those are checked.
 PLUGINS = """
-import json
+import json, os
 from dataclasses import replace
 from evalkit import Deviation, Grade, Grader, Harness, Reader, Attempt
 
@@ -37,6 +37,11 @@ class Finishing(Reader):
     def finish(self, task, data):
         return replace(task, digest=open(f"{task.id}.digest").read())
 
+class Weighing(Reader):
+    if os.path.exists("weighs"):
+        def finish(self, task, data):
+            return replace(task, weight=3)
+
 class Footnoting(Harness):
     def deviations(self, tasks):
         return [Deviation("tasks seen", None, len(tasks))] if tasks else []
@@ -50,6 +55,7 @@ noting = noting:Noting
 [evalkit.readers]
 elsewhere = noting:Elsewhere
 finishing = noting:Finishing
+weighing = noting:Weighing
 [evalkit.harnesses]
 footnoting = noting:Footnoting
 """
@@ -197,6 +203,19 @@ def test_a_reader_that_finishes_tasks_sees_them_all_again(cli, resume):
     resume()
     cli.write("t1.digest", "second")
     assert resume().asked == ["t1"]
+
+
+def test_weights_end_with_the_version_of_a_reader_that_gave_them(cli, resume):
+    def weights():
+        resume()
+        [row] = json.loads((cli.folder / "run/manifest.json").read_text())["rows"]
+        return [weight for *_, weight in row["tasks"].values()]
+
+    cli.sums(2, grader="noting", reader="weighing")
+    switch = cli.write("weighs", "")
+    assert weights() == [3, 3]
+    switch.unlink()
+    assert weights() == [1, 1]
 
 
 def test_a_footnote_that_a_harness_finds_in_the_tasks_outlasts_a_resume(cli, resume):

@@ -25,7 +25,7 @@ def load_tasks(
     folder: Path, allowed_variables: Collection[str], reading: Reading | None = None
 ) -> list[Task]:
     tasks, top, reading = [], folder.resolve(), reading or Reading()
-    with _reading():
+    with _naming_unreadable_files():
         for id, path in folders_by_id(folder).items():
             if id in reading.finished and reading.passes_over(id, digest_folder(path), None):
                 continue
@@ -45,7 +45,7 @@ def folders_by_id(folder: Path) -> dict[str, Path]:
     """A task's id is its folder's name, or its path where two share a name."""
     if not folder.is_dir():
         raise UsageError(f"{folder} should be a folder that holds task folders.")
-    with _reading():
+    with _naming_unreadable_files():
         found = list(_task_folders(top := folder.resolve(), top, set()))
     names = Counter(path.name for path in found)
     return {p.name if names[p.name] == 1 else p.relative_to(top).as_posix(): p for p in found}
@@ -59,7 +59,7 @@ _remembered = lru_cache(maxsize=1)(folders_by_id)
 
 
 @contextmanager
-def _reading() -> Iterator[None]:
+def _naming_unreadable_files() -> Iterator[None]:
     try:
         yield
     except OSError as error:
