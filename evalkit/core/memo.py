@@ -31,7 +31,10 @@ class Memo(Generic[_Item, _Value]):
     def map(
         self, function: Callable[[_Item], _Value], items: Sequence[_Item], how: Hashable
     ) -> list[_Value]:
-        """`how` stands for the function, with all that it depends on. Change no result."""
+        """The function's result for each item. They are kept, so the caller must not change them.
+
+        `how` stands for the function, with all that it depends on.
+        """
         earlier, changed = self._closest(items, how)
         values = earlier.values[: len(items)]
         for place in changed:

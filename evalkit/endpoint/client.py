@@ -152,7 +152,7 @@ class Client:
         while True:
             with caller.clock.paused():
                 replica = await request.route.take_turn(
-                    self.replicas, self.calls, has_turns=_has_turns(request)
+                    self.replicas, self.calls, has_turns=request.has_turns
                 )
             started = awake_time()
             try:
@@ -234,6 +234,7 @@ class Client:
             replica.avoid()
             return wait
         replica.hold_back(wait)
+        # Another server may be ready sooner than this one has asked for.
         return min(wait, max(usual, min(it.ready_in_sec for it in self.replicas)))
 
     async def _try(
@@ -305,7 +306,7 @@ class Client:
         if self._retries is not None:
             return self._retries
         is_down = failure.kind in (Kind.UNREACHABLE, Kind.DOWN)
-        return PATIENT_RETRIES if _has_turns(request) or is_down else DEFAULT_RETRIES
+        return PATIENT_RETRIES if request.has_turns or is_down else DEFAULT_RETRIES
 
     async def _back_off(self, failure: Failure, wait: float, failed: int, retries: int) -> None:
         if not self._has_answered and failed > min(retries, 1):
@@ -380,10 +381,6 @@ class Client:
                     )
                 return f"{address} does not serve the model '{self.model}'", fix
         return None
-
-
-def _has_turns(request: Request) -> bool:
-    return any(message.role == "assistant" for message in request.messages)
 
 
 def _of_images(request: Request) -> list[Deviation]:

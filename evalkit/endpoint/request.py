@@ -28,9 +28,14 @@ class Request:
     """An output cap that the server's last refusal showed would fit."""
 
     @property
+    def has_turns(self) -> bool:
+        """Whether it holds earlier replies."""
+        return any(message.role == "assistant" for message in self.messages)
+
+    @property
     def is_in_a_loop(self) -> bool:
         """Whether its messages are likely to be sent again, so that their work is worth keeping."""
-        return bool(self.tools) or any(message.role == "assistant" for message in self.messages)
+        return bool(self.tools) or self.has_turns
 
     async def fit_images(self, usual: ImageLimits) -> None:
         """To the limits that its conversation has been told, or else to the usual ones."""
