@@ -68,9 +68,8 @@ class Sender:
         )
         self._queue: deque[Iterator[RemoteEvent]] = deque()
         self._has_news, self.stop = asyncio.Event(), Switch()
-        self._slot: asyncio.Future[Postponed | None] = asyncio.Future()
-        if order.has_slot:
-            self.answer_for_slot(None)
+        self._came_with_slot = order.has_slot
+        self._answers_for_slot = asyncio.Queue[Postponed | None]()
 
     def send(self, event: RemoteEvent) -> None:
         events: Iterator[RemoteEvent] = iter([event])
@@ -119,14 +118,14 @@ class Sender:
         return self._files.get(name)
 
     async def take_slot(self) -> None:
-        if not self._slot.done():
-            self.send(SlotWanted())
-        if refusal := await self._slot:
+        if self._came_with_slot:
+            return
+        self.send(SlotWanted())
+        if refusal := await self._answers_for_slot.get():
             raise refusal
 
     def answer_for_slot(self, refusal: Postponed | None) -> None:
-        if not self._slot.done():
-            self._slot.set_result(refusal)
+        self._answers_for_slot.put_nowait(refusal)
 
     def check_budget(self) -> None:
         self._check_budget()

@@ -298,14 +298,15 @@ async def _follow_calls(member: Member, calls: ClusterCalls) -> None:
 
 
 async def _give_slot(receiver: Receiver, channel: Channel, member: Member, id: str) -> None:
-    await receiver.wants_slot.wait()
-    refusal = None
-    try:
-        await channel.take_slot()
-    except Postponed as error:
-        refusal = error
-    with contextlib.suppress(WorkerLost):  # The try's own poll reports it.
-        await member.call("answer_for_slot", id, refusal)
+    while await receiver.wants_slot.wait():
+        receiver.wants_slot.clear()
+        refusal = None
+        try:
+            await channel.take_slot()
+        except Postponed as error:
+            refusal = error
+        with contextlib.suppress(WorkerLost):  # The try's own poll reports it.
+            await member.call("answer_for_slot", id, refusal)
 
 
 async def _pass_stop_on(channel: Channel, member: Member, id: str) -> None:

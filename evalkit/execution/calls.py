@@ -22,6 +22,7 @@ from evalkit.endpoint.request import Limits, Request
 from evalkit.endpoint.stream import ReplyBuilder
 from evalkit.execution import executor as events
 from evalkit.execution.executor import Channel
+from evalkit.execution.lending import MainThread
 from evalkit.store.checkpoints import Learned, Span
 
 # A silence is long from a tenth of the attempt's time, within these bounds.
@@ -72,6 +73,11 @@ class TrialModel(ModelAdapter):
             await self._note_builds()  # A trial that runs out of time is graded too.
         return reply
 
+    @property
+    def has_undelivered(self) -> bool:
+        """Whether a caller has given up on a reply that waited for CPUs, and not asked again."""
+        return bool(self._undelivered)
+
     def _take_undelivered(self, asked: object) -> Completion | None:
         for place, (earlier, _) in enumerate(self._undelivered):
             if earlier == asked:
@@ -81,6 +87,7 @@ class TrialModel(ModelAdapter):
     async def _send_and_record(self, request: Request) -> Completion:
         self._channel.check_budget()
         self._conversation.add_new(request.messages)
+        self._conversation.main.follow(request, None)
         try:
             completion = await super().send(request)
         except (errors.EndpointError, *errors.REFUSALS) as error:
@@ -103,6 +110,7 @@ class TrialModel(ModelAdapter):
                 self._channel.send(
                     events.NoteAdded(MODEL_ROLE, f"the next reply's incident: {kind}")
                 )
+        self._conversation.main.follow(request, completion)
         return self._conversation.add_reply(completion)
 
     async def _note_builds(self) -> None:
@@ -220,11 +228,13 @@ class Conversation:
         """Its messages and their counts. The next one mostly begins with them."""
         self.length, self.last_reply = 0, ""
         self.has_begun = self.has_reply = False
+        self.main = MainThread()
 
     def start_again(self) -> None:
         """Record the next request whole, even if it opens as an earlier one did."""
         self._recorded.clear()
         self._places.clear()
+        self.main = MainThread()
         self._last_request = [], Counter()
 
     def go_on_from(self, recorded: Sequence[Message], step_start: int) -> None:

@@ -151,8 +151,7 @@ class TrialContext:
                 opening = await starting.enter_async_context(in_background(open_ahead()))
                 room = await held.enter_async_context(pool.room(environment))
                 self._claim = claim = await held.enter_async_context(pool.cpus.claim(cpus))
-                await claim.wait_for(self._channel.take_slot())
-                await self._channel.take_slot()  # The deadline may have come near meanwhile.
+                await claim.wait_for(self._channel.take_slot)
             self.begin_phase("preparing")
             sandbox = await opening
         sandbox = sandbox or await held.enter_async_context(self._opened(environment))
@@ -169,7 +168,8 @@ class TrialContext:
             if must_hurry or not (self._sandboxes.settings.lend_cpus and claim and claim.amount):
                 yield
                 return
-            async with self._lender.lending(claim, Activity(self.sandbox), meter):
+            activity = Activity(self.sandbox)
+            async with self._lender.lending(claim, activity, meter, self.conversation.main):
                 yield
 
     @contextmanager

@@ -1,7 +1,7 @@
 """A host's CPUs, and each sandbox's claim to those that its task declares."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
@@ -105,13 +105,15 @@ class Claim:
             if not usual:
                 await self.release()
 
-    async def wait_for(self, event: Awaitable[None]) -> None:
-        """Wait, and give way to trials that have begun: they may hold what this one waits for."""
+    async def wait_for(self, take_slot: Callable[[], Awaitable[None]]) -> None:
+        """Wait for a slot, and give way to trials that have begun, which may be holding it."""
 
         async def give_way() -> None:
             await self.cpus.until_wanted(urgently=True)
             await self.release()
 
         async with in_background(give_way()):
-            await event
-        await self.take()
+            await take_slot()
+        if self.amount and not self._grant:
+            await self.take()
+            await take_slot()  # It refuses a trial that could no longer end by the deadline.

@@ -7,12 +7,30 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from evalkit.core.clock import AgentClock
 from evalkit.core.concurrency import in_background
 from evalkit.core.errors import REFUSALS
+from evalkit.core.messages import Completion, Message
+from evalkit.endpoint.request import Request
 from evalkit.execution.cpus import Claim
 from evalkit.sandbox.load import Activity, LoadMeter
 
 _LOOK_EVERY_SEC = 1.0
 # How long a sandbox must have been idle. It grows for one whose processes wake by themselves.
 _LEAST_IDLE_SEC, _IDLE_AFTER_WAKING_SEC, _MOST_IDLE_SEC = 0.05, 2.0, 60.0
+
+
+class MainThread:
+    """Tells an agent's own calls from its subagents', by the message that they open with."""
+
+    def __init__(self) -> None:
+        self._opening: Message | None = None
+        self.has_ended = False
+        """Whether it has had its final reply, so that only subagents can be left at work."""
+
+    def follow(self, request: Request, reply: Completion | None) -> None:
+        """Take in a call as it begins, and again with its reply."""
+        if request.tools and request.messages:
+            self._opening = self._opening or request.messages[0]
+            if request.messages[0] == self._opening:
+                self.has_ended = reply is not None and not reply.message.tool_calls
 
 
 class Lender:
@@ -28,11 +46,11 @@ class Lender:
 
     @asynccontextmanager
     async def lending(
-        self, claim: Claim, activity: Activity, meter: LoadMeter
+        self, claim: Claim, activity: Activity, meter: LoadMeter, main: MainThread
     ) -> AsyncIterator[None]:
         """The agent's turn. It ends with the CPUs taken back, for the tests."""
         try:
-            async with in_background(self._lend(claim, activity, meter)):
+            async with in_background(self._lend(claim, activity, meter, main)):
                 yield
             if not self._has_cpus.is_set():
                 self._set_paused(True)
@@ -64,12 +82,17 @@ class Lender:
             with self._clock.paused():
                 await self._has_cpus.wait()
 
-    async def _lend(self, claim: Claim, activity: Activity, meter: LoadMeter) -> None:
+    async def _lend(
+        self, claim: Claim, activity: Activity, meter: LoadMeter, main: MainThread
+    ) -> None:
         while activity.is_known:
             await self._is_calling.wait()
             await claim.cpus.until_wanted()
             self._call_ended.clear()
-            if self._calls and await self._falls_idle(claim, activity):
+            if main.has_ended:
+                # Claude Code gives its subagents ten more minutes, which it counts by the wall.
+                await self._call_ended.wait()
+            elif self._calls and await self._falls_idle(claim, activity):
                 self._has_cpus.clear()
                 await meter.pause()
                 await claim.release()

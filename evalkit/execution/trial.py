@@ -190,6 +190,8 @@ async def _attempt(row: PlannedRow, task: Task, context: TrialContext) -> Attemp
     elif row.model:
         used = min(awake_time() - started, row.time_limit(task) or inf)
         context.model.check_not_hung(used, is_out_of_time=attempt.stop == "timed_out")
+        if context.model.has_undelivered:
+            context.note_incident("starved")
     if meter and attempt.stop != "wrecked":
         try:
             await _settle(task, attempt, meter, context)

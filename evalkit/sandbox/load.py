@@ -110,7 +110,7 @@ class Activity:
     async def has_worked(self) -> bool:
         """Whether it has used more CPU time than an idle program does, since the last look."""
         self._members = self._members or await members_of(self._sandbox)
-        has_worked = False
+        has_worked = not self._members
         for place, member in enumerate(self._members):
             if not (now := await _probe_counters(member)):
                 self.is_known = False

@@ -1,16 +1,20 @@
 """A sandbox's use of memory, and whose limit a killed process met, from its cgroup's counters."""
 
 import asyncio
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from math import inf
 
 from evalkit.core.errors import HostOutOfMemory, SandboxWrecked, TrialError
 from evalkit.core.sandbox import Sandbox
+from evalkit.core.standstill import awake_time
 from evalkit.sandbox.base import BaseSandbox
 from evalkit.sandbox.probes import members_of, probe
 
 _LOOK_EVERY_SEC = 3.0
+# Looks may fall between the meeting of a limit and the kill that follows.
+_KILL_LAG_SEC = 1.0
 # The scripts print names and numbers, for either version of cgroups.
 _FIND_CGROUP = "cgroup=/sys/fs/cgroup; [ ! -d $cgroup/memory ] || cgroup=$cgroup/memory"
 # The kills come first, so that none is read without the limit that had caused it.
@@ -40,17 +44,18 @@ class MemoryWatch:
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
-        self._looks = deque([Counter[str]()], maxlen=3)
+        self._last = Counter[str]()
+        self._last_look, self._last_at_limit = awake_time(), -inf
         self.has_lost_process = False
 
     async def check(self) -> None:
         """Raises `HostOutOfMemory`."""
         if not self.has_lost_process and (now := await _read_counters(self._sandbox, _KILLS)):
-            has_new_kill = now["kills"] > self._looks[-1]["kills"]
-            self._looks.append(now)
-            # Two looks back, since one may fall between the limit and the kill.
-            was_at_limit = now["at_limit"] > self._looks[0]["at_limit"]
-            self.has_lost_process |= has_new_kill and not was_at_limit
+            if now["at_limit"] > self._last["at_limit"]:
+                self._last_at_limit = awake_time()
+            was_at_limit = self._last_at_limit > self._last_look - _KILL_LAG_SEC
+            self.has_lost_process |= now["kills"] > self._last["kills"] and not was_at_limit
+            self._last, self._last_look = now, awake_time()
         if self.has_lost_process:
             raise HostOutOfMemory(KILLED_BY_HOST)
 
@@ -77,7 +82,8 @@ async def checking_host(sandbox: Sandbox | None) -> AsyncIterator[None]:
 async def memory_used_mb(sandbox: Sandbox) -> int | None:
     """With its sidecars'. `None` if that cannot be told."""
     found = [await _read_counters(member, _USE) for member in await members_of(sandbox)]
-    return sum(it["used"] for it in found) >> 20 if all("used" in it for it in found) else None
+    is_known = found and all("used" in it for it in found)
+    return sum(it["used"] for it in found) >> 20 if is_known else None
 
 
 async def _read_counters(sandbox: Sandbox, script: str) -> Counter[str]:

@@ -30,5 +30,8 @@ async def probe(sandbox: Sandbox, script: str) -> str | None:
 
 
 async def members_of(sandbox: Sandbox) -> Sequence[Sandbox]:
-    """The sandbox, and those of its sidecars that are running."""
-    return [sandbox, *(await sandbox.sidecars() if isinstance(sandbox, BaseSandbox) else ())]
+    """The sandbox, and those of its sidecars that are running. Empty if they cannot be listed."""
+    try:
+        return [sandbox, *(await sandbox.sidecars() if isinstance(sandbox, BaseSandbox) else ())]
+    except EvalkitError:
+        return ()

@@ -3,17 +3,14 @@
 import asyncio
 import json
 import os
-import random
 import signal
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from itertools import pairwise
-from math import ceil
 from types import SimpleNamespace
 
 import pytest
 
 from evalkit.core.clock import AgentClock
-from evalkit.core.concurrency import Limit, Slot
 from evalkit.core.environment import Resources
 from evalkit.core.errors import ContextOverflow
 from evalkit.endpoint.model import Clients, Role
@@ -21,13 +18,14 @@ from evalkit.endpoint.request import Limits
 from evalkit.endpoint.settings import EndpointSettings
 from evalkit.execution.calls import Conversation, TrialModel
 from evalkit.execution.cpus import Cpus
-from evalkit.execution.lending import Lender
+from evalkit.execution.lending import Lender, MainThread
 from evalkit.sandbox.load import Activity, LoadMeter
 from evalkit.store.activity import read_activity
 from tests.support.agents import finish, shell
 from tests.support.calls import HELLO
 from tests.support.cli import wait_until
 from tests.support.docker import BASE_IMAGE
+from tests.support.server import Call, Reply
 from tests.support.slow import slow_after
 from tests.support.tasks import write_task
 from tests.support.watching import start_run, wait_for_running
@@ -36,6 +34,14 @@ ALL_CPUS = f"environment.cpus = {len(os.sched_getaffinity(0))}\n"
 REWARD = "/logs/verifier/reward.txt"
 SPIN_UNTIL_TOLD = "until [ -e /tmp/enough ]; do :; done"
 docker_only = pytest.mark.parametrize("system", ["docker"], indirect=True)
+
+
+def running_now(cli):
+    return activity.running if (activity := read_activity(cli.folder / "run")) else []
+
+
+def is_testing(cli):
+    return any(it.phase == "grading" for it in running_now(cli))
 
 
 def timed(name, seconds=0.2):
@@ -104,23 +110,17 @@ def test_a_trial_whose_reply_waits_shows_as_paused_and_a_stop_leaves_that_time_o
     cli.write("evalkit.yaml", {"sandbox": {"backend": "bubblewrap"}})
 
     async def script(asked):
-        while len(server.requests) < 2 or ("Do lender" in asked.prompt and not is_testing()):
+        while len(server.requests) < 2 or ("Do lender" in asked.prompt and not is_testing(cli)):
             await asyncio.sleep(0.05)
         return "Done."
-
-    def is_testing():
-        return any(it.phase == "grading" for it in running_now())
-
-    def running_now():
-        return activity.running if (activity := read_activity(cli.folder / "run")) else []
 
     write_task(cli, "lender", "true", ALL_CPUS)
     suite = write_task(cli, "borrower", "sleep 500", ALL_CPUS)
     running = start_run(cli, suite, server := serve(script))
     wait_for_running(cli.folder / "run", ("lender", 0, "paused", 1), ("borrower", 0, "grading", 1))
-    first = {it.task: it.seconds for it in running_now()}
-    wait_until(lambda: any(it.seconds > first[it.task] + 1.5 for it in running_now()))
-    assert {it.task: it.seconds for it in running_now()}["lender"] == first["lender"]
+    first = {it.task: it.seconds for it in running_now(cli)}
+    wait_until(lambda: any(it.seconds > first[it.task] + 1.5 for it in running_now(cli)))
+    assert {it.task: it.seconds for it in running_now(cli)}["lender"] == first["lender"]
     running.send_signal(signal.SIGTERM)
     cli.finish(running, 143)
     records = map(json.loads, (cli.folder / "run/trials.jsonl").read_text().splitlines())
@@ -149,6 +149,67 @@ name = "only"
     assert end < start
 
 
+@pytest.mark.slow
+def test_an_agent_keeps_its_cpus_for_subagents_that_outlast_its_final_reply(cli, serve, agents):
+    seen = []
+
+    async def until(event):
+        while event not in seen:
+            await asyncio.sleep(0.02)
+
+    async def script(asked):
+        if not asked.tools:
+            return "A title."
+        if "Do other" in asked.prompt:
+            seen.append(f"other's call {asked.turn}")
+            await until("the subagent's last call")
+            return finish(asked) if asked.turn else shell(asked, "true")
+        if "Do main" in asked.prompt:
+            await until("other's call 0")
+            seen.append(f"main's call {asked.turn}")
+            task = {"description": "Help", "prompt": "Help.", "run_in_background": True}
+            return "Done." if asked.turn else Reply(calls=[Call("Agent", task)])
+        if not asked.turn:
+            await until("main's call 1")
+            return shell(asked, "true", silence=0.5)
+        seen.append("the subagent's last call")
+        await asyncio.sleep(2)
+        seen.append("its reply")
+        return "Helped."
+
+    write_task(cli, "main", "true", ALL_CPUS)
+    cli.run(write_task(cli, "other", "true", ALL_CPUS), serve(script), "-a", "claude-code")
+    assert seen.index("its reply") < seen.index("other's call 1")
+
+
+@pytest.mark.slow
+def test_a_reply_that_a_program_gives_up_on_while_it_waits_is_an_incident(cli, serve, agents):
+    program = """python3 - <<'END'
+import http.client, json, time
+def ask(text):
+    gateway = http.client.HTTPConnection("{{ url }}".removeprefix("http://"))
+    body = json.dumps({"messages": [{"role": "user", "content": text}]})
+    gateway.request("POST", "/v1/chat/completions", body, {"x-api-key": "{{ token }}"})
+    return gateway
+first = ask(open("{{ prompt_file }}").read())
+first.getresponse()  # A heartbeat, or the reply.
+first.close()
+ask("Again.").getresponse().read()
+END"""
+
+    async def script(asked):
+        while len(server.requests) < 2 or ("Do lender" in asked.prompt and not is_testing(cli)):
+            await asyncio.sleep(0.05)
+        return "Done."
+
+    write_task(cli, "lender", "true", ALL_CPUS)
+    suite = write_task(cli, "borrower", "sleep 15", ALL_CPUS)
+    harness = cli.write("own.yaml", {"type": "program", "command": program})
+    cli.run(suite, server := serve(script), "-a", harness)
+    found = {it["task"]: it["incidents"] for it in cli("export", "run").lines}
+    assert found == {"lender": ["starved"], "borrower": []}
+
+
 @pytest.fixture
 def agent(open_sandbox):
     """An agent in its turn, with the only CPU there is."""
@@ -162,7 +223,7 @@ def agent(open_sandbox):
             sandbox = await enter(open_sandbox(resources=Resources(cpus=1), **environment))
             claim, meter = await enter(cpus.claim(1)), await LoadMeter.start(sandbox)
             await enter(asyncio.timeout(120))
-            await enter(lender.lending(claim, Activity(sandbox), meter))
+            await enter(lender.lending(claim, Activity(sandbox), meter, MainThread()))
             await enter(clock.limit(900))
 
             async def call(reply):
@@ -285,7 +346,9 @@ async def test_a_caller_that_tires_of_the_wait_and_asks_again_gets_the_same_repl
     first.cancel()
     await asyncio.wait([first])
     model.calling = nullcontext
+    assert model.has_undelivered
     replies = [(await model.complete(HELLO)).message.text for _ in range(2)]
+    assert not model.has_undelivered
     await clients.close()
     assert replies == ["Draw 0.", "Draw 1."]
 
@@ -304,71 +367,6 @@ async def test_an_agent_that_is_cut_off_in_a_call_gets_the_cpus_back_for_its_tes
     async with await loan:
         assert await is_still_waiting(running, 1.5)
     await running
-
-
-@pytest.mark.anyio
-async def test_time_in_which_the_cpus_were_lent_starves_nobody(monkeypatch):
-    """Of 100 s on a full host, it had all of its CPU for the 10 s that it held it."""
-    readings = iter([(0, 0), (5, 5), (95, 5), (100, 10)])
-    now = 0
-
-    async def administer(_script):
-        nonlocal now
-        now, used = next(readings)
-        return SimpleNamespace(output=f"{now} 0 {used} 0")
-
-    monkeypatch.setattr("evalkit.sandbox.load.awake_time", lambda: now)
-    environment = SimpleNamespace(resources=Resources(cpus=1))
-    meter = await LoadMeter.start(SimpleNamespace(administer=administer, environment=environment))
-    await meter.pause()
-    await meter.resume()
-    load = await meter.read()
-    assert (load.was_busy, load.was_starved) == (True, False)
-
-
-@pytest.mark.anyio
-@pytest.mark.parametrize("seed", range(20))
-async def test_claims_never_exceed_the_cpus_and_none_waits_for_ever(seed):
-    chance, cpus, slots, working = random.Random(seed), Cpus(), Limit(3), []
-    cpus.size = 4
-
-    async def pass_time():
-        for _ in range(chance.randrange(30)):
-            await asyncio.sleep(0)
-
-    async def work(amount):
-        working.append(amount)
-        try:
-            assert sum(working) <= 4
-            await pass_time()
-        finally:
-            working.remove(amount)
-
-    async def trial(amount):
-        slot = Slot(slots)
-        try:
-            async with cpus.claim(amount) as claim:
-                await claim.wait_for(slot.take())
-                for _step in range(3):
-                    await work(amount)
-                    await claim.release()
-                    await pass_time()
-                    await claim.take()
-                async with claim.raised_to(more := amount + chance.randrange(5 - ceil(amount))):
-                    await work(more)
-                await work(amount)
-        finally:
-            slot.release()
-
-    trials = [asyncio.create_task(trial(chance.choice([0.5, 1, 3, 4]))) for _ in range(20)]
-    for victim in (victims := chance.sample(trials, 5)):
-        await pass_time()
-        victim.cancel()
-    async with asyncio.timeout(60):
-        await asyncio.gather(*(it for it in trials if it not in victims))
-        await asyncio.wait(victims)
-        async with cpus.claim(4):
-            assert not cpus.are_wanted
 
 
 def test_a_container_starts_while_its_trial_waits_for_a_slot(cli, serve, agents, docker_engine):

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from evalkit.core.environment import Environment, Resources
-from evalkit.core.errors import HostOutOfMemory
+from evalkit.core.errors import HostOutOfMemory, SandboxError
 from evalkit.execution.sandboxes import SandboxPool
 from evalkit.sandbox import limits
 from evalkit.sandbox.docker import specification
@@ -167,6 +167,16 @@ async def test_looks_into_a_sandbox_need_no_free_process(
         await sandbox.check_host()
         assert activity.is_known and await memory_used_mb(sandbox) is not None
         filling.cancel()
+
+
+@pytest.mark.anyio
+async def test_an_engine_that_fails_to_list_the_services_fails_no_look(sandbox, monkeypatch):
+    async def refuse():
+        raise SandboxError("Docker did not answer")
+
+    monkeypatch.setattr(sandbox, "sidecars", refuse)
+    assert await Activity(sandbox).has_worked()
+    assert await memory_used_mb(sandbox) is None
 
 
 @pytest.mark.anyio
