@@ -63,17 +63,21 @@ async def test_a_kill_at_the_sandboxs_own_limit_is_the_agents(open_sandbox):
             await sandbox.settle()
 
 
-@pytest.mark.anyio
-async def test_work_that_the_host_has_killed_is_neither_saved_nor_settled(
-    open_sandbox, small_host, monkeypatch, tmp_path
-):
-    def below_small_host(*arguments, **options):
+@pytest.fixture
+def below_small_host(small_host, monkeypatch):
+    def with_parent(*arguments, **options):
         config = container_config(*arguments, **options)
         config["HostConfig"]["CgroupParent"] = small_host
         return config
 
     container_config = specification.container_config
-    monkeypatch.setattr(specification, "container_config", below_small_host)
+    monkeypatch.setattr(specification, "container_config", with_parent)
+
+
+@pytest.mark.anyio
+async def test_work_that_the_host_has_killed_is_neither_saved_nor_settled(
+    open_sandbox, below_small_host, tmp_path
+):
     async with open_sandbox(resources=Resources(memory_mb=1000)) as sandbox:
         snapshots = await Snapshots.begin(sandbox, tmp_path)
         assert (await sandbox.run(ALLOCATE)).exit_code == 137
@@ -148,6 +152,19 @@ def test_the_hosts_kill_after_the_agents_turn_is_an_error_too(
         },
     }
     run_on_small_host(serve(lambda _: "Done."), **task[victim])
+
+
+@pytest.mark.anyio
+async def test_an_entrypoint_that_the_host_kills_does_not_count_as_wrecked(
+    open_sandbox, below_small_host, system, tmp_path
+):
+    waiting = "import os, time\nwhile not os.path.exists('/tmp/go'): time.sleep(0.05)"
+    entrypoint = json.dumps(["python3", "-c", f"{waiting}\nb'x' * (400 << 20)"])
+    (build := tmp_path / "build").mkdir()
+    (build / "Dockerfile").write_text(f"FROM {system['default_image']}\nENTRYPOINT {entrypoint}")
+    async with open_sandbox({"memory": "measured"}, build=build) as sandbox:
+        with pytest.raises(SandboxError, match="the host ran out of memory"):
+            await sandbox.run("touch /tmp/go; sleep 60")
 
 
 @pytest.mark.anyio

@@ -267,8 +267,10 @@ class Container(BaseSandbox):
         events = await self._engine.call(self._recent_events)
         if state["Paused"] or "kill" in events:
             return "the container was stopped from outside"
-        if self.is_sidecar and self._is_overcommitted and state["ExitCode"] == _KILLED:
-            return KILLED_BY_HOST  # Its counters have gone with it.
+        # Its counters have gone with it. The kernel would not choose a first process that sleeps.
+        may_be_victim = self._is_overcommitted and self.has_services is not False
+        if may_be_victim and state["ExitCode"] == _KILLED:
+            return KILLED_BY_HOST
         # A sidecar may have ended long ago, in any way. What ends the engine ends `main` too.
         if state["Running"] or self.is_sidecar:
             return None
