@@ -235,7 +235,8 @@ class Client:
             return wait
         replica.hold_back(wait)
         # Another server may be ready sooner than this one has asked for.
-        return min(wait, max(usual, min(it.ready_in_sec for it in self.replicas)))
+        others = (it.ready_in_sec for it in self.replicas if it is not replica)
+        return min(wait, max(usual, min(others, default=wait)))
 
     async def _try(
         self, request: Request, sent: Payload, replica: Replica, caller: Caller
