@@ -1,5 +1,6 @@
 """Sixteen agents that each declare all the CPUs, and wait for the model nine tenths of the time."""
 
+import json
 import os
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ from bench.harbor import Run, run_evalkit, run_harbor, write_tasks
 from bench.server import AGENT_REPLIES
 
 _AGENTS, _COMMANDS = 16, AGENT_REPLIES - 1
-# A fixed amount of work for each CPU, which takes about a second.
+# A fixed amount of work for each CPU, which takes a second or less.
 _WORK = """\
 start=$(date +%s%N)
 for _ in $(seq {cpus}); do python3 -c 'for _ in range(30_000_000): pass' & done; wait
@@ -54,26 +55,29 @@ def speed(bench: Bench, image: str) -> None:
         "environment/work.sh": _WORK.format(cpus=cpus),
         "tests/test.sh": _TEST,
     }
-    one = write_tasks(bench.folder / "one-agent", 1, files)
+    few = write_tasks(bench.folder / "few-agents", 3, files)
     many = write_tasks(bench.folder / "many-agents", _AGENTS, files)
 
-    def ours(tasks: Path, model: str) -> Run:
-        return run_evalkit(tasks, "tool-loop", _AGENTS, "--base-url", bench.url, "-m", model)
+    def ours(tasks: Path, model: str, *, lends: bool) -> Run:
+        config = bench.folder / "lending.yaml"
+        config.write_text(json.dumps({"sandbox": {"lend_cpus": lends}}))
+        options = ("--base-url", bench.url, "-m", model, "--config", config)
+        return run_evalkit(tasks, "tool-loop", _AGENTS, *options)
 
     def harbors(tasks: Path, model: str) -> Run:
         (bench.folder / "loop_agent.py").write_text(_HARBOR_AGENT)
         with patch.dict(os.environ, PYTHONPATH=str(bench.folder), BENCH_URL=bench.url):
             return run_harbor(tasks, "loop_agent:Loop", _AGENTS, "-m", model)
 
-    working = _COMMANDS * _command_seconds(ours(one, "agent-0"))
-    model = f"agent-{9 * working / AGENT_REPLIES:.2f}"
-    alone = _command_seconds(ours(one, model))
-    # Leaving out the containers and the tests makes this less than any tool would take.
-    in_series = _AGENTS * (9 * working + _COMMANDS * alone)
-    our_run, their_run = ours(many, model), harbors(many, model)
+    waiting = 9 * _COMMANDS * _command_seconds(ours(few, "agent-0", lends=False))
+    model = f"agent-{waiting / AGENT_REPLIES:.2f}"
+    one_at_a_time = ours(many, model, lends=False)
+    in_series, alone = one_at_a_time.seconds, _command_seconds(one_at_a_time)
+    our_run, their_run = ours(many, model, lends=True), harbors(many, model)
+    share = waiting / (waiting + _COMMANDS * alone)
     what = (
-        f"Time for {_AGENTS} agents ({our_run.seconds:.0f} s), relative to one at a time "
-        f"({in_series:.0f} s). Harbor: {their_run.seconds / in_series:.3f} "
+        f"Time for {_AGENTS} agents that wait {share:.1%} ({our_run.seconds:.1f} s), relative to "
+        f"one at a time ({in_series:.0f} s). Harbor: {their_run.seconds / in_series:.3f} "
         f"({their_run.seconds:.0f} s)"
     )
     bench.report(what, our_run.seconds / in_series, 1 / 6)
