@@ -40,6 +40,18 @@ def running_now(cli):
     return activity.running if (activity := read_activity(cli.folder / "run")) else []
 
 
+def serve_lender_last(cli, serve):
+    """The lender's reply comes only once the borrower's tests have the CPUs."""
+
+    async def script(asked):
+        while len(server.requests) < 2 or ("Do lender" in asked.prompt and not is_testing(cli)):
+            await asyncio.sleep(0.05)
+        return "Done."
+
+    server = serve(script)
+    return server
+
+
 def is_testing(cli):
     return any(it.phase == "grading" for it in running_now(cli))
 
@@ -109,14 +121,9 @@ def test_a_wait_for_cpus_is_not_the_trials_time(cli, serve):
 def test_a_trial_whose_reply_waits_shows_as_paused_and_a_stop_leaves_that_time_out(cli, serve):
     cli.write("evalkit.yaml", {"sandbox": {"backend": "bubblewrap"}})
 
-    async def script(asked):
-        while len(server.requests) < 2 or ("Do lender" in asked.prompt and not is_testing(cli)):
-            await asyncio.sleep(0.05)
-        return "Done."
-
     write_task(cli, "lender", "true", ALL_CPUS)
     suite = write_task(cli, "borrower", "sleep 500", ALL_CPUS)
-    running = start_run(cli, suite, server := serve(script))
+    running = start_run(cli, suite, serve_lender_last(cli, serve))
     wait_for_running(cli.folder / "run", ("lender", 0, "paused", 1), ("borrower", 0, "grading", 1))
     first = {it.task: it.seconds for it in running_now(cli)}
     wait_until(lambda: any(it.seconds > first[it.task] + 1.5 for it in running_now(cli)))
@@ -197,15 +204,10 @@ first.close()
 ask("Again.").getresponse().read()
 END"""
 
-    async def script(asked):
-        while len(server.requests) < 2 or ("Do lender" in asked.prompt and not is_testing(cli)):
-            await asyncio.sleep(0.05)
-        return "Done."
-
     write_task(cli, "lender", "true", ALL_CPUS)
     suite = write_task(cli, "borrower", "sleep 15", ALL_CPUS)
     harness = cli.write("own.yaml", {"type": "program", "command": program})
-    cli.run(suite, server := serve(script), "-a", harness)
+    cli.run(suite, serve_lender_last(cli, serve), "-a", harness)
     found = {it["task"]: it["incidents"] for it in cli("export", "run").lines}
     assert found == {"lender": ["starved"], "borrower": []}
 

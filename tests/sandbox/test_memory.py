@@ -163,7 +163,7 @@ async def test_an_entrypoint_that_the_host_kills_does_not_count_as_wrecked(
     (build := tmp_path / "build").mkdir()
     (build / "Dockerfile").write_text(f"FROM {system['default_image']}\nENTRYPOINT {entrypoint}")
     async with open_sandbox({"memory": "measured"}, build=build) as sandbox:
-        with pytest.raises(SandboxError, match="the host ran out of memory"):
+        with pytest.raises(HostOutOfMemory, match="the host ran out of memory"):
             await sandbox.run("touch /tmp/go; sleep 60")
 
 

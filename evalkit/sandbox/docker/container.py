@@ -18,7 +18,7 @@ from requests import HTTPError
 from evalkit.core.archives import sanitize
 from evalkit.core.concurrency import in_background, shielded
 from evalkit.core.environment import Environment, Network
-from evalkit.core.errors import EvalkitError, SandboxError, UnknownUser
+from evalkit.core.errors import EvalkitError, HostOutOfMemory, SandboxError, UnknownUser
 from evalkit.core.sandbox import Process
 from evalkit.sandbox.base import BaseSandbox, Changes
 from evalkit.sandbox.docker.disk import DiskWatch
@@ -106,7 +106,8 @@ class Container(BaseSandbox):
     async def blame(self, symptom: str) -> EvalkitError:
         if "unable to find user" in symptom:
             return UnknownUser(symptom)
-        return await super().blame(symptom)
+        error = await super().blame(symptom)
+        return HostOutOfMemory(KILLED_BY_HOST) if self._memory.has_lost_process else error
 
     async def route(self, network: Network) -> None:
         old, new = await self._networks.name(self._network), await self._networks.name(network)
@@ -270,6 +271,7 @@ class Container(BaseSandbox):
         # Its counters have gone with it. The kernel would not choose a first process that sleeps.
         may_be_victim = self._is_overcommitted and self.has_services is not False
         if may_be_victim and state["ExitCode"] == _KILLED:
+            self._memory.has_lost_process = True
             return KILLED_BY_HOST
         # A sidecar may have ended long ago, in any way. What ends the engine ends `main` too.
         if state["Running"] or self.is_sidecar:

@@ -22,7 +22,6 @@ from evalkit.sandbox.docker.compose.reading import Document, command_variables
 from evalkit.sandbox.docker.container import Container
 from evalkit.sandbox.docker.engine import Engine
 from evalkit.sandbox.docker.network import Networks
-from evalkit.sandbox.memory import KILLED_BY_HOST
 from evalkit.sandbox.names import unique_name
 from evalkit.sandbox.owner import ownership, remove_labelled
 from evalkit.sandbox.settings import SandboxSettings
@@ -173,8 +172,9 @@ class Service(Container):
         await super().check_host()
         if not self.is_sidecar:
             for name in await self.project.idle_sidecars():
-                if cause := await self.project.services[name].outside_cause(""):
-                    kind = HostOutOfMemory if cause is KILLED_BY_HOST else SandboxError
+                sidecar = self.project.services[name]
+                if cause := await sidecar.outside_cause(""):
+                    kind = HostOutOfMemory if sidecar._memory.has_lost_process else SandboxError
                     raise kind(f"service '{name}': {cause}")
             if self._is_overcommitted:
                 for sidecar in await self.sidecars():
