@@ -23,6 +23,8 @@ class SandboxSettings(Definition):
     """Leave each sandbox behind, to be looked into."""
     default_image: str = "python:3.12-slim-bookworm"
     """For tasks that name no image."""
+    helper_image: str | None = None
+    """For the helper beside a sandbox on another machine. By default `default_image`."""
     images: dict[str, str] = Field(default_factory=dict)
     """Another name for an image; a name that ends in `/` stands for all that begin with it."""
     mirror: str | None = None
@@ -48,6 +50,10 @@ class SandboxSettings(Definition):
     """Lift Docker's security profiles from the sandboxes whose tests run `unshare --user`."""
     subnets: IPv4Network = IPv4Network("10.213.0.0/16")
     """The addresses for the networks of compose tasks."""
+
+    @property
+    def python_image(self) -> str:
+        return self.helper_image or self.default_image
 
     @property
     def backend_name(self) -> str | None:
