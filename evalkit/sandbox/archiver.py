@@ -12,14 +12,12 @@ from evalkit.core.errors import CannotResume, CannotSave, SandboxError
 from evalkit.core.sandbox import STDOUT, Process
 from evalkit.core.text import one_line
 from evalkit.sandbox import stamps
-from evalkit.sandbox.base import ROOT, SYSTEM_TOOLS_FIRST, BaseSandbox, finish
+from evalkit.sandbox.base import SYSTEM_TOOLS_FIRST, BaseSandbox, finish
 from evalkit.sandbox.layers import PIECE, in_order
 from evalkit.sandbox.processes import IDLE_TAG, set_tag
 from evalkit.sandbox.stamps import Stamp
 
-_PREAMBLE = (
-    f"{set_tag(IDLE_TAG)}; {SYSTEM_TOOLS_FIRST}; export LC_ALL=C TZ=UTC0; unset TAR_OPTIONS\n"
-)
+_PREAMBLE = f"{set_tag(IDLE_TAG)}; export LC_ALL=C TZ=UTC0; unset TAR_OPTIONS\n"
 _MISSING = "for it in tar stat xargs head date; do command -v $it >/dev/null || echo $it; done"
 _IS_GNU = "case $(tar --version 2>&1) in *GNU*) true ;; *) false ;; esac"
 _END_OF_STAMPS = b"\0"
@@ -112,7 +110,7 @@ class Packer:
 
 @asynccontextmanager
 async def packer(sandbox: BaseSandbox) -> AsyncIterator[Packer]:
-    with closing(await _start(sandbox, _PACK)) as process:
+    with closing(await sandbox.start_script(_PREAMBLE + _PACK)) as process:
         yield Packer(process)
 
 
@@ -136,7 +134,7 @@ async def remove(sandbox: BaseSandbox, paths: Iterable[bytes]) -> None:
 
 async def _run(sandbox: BaseSandbox, script: str, pieces: Iterator[bytes]) -> None:
     """The pieces of its input are made in a thread."""
-    with closing(await _start(sandbox, script)) as process:
+    with closing(await sandbox.start_script(_PREAMBLE + script)) as process:
         ending = asyncio.create_task(finish(process))
         try:
             while not ending.done():
@@ -154,11 +152,6 @@ async def _run(sandbox: BaseSandbox, script: str, pieces: Iterator[bytes]) -> No
         if cause := await sandbox.outside_cause(said.lower()):  # The snapshot may yet be of use.
             raise SandboxError("the saved files could not be put back", confidential=f": {cause}")
         raise CannotResume("the saved files could not be put back", confidential=f" ({said})")
-
-
-async def _start(sandbox: BaseSandbox, script: str) -> Process:
-    argv = ["/bin/sh", "-c", _PREAMBLE + script]
-    return await sandbox.start_process(argv, ROOT, sandbox.tar_variables, "/")
 
 
 def _listed(paths: Iterable[bytes]) -> bytes:

@@ -39,10 +39,9 @@ _ADMIN_SEC = 300
 _ABSENT = 3
 # A task may be to write a `tar` or a `find`, and to install it in /usr/local/bin.
 SYSTEM_TOOLS_FIRST = "PATH=/usr/bin:/bin:$PATH"
-_LIST_PATHS = f'{SYSTEM_TOOLS_FIRST}; find "$1" -xdev -print0 || exit\n{LIST_MOUNT_POINTS}'
+_LIST_PATHS = f'find "$1" -xdev -print0 || exit\n{LIST_MOUNT_POINTS}'
 _PACK = (
-    f'[ -e "$1/$2" ] || [ -L "$1/$2" ] || exit {_ABSENT}\n'
-    'cd "$1" && exec tar -cf - -- "$2" 2>/dev/null'
+    f'[ -e "$1/$2" ] || [ -L "$1/$2" ] || exit {_ABSENT}\ncd "$1" && tar -cf - -- "$2" 2>/dev/null'
 )
 
 
@@ -101,10 +100,15 @@ class BaseSandbox(Sandbox, ABC):
     ) -> Process:
         """Start a program inside, in that folder. A user of `None` is the default; "0" is root."""
 
+    async def start_script(self, script: str, *arguments: str) -> Process:
+        """Start one of evalkit's scripts for files, as root, with the system's `tar` and `find`."""
+        argv = ["/bin/sh", "-c", f"{SYSTEM_TOOLS_FIRST}; {script}", "sh", *arguments]
+        return await self.start_process(argv, ROOT, self.tar_variables, "/")
+
     async def unpack(self, archive: IO[bytes], folder: str) -> None:
         """Unpack a tar archive into a folder that exists. By default the sandbox's `tar` does."""
-        argv = ["tar", "--no-same-owner", "-xpf", "-", "-C", folder]
-        tar = await self.start_process(argv, ROOT, self.tar_variables, "/")
+        owners = "--numeric-owner" if self.unpacks_exactly else "--no-same-owner"
+        tar = await self.start_script(f'tar {owners} -xpf - -C "$1"', folder)
 
         async def feed() -> None:
             while piece := await shielded(asyncio.to_thread(archive.read, 1 << 20)):
@@ -118,8 +122,7 @@ class BaseSandbox(Sandbox, ABC):
     async def pack(self, path: str, archive: Path, exclude: Sequence[str]) -> bool:
         """Do `download` for an absolute path. By default the sandbox's `tar` does."""
         place, loop = PurePosixPath(path), asyncio.get_running_loop()
-        argv = ["/bin/sh", "-c", _PACK, "sh", str(place.parent), place.name or "."]
-        with closing(await self.start_process(argv, ROOT, self.tar_variables, "/")) as tar:
+        with closing(await self.start_script(_PACK, str(place.parent), place.name or ".")) as tar:
 
             def read(_size: int) -> bytes:
                 while piece := asyncio.run_coroutine_threadsafe(tar.read(), loop).result():
@@ -158,9 +161,8 @@ class BaseSandbox(Sandbox, ABC):
 
     async def paths_under(self, folder: str) -> list[str]:
         """All that is in a folder and on its file system, without what is mounted there."""
-        argv = ["/bin/sh", "-c", _LIST_PATHS, "sh", folder]
         printed = bytearray()
-        with closing(await self.start_process(argv, ROOT, self.tar_variables, "/")) as process:
+        with closing(await self.start_script(_LIST_PATHS, folder)) as process:
             while piece := await process.read():
                 printed += piece[1] if piece[0] == STDOUT else b""
             if await process.exit_code():

@@ -11,14 +11,14 @@ from contextlib import closing
 from evalkit.core.bulk import in_bulk_thread
 from evalkit.core.errors import CannotSave
 from evalkit.core.sandbox import STDOUT
-from evalkit.sandbox.base import ROOT, SYSTEM_TOOLS_FIRST, BaseSandbox, Changes
+from evalkit.sandbox.base import BaseSandbox, Changes
 from evalkit.sandbox.mounts import LIST_MOUNT_POINTS, mount_points_in
 from evalkit.sandbox.processes import IDLE_TAG, set_tag
 
 _TOUCHED = "+"
 # Each record is a mark, a file's size and time, and a path. The engine makes two files anew for
 # each container. Status 1 may only say that a file vanished.
-_LIST = f"""{set_tag(IDLE_TAG)}; {SYSTEM_TOOLS_FIRST}; export LC_ALL=C
+_LIST = f"""{set_tag(IDLE_TAG)}; export LC_ALL=C
 find / -xdev \\( -newerct "$1" -printf '{_TOUCHED}' -o -printf = \\) \\
   \\( -type d -o -path /.dockerenv -o -path /etc/mtab -o -printf %s,%T@ \\) -printf ' %p\\0'
 [ $? -le 1 ] || exit
@@ -78,8 +78,8 @@ class Inventory:
 
 async def _list(sandbox: BaseSandbox, started: str) -> bytearray | None:
     """`None` unless it is whole, since what it lacked would pass for removed."""
-    argv, listing, complaints = ["/bin/sh", "-c", _LIST, "sh", started], bytearray(), bytearray()
-    with closing(await sandbox.start_process(argv, ROOT, sandbox.tar_variables, "/")) as process:
+    listing, complaints = bytearray(), bytearray()
+    with closing(await sandbox.start_script(_LIST, started)) as process:
         while piece := await process.read():
             (listing if piece[0] == STDOUT else complaints).extend(piece[1])
         if await process.exit_code():

@@ -22,7 +22,7 @@ from evalkit.sandbox.docker.container import Container
 from evalkit.sandbox.docker.disk import DiskWatch, free_bytes
 from evalkit.sandbox.docker.engine import Engine, EngineRefusal, connect
 from evalkit.sandbox.docker.gpus import Gpus
-from evalkit.sandbox.docker.images import Build, Images, Source
+from evalkit.sandbox.docker.images import REBUILT, Build, Images, Source, source_of
 from evalkit.sandbox.docker.network import Networks
 from evalkit.sandbox.inventory import FirstListing
 from evalkit.sandbox.names import unique_name
@@ -31,7 +31,6 @@ from evalkit.sandbox.settings import SandboxSettings
 
 _log = logging.getLogger("evalkit")
 _BASE_BUILD_SEC = 3600
-_REBUILT = Deviation("prebuilt images", "the makers' own", "some built from their Dockerfiles")
 
 
 class DockerBackend(Backend):
@@ -83,7 +82,7 @@ class DockerBackend(Backend):
         return list(map(str, self._images.transfers.values()))
 
     def deviations(self, environment: Environment) -> Sequence[Deviation]:
-        return [_REBUILT] if self._images.rebuilt & {*self._sources(environment).values()} else []
+        return [REBUILT] if self._images.rebuilt & {*self._sources(environment).values()} else []
 
     async def prepare(self, environment: Environment, keep_log: KeepLog) -> str:
         return str((await self._images_for(environment, keep_log))[MAIN_SERVICE]["Id"])
@@ -123,7 +122,7 @@ class DockerBackend(Backend):
         """Where each service's image comes from. Raises `UnmetNeed`."""
         if environment.compose:
             return self._compose_files.images(environment)
-        return {MAIN_SERVICE: self._images.source_of(environment)}
+        return {MAIN_SERVICE: source_of(environment, self.settings)}
 
     @asynccontextmanager
     async def _watching_disk(self, container: Container, name: str) -> AsyncIterator[None]:

@@ -18,17 +18,17 @@ from requests import HTTPError
 from evalkit.core.archives import sanitize
 from evalkit.core.concurrency import in_background, shielded
 from evalkit.core.environment import Environment, Network
-from evalkit.core.errors import EvalkitError, HostOutOfMemory, SandboxError, UnknownUser
+from evalkit.core.errors import EvalkitError, SandboxError, UnknownUser
 from evalkit.core.sandbox import Process
-from evalkit.sandbox.base import BaseSandbox, Changes
+from evalkit.sandbox.base import Changes
+from evalkit.sandbox.containers import ContainerSandbox
 from evalkit.sandbox.docker.disk import DiskWatch
 from evalkit.sandbox.docker.engine import Engine, EngineRefusal
 from evalkit.sandbox.docker.network import Networks
 from evalkit.sandbox.docker.process import ExecProcess, ProcessRefused
 from evalkit.sandbox.docker.sockets import make_socket
 from evalkit.sandbox.inventory import FirstListing, Inventory
-from evalkit.sandbox.memory import KILLED_BY_HOST, MemoryWatch
-from evalkit.sandbox.processes import LIST_FAMILIES, split_keep_alive
+from evalkit.sandbox.memory import KILLED_BY_HOST
 from evalkit.sandbox.settings import SandboxSettings
 
 _KILLED, _ENDED_WITH_ENGINE = 137, 255
@@ -36,21 +36,11 @@ _KILLED, _ENDED_WITH_ENGINE = 137, 255
 _USUAL_SHARES, _LOW_SHARES = 1024, 100
 _ENGINE_LAG_SEC = 0.3
 _INIT = "/sbin/docker-init"
-# The engine mounts these two, so their changes are in no difference from the image.
-_LIST_MOUNTED = """\
-for it in /dev/shm/* /dev/shm/.[!.]* /dev/shm/..?*; do
-  if [ -e "$it" ] || [ -L "$it" ]; then printf used; break; fi
-done
-echo
-while read -r line || [ -n "$line" ]; do printf '%s\\n' "$line"; done < /etc/hosts"""
-_ENTRYPOINT_SEC, _ENTRYPOINT_LOOKS = 3, 30
 _SMALL_ARCHIVE = 1 << 16
 _LEADS_NOWHERE = ("not a directory", "too many links", "too many levels of symbolic links")
 
 
-class Container(BaseSandbox):
-    unpacks_exactly = True
-
+class Container(ContainerSandbox):
     def __init__(
         self,
         name: str,
@@ -64,12 +54,9 @@ class Container(BaseSandbox):
     ) -> None:
         super().__init__(environment, settings, workdir, memory_mb)
         self.name = name
-        self.is_sidecar = False
-        self.has_services: bool | None = None
-        """Whether its ENTRYPOINT has left some running. `None` until that is known."""
         self.disk: DiskWatch | None = None
         self.first_listing = FirstListing()
-        self._memory, self._is_overcommitted = MemoryWatch(self), settings.memory == "measured"
+        self._is_overcommitted = settings.memory == "measured"
         self._engine = engine
         self._api = engine.api
         self._networks = networks
@@ -106,8 +93,7 @@ class Container(BaseSandbox):
     async def blame(self, symptom: str) -> EvalkitError:
         if "unable to find user" in symptom:
             return UnknownUser(symptom)
-        error = await super().blame(symptom)
-        return HostOutOfMemory(KILLED_BY_HOST) if self._memory.has_lost_process else error
+        return await super().blame(symptom)
 
     async def route(self, network: Network) -> None:
         old, new = await self._networks.name(self._network), await self._networks.name(network)
@@ -207,19 +193,10 @@ class Container(BaseSandbox):
     async def list_file_changes(self) -> Changes:
         details = await self._engine.call(self._api.inspect_container, self.name)
         mounts = {mount["Destination"]: mount["Type"] for mount in details["Mounts"]}
-        changes, mounted = await asyncio.gather(
-            self._inventory.changes() if self._inventory else self._engines_changes(mounts),
-            self.administer(_LIST_MOUNTED),
-        )
-        added, modified, removed = changes.added, changes.modified, changes.removed
-        for volume in (path for path, kind in mounts.items() if kind == "volume"):
-            modified.append(volume)
-            added += await self.paths_under(volume)
-        shared_memory, *lines = mounted.output.split("\n")
-        if shared_memory:
-            added += await self.paths_under("/dev/shm")
-        hosts = [line for line in lines if _is_added_host(line, details["Config"]["Hostname"])]
-        return Changes(added, modified, removed, hosts=hosts)
+        inventory = self._inventory
+        changes = await (inventory.changes() if inventory else self._engines_changes(mounts))
+        volumes = [path for path, kind in mounts.items() if kind == "volume"]
+        return await self._with_mounted(changes, volumes, details["Config"]["Hostname"])
 
     async def _engines_changes(self, mounts: Collection[str]) -> Changes:
         modified, added, removed = by_kind = list[str](), list[str](), list[str]()
@@ -227,25 +204,6 @@ class Container(BaseSandbox):
             if it["Path"] not in mounts and not it["Path"].endswith(_INIT):
                 by_kind[it["Kind"]].append(it["Path"])
         return Changes(added, modified, removed)
-
-    async def describe_services(self) -> str:
-        if sidecars := await super().describe_services():
-            return sidecars
-        if self.has_services is None:
-            self.has_services = await self._find_services()
-        return "its ENTRYPOINT has started services" if self.has_services else ""
-
-    async def _find_services(self) -> bool:
-        """Wait until the ENTRYPOINT runs its arguments, and see what else it has left running."""
-        for _ in range(_ENTRYPOINT_LOOKS):
-            keeping, others = split_keep_alive((await self.administer(LIST_FAMILIES)).output)
-            if keeping or self.has_worked:
-                break
-            await asyncio.sleep(_ENTRYPOINT_SEC / _ENTRYPOINT_LOOKS)
-        if self.has_worked:
-            others &= self._first_processes
-        self._first_processes |= keeping
-        return bool(others)
 
     async def _state(self) -> dict[str, Any] | None:
         await asyncio.sleep(_ENGINE_LAG_SEC)
@@ -291,9 +249,3 @@ class Container(BaseSandbox):
         until: Any = f"{now.timestamp():.6f}"
         events = self._api.events(1, until, {"container": self.name}, decode=True)
         return {event["Action"] for event in events}
-
-
-def _is_added_host(line: str, hostname: str) -> bool:
-    names = line.partition("#")[0].split()[1:]
-    is_usual = all(name == "localhost" or name.startswith("ip6-") for name in names)
-    return not is_usual and hostname not in names

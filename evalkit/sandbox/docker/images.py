@@ -19,6 +19,7 @@ from evalkit.core.concurrency import shielded
 from evalkit.core.digest import digest_folder, digest_value
 from evalkit.core.environment import Environment, is_pinned
 from evalkit.core.errors import SetupError
+from evalkit.core.results import Deviation
 from evalkit.core.secrets import redact_bytes
 from evalkit.core.text import one_line
 from evalkit.sandbox import outbound
@@ -31,6 +32,7 @@ from evalkit.sandbox.docker.registries import PullRefused, Registries, is_refusa
 from evalkit.sandbox.settings import SandboxSettings
 
 _log = logging.getLogger("evalkit")
+REBUILT = Deviation("prebuilt images", "the makers' own", "some built from their Dockerfiles")
 _AT_ONCE = 4
 # A task's limit for its build allows for neither this machine's network nor other pulls.
 _PULL_SEC = 3600
@@ -87,21 +89,55 @@ def source_from(image: str | None, build: Build | None) -> Source | None:
     return image or build
 
 
+def source_of(environment: Environment, settings: SandboxSettings) -> Source:
+    """Where the image of a lone container comes from."""
+    build = Build(environment.build) if environment.build else None
+    return source_from(environment.image, build) or settings.default_image
+
+
+class Names:
+    """What images are called after the user's settings, which takes no engine to tell."""
+
+    def __init__(self, settings: SandboxSettings) -> None:
+        self._settings = settings
+        self._digests: dict[Build, str] = {}
+
+    async def of(self, source: str | Build) -> str:
+        if isinstance(source, str):
+            return rename(source, self._settings)
+        if source.tag:
+            return rename(source.tag, self._settings)
+        if source not in self._digests:
+            try:
+                self._digests[source] = await asyncio.to_thread(self._digest, source)
+            except OSError as error:
+                raise SetupError(f"cannot read {error.filename}: {error.strerror}") from None
+        return f"evalkit/build:{self._digests[source]}"
+
+    def _digest(self, build: Build) -> str:
+        context, bundle = build.context, outbound.read_bundle(self._settings)
+        # Folders and links count too: an empty or linked folder changes what COPY makes.
+        entries = sorted(str(path.relative_to(context)) for path in context.rglob("*"))
+        files = digest_folder(context, with_modes=True)
+        return digest_value([files, entries, self.dockerfile(build, bundle), bundle, *build.flags])
+
+    def dockerfile(self, build: Build, bundle: bytes) -> str:
+        path = build.context / build.dockerfile
+        text = build.inline or path.read_text("utf-8-sig", "surrogateescape")
+        return adapt(text, self._settings, with_bundle=bool(bundle))
+
+
 class Images:
     def __init__(self, engine: Engine, settings: SandboxSettings) -> None:
         self._engine = engine
         self._settings = settings
         self._store, self._registries = ImageStore(engine, settings), Registries()
-        self._digests: dict[Build, str] = {}
+        self._names = Names(settings)
         self._jobs: dict[str, asyncio.Task[Outcome]] = {}
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self.transfers: dict[str, Transfer] = {}
         self.rebuilt: set[Source] = set()
         """Those that were built because they could not be pulled."""
-
-    def source_of(self, environment: Environment) -> Source:
-        build = Build(environment.build) if environment.build else None
-        return source_from(environment.image, build) or self._settings.default_image
 
     @asynccontextmanager
     async def hold(self, sources: Iterable[Source]) -> AsyncIterator[None]:
@@ -109,9 +145,9 @@ class Images:
         names, standbys = set(), set()
         for source in sources:
             with suppress(SetupError):  # `get` will report it.
-                names.add(await self._name(self._chosen(source)))
+                names.add(await self._names.of(self._chosen(source)))
                 if isinstance(source, Prebuilt):
-                    standbys.add(await self._name(source.build))
+                    standbys.add(await self._names.of(source.build))
         async with self._store.hold(names, standbys):
             yield
 
@@ -129,7 +165,7 @@ class Images:
             image = await self._get(source.build, timeout_sec, keep_log)
         except SetupError as not_built:
             raise SetupError(f"{not_pulled}; and {not_built}") from None
-        self._store.not_coming(await self._name(source.image))
+        self._store.not_coming(await self._names.of(source.image))
         if source not in self.rebuilt:
             _log.warning(f"Built an image from its Dockerfile, as a deviation: {not_pulled}")
             self.rebuilt.add(source)
@@ -152,7 +188,7 @@ class Images:
     ) -> dict[str, Any]:
         """A failure is not remembered."""
         build = source if isinstance(source, Build) else None
-        name = await self._name(source)
+        name = await self._names.of(source)
         if found := await self._engine.find(self._engine.api.inspect_image, name):
             self._store.found(name)
             return dict(found)
@@ -168,30 +204,6 @@ class Images:
             verb = f"build {build.context}" if build else f"pull {name}"
             raise SetupError(f"cannot {verb}: {outcome.failure}")
         return dict(await self._engine.call(self._engine.api.inspect_image, name))
-
-    async def _name(self, source: str | Build) -> str:
-        if isinstance(source, str):
-            return rename(source, self._settings)
-        if source.tag:
-            return rename(source.tag, self._settings)
-        if source not in self._digests:
-            try:
-                self._digests[source] = await asyncio.to_thread(self._digest, source)
-            except OSError as error:
-                raise SetupError(f"cannot read {error.filename}: {error.strerror}") from None
-        return f"evalkit/build:{self._digests[source]}"
-
-    def _digest(self, build: Build) -> str:
-        context, bundle = build.context, outbound.read_bundle(self._settings)
-        # Folders and links count too: an empty or linked folder changes what COPY makes.
-        entries = sorted(str(path.relative_to(context)) for path in context.rglob("*"))
-        files = digest_folder(context, with_modes=True)
-        return digest_value([files, entries, self._dockerfile(build, bundle), bundle, *build.flags])
-
-    def _dockerfile(self, build: Build, bundle: bytes) -> str:
-        path = build.context / build.dockerfile
-        text = build.inline or path.read_text("utf-8-sig", "surrogateescape")
-        return adapt(text, self._settings, with_bundle=bool(bundle))
 
     async def _bring(self, name: str, source: str | Build, timeout_sec: float) -> Outcome:
         if await self._engine.find(self._engine.api.inspect_image, name):
@@ -249,7 +261,7 @@ class Images:
         """The arguments that name the Dockerfile and its context, leaving the task's own alone."""
         context, bundle = build.context, outbound.read_bundle(self._settings)
         dockerfile = scratch / "Dockerfile"
-        dockerfile.write_text(self._dockerfile(build, bundle), "utf-8", "surrogateescape")
+        dockerfile.write_text(self._names.dockerfile(build, bundle), "utf-8", "surrogateescape")
         if bundle:
             context = shutil.copytree(context, scratch / "context", symlinks=True)
             context.chmod(0o755)
