@@ -59,6 +59,8 @@ class Cli:
         self.folder = folder
         self.variables = {k: v for k, v in os.environ.items() if not k.startswith("EVALKIT_")}
         self.variables["EVALKIT_CACHE_DIR"] = str(folder / "cache")
+        self.network = None
+        """The path of a network namespace for its commands."""
         self._started = []
 
     def __call__(self, *arguments, status=0, **variables):
@@ -70,7 +72,8 @@ class Cli:
         return self("run", "--suite", suite, *url, "-o", "run", "--json", *arguments, **details)
 
     def start(self, *arguments, **variables):
-        self._started.append(Command(map(str, arguments), self.folder, self.variables | variables))
+        variables = self.variables | variables
+        self._started.append(Command(map(str, arguments), self.folder, variables, self.network))
         return self._started[-1]
 
     def finish(self, command, status=0):

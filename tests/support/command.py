@@ -7,16 +7,18 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.support.hosts import enter
+
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["tests.support.preloaded", __name__])
 
 
 class Command:
-    def __init__(self, arguments, folder, variables):
+    def __init__(self, arguments, folder, variables, network=None):
         self._streams = tempfile.TemporaryDirectory()
         self._out, self._err = (Path(self._streams.name, name) for name in ("out", "err"))
         self._out.touch(), self._err.touch()
-        details = (list(arguments), folder, variables, self._out, self._err)
+        details = (list(arguments), folder, variables, self._out, self._err, network)
         self._process = _FORKS.Process(target=_main, args=details)
         self._process.start()
         self.pid = self._process.pid
@@ -44,7 +46,9 @@ class Command:
         self._streams.cleanup()
 
 
-def _main(arguments, folder, variables, out, err):
+def _main(arguments, folder, variables, out, err, network):
+    if network:
+        enter(network)
     # A shell starts its background jobs deaf to Ctrl-C, and that would be inherited.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # As nohup does to a hang-up.

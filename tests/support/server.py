@@ -120,8 +120,8 @@ def frame(value):
 class ScriptedServer:
     """`script` takes an `Asked`, and gives text, a `Reply`, a `Refusal` or a `Raw` response."""
 
-    def __init__(self, script, models=("kimi-k3.1-pro",), port=0, pages=()):
-        self._pages = dict(pages)
+    def __init__(self, script, models=("kimi-k3.1-pro",), port=0, pages=(), host="127.0.0.1"):
+        self._pages, self._host = dict(pages), host
         self.script, self.requests, self.faults = script, [], []
         self.models = [{"id": model} if isinstance(model, str) else model for model in models]
         self.in_flight = self.most_in_flight = 0
@@ -159,8 +159,8 @@ class ScriptedServer:
         app.router.add_get("/{page}", self._show_page)
         self._runner = web.AppRunner(app, shutdown_timeout=0.1, handler_cancellation=True)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", port, backlog=1024).start()
-        return f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
+        await web.TCPSite(self._runner, self._host, port, backlog=1024).start()
+        return f"http://{self._host}:{self._runner.addresses[0][1]}/v1"
 
     async def _list_models(self, request):
         return web.json_response({"object": "list", "data": self.models})
