@@ -116,6 +116,7 @@ BACKENDS = PluginTable[Backend](
     "evalkit.sandboxes",
     {
         "docker": "evalkit.sandbox.docker.backend:DockerBackend",
+        "podman": "evalkit.sandbox.docker.backend:PodmanBackend",
         "bubblewrap": "evalkit.sandbox.bubblewrap.backend:BubblewrapBackend",
     },
 )

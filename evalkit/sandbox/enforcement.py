@@ -6,39 +6,40 @@ tries need only `sh`.
 
 import asyncio
 import copy
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, closing, suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
-from typing import Literal
+from functools import partial
 
 from evalkit.core.concurrency import all_of
 from evalkit.core.environment import Environment, Resources
 from evalkit.core.results import Deviation
 from evalkit.core.sandbox import STDOUT, Sandbox
 from evalkit.sandbox.backend import Backend
-from evalkit.sandbox.limits import MOST_PROCESSES
-
-Limit = Literal["memory", "cpus", "processes"]
-Verdicts = Mapping[Limit, bool]
-"""Whether each limit holds. One is absent if its try showed neither."""
-Opener = Callable[[Resources], AbstractAsyncContextManager[Sandbox]]
+from evalkit.sandbox.limits import MOST_PROCESSES, Limit
 
 UNENFORCED: Mapping[Limit, Deviation] = {
     "memory": Deviation("memory limit", "the task's", "not enforced"),
     "cpus": Deviation("CPU limit", "the task's", "not enforced"),
     "processes": Deviation("process limit", MOST_PROCESSES, "not enforced"),
 }
-SMALL = Resources(cpus=0.1, memory_mb=32)
+_MEMORY_MB, _CPU_SHARE = 32, 0.1
+TRIED_WITH: Mapping[Limit, Resources] = {
+    "memory": Resources(memory_mb=_MEMORY_MB),
+    "cpus": Resources(cpus=_CPU_SHARE),
+    "processes": Resources(),
+}
+"""Each limit is tried in a sandbox of its own, where no other is in the way."""
 _PATIENCE_SEC = 60
 
 # Doubles a string to four times the limit. What went to swap is not held against the limit.
 _MEMORY = f"""\
 text=x; doublings=0
-while [ $doublings -lt {(4 * SMALL.memory_mb << 20).bit_length() - 1} ]; do
+while [ $doublings -lt {(4 * _MEMORY_MB << 20).bit_length() - 1} ]; do
   text=$text$text; doublings=$((doublings + 1))
 done
 while read -r name kb _; do
-  case $name in VmRSS:) [ $kb -lt {2 * SMALL.memory_mb << 10} ] || echo failed ;; esac
+  case $name in VmRSS:) [ $kb -lt {2 * _MEMORY_MB << 10} ] || echo failed ;; esac
 done < /proc/self/status"""
 # Spins, and counts in hundredths of a second. To get little time proves nothing on a busy host,
 # unless the kernel says that it held the sandbox back.
@@ -54,7 +55,7 @@ look; start=$now used_before=$used held_before=$held
 while [ $((now - start)) -lt 500 ]; do
   turn=0; while [ $turn -lt 500 ]; do turn=$((turn + 1)); done
   look
-  allowed=$(((now - start) * {round(150 * SMALL.cpus)} / 100 + 6))
+  allowed=$(((now - start) * {round(150 * _CPU_SHARE)} / 100 + 6))
   if [ $((used - used_before)) -gt $allowed ]; then echo failed; exit; fi
   if [ $((held - held_before)) -ge 5 ]; then echo held; exit; fi
 done"""
@@ -70,6 +71,7 @@ if read -r most < $cgroup/pids.max && [ $most -le {MOST_PROCESSES} ] &&
   read -r counted < $cgroup/pids.current && [ $counted -gt 16 ]; then echo held; exit; fi
 start {MOST_PROCESSES + 1}
 [ $started -le {MOST_PROCESSES} ] || echo failed"""
+_SCRIPTS: Mapping[Limit, str] = {"memory": _MEMORY, "cpus": _CPUS, "processes": _PROCESSES}
 
 
 async def unenforced_limits(
@@ -83,10 +85,14 @@ async def unenforced_limits(
     plain = Environment(image=given.image, build=given.build, bases=given.bases)
     backend = copy.copy(backend)
     backend.settings = backend.settings.model_copy(update={"keep": False})
-    verdicts = await try_limits(
-        lambda resources: backend.open(replace(plain, resources=resources), lambda *_: None)
-    )
-    return [deviation for limit, deviation in UNENFORCED.items() if verdicts.get(limit) is False]
+
+    async def failures(limit: Limit) -> list[Deviation]:
+        small = replace(plain, resources=TRIED_WITH[limit])
+        async with backend.open(small, lambda name, content: None) as sandbox:
+            return [UNENFORCED[limit]] if await holds(limit, sandbox) is False else []
+
+    found = await all_of([partial(failures, limit) for limit in TRIED_WITH], len(TRIED_WITH))
+    return [deviation for each in found for deviation in each]
 
 
 def concerning(environment: Environment, unenforced: Iterable[Deviation]) -> list[Deviation]:
@@ -96,41 +102,15 @@ def concerning(environment: Environment, unenforced: Iterable[Deviation]) -> lis
     return [it for it in unenforced if stated.get(it, True) or environment.compose]
 
 
-async def try_limits(open_sandbox: Opener) -> Verdicts:
-    """Try each limit in a sandbox of its own, where no other limit is in the way."""
-
-    async def attempt(
-        resources: Resources, test: Callable[[Sandbox], Awaitable[bool | None]]
-    ) -> bool | None:
-        async with open_sandbox(resources) as sandbox:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_PATIENCE_SEC):
-                    return await test(sandbox)
-            return None
-
-    async def in_turn() -> dict[Limit, bool | None]:
-        return {
-            "memory": await attempt(Resources(memory_mb=SMALL.memory_mb), _try_memory),
-            "processes": await attempt(Resources(), _try_processes),
-        }
-
-    async def beside() -> dict[Limit, bool | None]:
-        return {"cpus": await attempt(Resources(cpus=SMALL.cpus), _try_cpus)}
-
-    parts = await all_of([in_turn, beside], 2)
-    return {limit: holds for part in parts for limit, holds in part.items() if holds is not None}
-
-
-async def _try_memory(sandbox: Sandbox) -> bool:
-    return await _first_word(sandbox, _MEMORY) != "failed"
-
-
-async def _try_processes(sandbox: Sandbox) -> bool:
-    return await _first_word(sandbox, _PROCESSES) != "failed"
-
-
-async def _try_cpus(sandbox: Sandbox) -> bool | None:
-    return {"held": True, "failed": False}.get(await _first_word(sandbox, _CPUS))
+async def holds(limit: Limit, sandbox: Sandbox) -> bool | None:
+    """`None` if the try shows neither. The sandbox has `TRIED_WITH`, and may not survive."""
+    try:
+        async with asyncio.timeout(_PATIENCE_SEC):
+            word = await _first_word(sandbox, _SCRIPTS[limit])
+    except TimeoutError:
+        return None
+    # The other two limits end the script that meets them.
+    return None if limit == "cpus" and not word else word != "failed"
 
 
 async def _first_word(sandbox: Sandbox, script: str) -> str:

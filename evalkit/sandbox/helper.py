@@ -3,6 +3,7 @@
 launch BWRAP_ARGV...                     start bubblewrap, never as root
 run NAMESPACES MEMORY PROCESSES FILES FOLDER ARGV...    run a program in a bubblewrap sandbox
 socket NAMESPACES PATH [HOST PORT]       send a listening or connected socket to a Unix socket
+identify PATH [INNER...]                 print what tells these files from all others
 
 NAMESPACES lists open descriptors, the user namespace first.
 """
@@ -130,6 +131,14 @@ def _send_socket(namespaces: str, path: str, host: str = "", port: str = "") -> 
             socket.send_fds(channel, [b"made"], [made.fileno()])
 
 
+def identify(path: str, *inner: str) -> str:
+    """Equal only for the same file on the same kernel. Raises `OSError` if it cannot be read."""
+    os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+    found = map(os.stat, (path, *(f"{path}/{name}" for name in inner)))
+    with open("/proc/sys/kernel/random/boot_id") as boot:  # noqa: PTH123 - as above
+        return " ".join([boot.read().strip(), *(f"{it.st_dev}:{it.st_ino}" for it in found)])
+
+
 if __name__ == "__main__":
     try:
         verb, *arguments = sys.argv[1:]
@@ -137,6 +146,8 @@ if __name__ == "__main__":
             _launch(*arguments)
         elif verb == "run":
             _run(*arguments)
+        elif verb == "identify":
+            os.write(1, f"{identify(*arguments)}\n".encode())
         else:
             _send_socket(*arguments)
     except OSError as failure:

@@ -3,11 +3,13 @@
 import math
 import os
 from dataclasses import replace
+from typing import Literal
 
 from evalkit.core.environment import Environment, Resources
 from evalkit.core.errors import UnmetNeed
 from evalkit.core.text import count
 
+Limit = Literal["memory", "cpus", "processes"]
 MOST_PROCESSES = 4096
 ROOT_NAMES = (None, "0", "root", "0:0", "root:root")
 _DEFAULT_MEMORY_SHARE = 0.75

@@ -4,11 +4,10 @@ import os
 import shutil
 import socket
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from evalkit.core.errors import UnmetNeed
 from evalkit.sandbox.bubblewrap import kept_folder
 
 OWNER_LABEL = "evalkit.owner"
@@ -72,11 +71,13 @@ def _read(path: str) -> str:
 
 def remove_orphans(*, kept_too: bool = False) -> list[str]:
     """The names of what was removed: only evalkit's own, and nothing of a live run."""
-    from evalkit.sandbox.docker.engine import connect
+    from evalkit.sandbox.docker.engine import running_engines
+    from evalkit.sandbox.docker.volumes import remove_copies
 
     removed: list[str] = []
-    with suppress(UnmetNeed), closing(connect()) as engine:
+    for engine in running_engines():
         removed += remove_from_engine(engine.api, kept_too=kept_too)
+        removed += remove_copies(engine.api, idle_days=0)
     if kept_too:
         for owner in kept_folder().glob("*/owner"):
             if has_died(owner.read_text()):
@@ -97,7 +98,9 @@ def remove_labelled(
 ) -> list[str]:
     removed: list[str] = []
     filters = {"label": label}
-    for container in api.containers(all=True, filters=filters):
+    # Podman will not remove a container while another is in its network.
+    containers = api.containers(all=True, filters=filters)
+    for container in sorted(containers, key=lambda it: "evalkit-helper-" not in str(it["Names"])):
         if is_doomed(container["Labels"]):
             with suppress(OSError):
                 api.remove_container(container["Id"], force=True, v=True)

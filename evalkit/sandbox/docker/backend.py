@@ -1,41 +1,48 @@
-"""The Docker backend."""
+"""The backends of Docker, and of Podman, which has the same API."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
-from typing import Any
-from weakref import WeakValueDictionary
+from typing import Any, Self
 
 from evalkit.core.concurrency import shielded
 from evalkit.core.environment import MAIN_SERVICE, Environment, Resources
-from evalkit.core.errors import SandboxError, SetupError, UnmetNeed
+from evalkit.core.errors import SandboxError, UnmetNeed
 from evalkit.core.results import Deviation
 from evalkit.core.sandbox import Sandbox
 from evalkit.core.text import count
-from evalkit.sandbox import limits, outbound
+from evalkit.sandbox import enforcement, limits, outbound
 from evalkit.sandbox.backend import Backend, KeepLog
 from evalkit.sandbox.docker import specification
+from evalkit.sandbox.docker.architectures import Architectures
 from evalkit.sandbox.docker.compose.project import Project
 from evalkit.sandbox.docker.compose.trust import ComposeFiles
 from evalkit.sandbox.docker.container import Container
-from evalkit.sandbox.docker.disk import DiskWatch, free_bytes
-from evalkit.sandbox.docker.engine import Engine, EngineRefusal, connect
+from evalkit.sandbox.docker.disk import REPORT_USAGE, DiskWatch, follow_reports, free_bytes
+from evalkit.sandbox.docker.dockerfile import rename
+from evalkit.sandbox.docker.engine import Engine, connect, connect_to_podman
 from evalkit.sandbox.docker.gpus import Gpus
-from evalkit.sandbox.docker.images import REBUILT, Build, Images, Source, source_of
+from evalkit.sandbox.docker.helpers import Helpers
+from evalkit.sandbox.docker.images import REBUILT, Build, Images, Prebuilt, Source, source_of
+from evalkit.sandbox.docker.launcher import Launcher
 from evalkit.sandbox.docker.network import Networks
-from evalkit.sandbox.inventory import FirstListing
-from evalkit.sandbox.names import unique_name
+from evalkit.sandbox.docker.survey import Survey
+from evalkit.sandbox.docker.volumes import KEPT_DAYS, Volumes, remove_copies
 from evalkit.sandbox.owner import remove_from_engine
 from evalkit.sandbox.settings import SandboxSettings
 
 _log = logging.getLogger("evalkit")
 _BASE_BUILD_SEC = 3600
+_FIRST_REPORT_SEC = 10
 
 
 class DockerBackend(Backend):
+    reach_engine = staticmethod(connect)
+
     def __init__(self, settings: SandboxSettings, engine: Engine, gpus: Gpus) -> None:
         super().__init__(settings)
+        self._survey = Survey(engine, self._open_for_survey)
         self.capacity = Resources(
             cpus=engine.info["NCPU"],
             memory_mb=engine.info["MemTotal"] >> 20,
@@ -45,19 +52,30 @@ class DockerBackend(Backend):
         )
         self._engine = engine
         self._gpus = gpus
-        self._listings = WeakValueDictionary[object, FirstListing]()
         self._images = Images(engine, settings)
         self._networks = Networks(engine, settings.subnets)
+        self._helpers = Helpers(engine, self._images, settings.python_image)
+        self._volumes = Volumes(engine, self._helpers)
+        self._launcher = Launcher(
+            settings, self.capacity, engine, self._networks, self._helpers, self._volumes
+        )
+        self._architectures, self._looked_at = Architectures(engine), set[str]()
+        self._emulated: dict[Source, Deviation] = {}
+        self._disk_reports: asyncio.Task[None] | None = None
+        self._has_disk_report = asyncio.Event()
         self._compose_files = ComposeFiles(are_trusted=settings.trust_compose)
 
     @classmethod
-    async def start(cls, settings: SandboxSettings) -> "DockerBackend":
+    async def start(cls, settings: SandboxSettings) -> Self:
         """Raises `UnmetNeed` if no engine answers."""
-        engine = await asyncio.to_thread(connect)
+        engine = await asyncio.to_thread(cls.reach_engine)
         with suppress(SandboxError):
             if removed := await engine.call(remove_from_engine, engine.api):
                 _log.info("Removed %s of runs that were killed.", count(len(removed), "leftover"))
-        return cls(settings, engine, await asyncio.to_thread(Gpus.of_host))
+            await engine.call(remove_copies, engine.api, KEPT_DAYS)
+        if not engine.address.may_be_local:  # Ours are not its GPUs.
+            return cls(settings, engine, Gpus({}))
+        return cls(settings, engine, await asyncio.to_thread(Gpus.of_host, by_cdi=engine.is_podman))
 
     @classmethod
     def lacks(cls, environment: Environment, settings: SandboxSettings) -> list[str]:
@@ -69,7 +87,19 @@ class DockerBackend(Backend):
 
     def check(self, environment: Environment) -> None:
         super().check(environment)
-        self._sources(environment)
+        for source in self._sources(environment).values():
+            if not isinstance(source, Build):
+                self._check_if_here(source.image if isinstance(source, Prebuilt) else source)
+
+    def _check_if_here(self, image: str) -> None:
+        """The processor of an image that has yet to be pulled is checked by `prepare`."""
+        if image not in self._looked_at:
+            with suppress(SandboxError):
+                inspect = self._engine.api.inspect_image
+                found = self._engine.call_now(inspect, rename(image, self.settings))
+                if self._architectures.is_foreign(found):
+                    self._architectures.check(found)
+            self._looked_at.add(image)
 
     def hold_images(self, environments: Sequence[Environment]) -> AbstractAsyncContextManager[None]:
         sources: list[Source] = []
@@ -79,10 +109,16 @@ class DockerBackend(Backend):
         return self._images.hold(sources)
 
     def transfers(self) -> Sequence[str]:
-        return list(map(str, self._images.transfers.values()))
+        sending = [f"Sending {path} to the engine" for path in sorted(self._volumes.sending)]
+        return [*map(str, self._images.transfers.values()), *sending]
 
     def deviations(self, environment: Environment) -> Sequence[Deviation]:
-        return [REBUILT] if self._images.rebuilt & {*self._sources(environment).values()} else []
+        sources = {*self._sources(environment).values()}
+        return [
+            *([REBUILT] if self._images.rebuilt & sources else []),
+            *{self._emulated[source] for source in sources & self._emulated.keys()},
+            *enforcement.concerning(environment, self._survey.deviations),
+        ]
 
     async def prepare(self, environment: Environment, keep_log: KeepLog) -> str:
         return str((await self._images_for(environment, keep_log))[MAIN_SERVICE]["Id"])
@@ -100,7 +136,7 @@ class DockerBackend(Backend):
             async with (
                 self._open_project(environment, images, gpus, keep_log)
                 if environment.compose
-                else self._open_container(environment, images[MAIN_SERVICE], gpus)
+                else self._open_alone(environment, images[MAIN_SERVICE], gpus)
             ) as sandbox:
                 yield sandbox
 
@@ -108,15 +144,20 @@ class DockerBackend(Backend):
         self, environment: Environment, keep_log: KeepLog
     ) -> dict[str, dict[str, Any]]:
         """By service."""
-        self.check(environment)
+        super().check(environment)
+        sources = self._sources(environment)
         for name, folder in environment.bases.items():
             await self._images.get(Build(folder, tag=name), _BASE_BUILD_SEC, keep_log)
-        return {
-            name: await self._images.get(
+        images = {}
+        for name, source in sources.items():
+            images[name] = image = await self._images.get(
                 source, environment.build_timeout_sec, _under_service(name, keep_log)
             )
-            for name, source in self._sources(environment).items()
-        }
+            if self._architectures.is_foreign(image):
+                checking = asyncio.to_thread(self._architectures.check, image)
+                self._emulated[source] = await shielded(checking)
+        await self._survey.complete(images[MAIN_SERVICE])
+        return images
 
     def _sources(self, environment: Environment) -> dict[str, Source]:
         """Where each service's image comes from. Raises `UnmetNeed`."""
@@ -126,10 +167,29 @@ class DockerBackend(Backend):
 
     @asynccontextmanager
     async def _watching_disk(self, container: Container, name: str) -> AsyncIterator[None]:
+        if not self._engine.disk_folder:
+            await self._have_disk_reported()
         storage_mb = container.environment.resources.storage_mb
         with closing(DiskWatch(self._engine, name, storage_mb)) as container.disk:
             await container.settle()  # No work is paid for on a disk that is full already.
             yield
+
+    async def _have_disk_reported(self) -> None:
+        """One helper tells all sandboxes how full the disk is that cannot be seen from here."""
+
+        async def follow() -> None:
+            try:
+                async with self._helpers.running(REPORT_USAGE) as reporter:
+                    await follow_reports(self._engine, reporter, self._has_disk_report)
+                self._disk_reports = None  # It was stopped, so the next sandbox starts another.
+            except SandboxError as error:
+                _log.warning("A full disk would go unnoticed: %s.", error)
+            finally:
+                self._has_disk_report.set()
+
+        self._disk_reports = self._disk_reports or asyncio.create_task(follow())
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._has_disk_report.wait(), _FIRST_REPORT_SEC)
 
     @asynccontextmanager
     async def _open_project(
@@ -145,11 +205,13 @@ class DockerBackend(Backend):
             self.capacity,
             engine=self._engine,
             networks=self._networks,
+            helpers=self._helpers,
+            volumes=self._volumes,
             settings=self.settings,
         )
         bundle = outbound.bundle_for(self.settings, environment)
         try:
-            main = await project.start(images, gpus, bundle, keep_log)
+            main = await project.start(images, gpus, self._survey.refused, bundle, keep_log)
             await main.set_up()
             async with self._watching_disk(main, project.name):
                 yield main
@@ -157,83 +219,38 @@ class DockerBackend(Backend):
             await shielded(project.remove())
 
     @asynccontextmanager
-    async def _open_container(
-        self, environment: Environment, image: dict[str, Any], gpus: list[str]
+    async def _open_alone(
+        self, environment: Environment, image: Mapping[str, Any], gpus: list[str]
     ) -> AsyncIterator[Sandbox]:
-        container = Container(
-            unique_name(environment),
-            environment,
-            specification.workdir(environment, image["Config"] or {}),
-            limits.memory_limit_mb(environment, self.capacity),
-            engine=self._engine,
-            networks=self._networks,
-            settings=self.settings,
-        )
-        if specification.runs_nothing(environment, image) and not gpus:
-            has_bundle = bool(outbound.bundle_for(self.settings, environment))
-            alike = (image["Id"], container.workdir, environment.files, environment.mounts)
-            listing = self._listings.setdefault((*alike, has_bundle), container.first_listing)
-            container.first_listing = listing
-        try:
-            await self._set_up(container, image, gpus)
-            async with self._watching_disk(container, container.name):
-                yield container
-        finally:
-            await shielded(self._remove(container))
+        refused, keep = self._survey.refused, self.settings.keep
+        async with (
+            self._launcher.open(environment, image, gpus, refused, keep=keep) as container,
+            self._watching_disk(container, container.name),
+        ):
+            yield container
+
+    def _open_for_survey(
+        self, image: Mapping[str, Any], resources: Resources, without: Collection[limits.Limit]
+    ) -> AbstractAsyncContextManager[Sandbox]:
+        bare = {"Id": image["Id"], "Config": {}}  # So that its ENTRYPOINT does not run.
+        return self._launcher.open(Environment(resources=resources), bare, [], without, keep=False)
 
     async def close(self) -> None:
         await shielded(self._close())
 
     async def _close(self) -> None:
+        if reports := self._disk_reports:
+            reports.cancel()
+            await asyncio.wait([reports])
         await self._images.close()
         # A kept container may be on the network. A later run removes what is left here.
         with suppress(SandboxError):
             await self._networks.close()
         self._engine.close()
 
-    async def _set_up(self, container: Container, image: dict[str, Any], gpus: list[str]) -> None:
-        environment = container.environment
-        bundle = outbound.bundle_for(self.settings, environment)
-        config = specification.container_config(
-            environment,
-            image,
-            network=await self._networks.name(environment.network),
-            memory_mb=container.memory_mb,
-            gpus=gpus,
-            variables=outbound.sandbox_variables(self.settings, environment, bundle),
-            keep=self.settings.keep,
-        )
-        if specification.needs_init(image):  # It has no ENTRYPOINT.
-            container.has_services = False
-        call, api = self._engine.call, self._engine.api
-        try:
-            # Or the removal could overtake the creation.
-            await shielded(call(api.create_container_from_config, config, container.name))
-            await shielded(call(api.start, container.name))
-        except EngineRefusal as refusal:
-            raise SetupError(f"the container did not start. {refusal}") from refusal
-        try:
-            await container.set_up(bundle, specification.image_health_check(image["Config"] or {}))
-        except SandboxError as error:
-            state = (await call(api.inspect_container, container.name))["State"]
-            if state["Running"]:
-                raise
-            raise SetupError(
-                f"the container exited at once, with status {state['ExitCode']}. Its image needs "
-                "`sh` and `sleep`, and an ENTRYPOINT must end by running its arguments."
-            ) from error
 
-    async def _remove(self, container: Container) -> None:
-        await container.release()
-        name = container.name
-        if self.settings.keep:
-            _log.warning("Kept a sandbox. Enter it with: docker exec -it %s sh", name)
-            return
-        try:
-            await self._engine.find(self._engine.api.remove_container, name, force=True, v=True)
-        except SandboxError as error:
-            # Not raised: the trial's result must not be lost over this.
-            _log.warning("Could not remove %s; the next run will. %s", name, error)
+class PodmanBackend(DockerBackend):
+    reach_engine = staticmethod(connect_to_podman)
 
 
 def _under_service(service: str, keep_log: KeepLog) -> KeepLog:

@@ -1,7 +1,8 @@
-"""Runs the `docker` command, for what the engine's API alone does not do."""
+"""Runs the `docker` or `podman` command, for what the engine's API alone does not do."""
 
 import asyncio
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -11,9 +12,13 @@ from dataclasses import dataclass
 
 from evalkit.core.concurrency import shielded
 from evalkit.core.text import one_line
+from evalkit.sandbox.docker.address import docker_settings_folder
 from evalkit.sandbox.output import BoundedOutput
 
 _LOG_LIMIT = 4 << 20
+# BuildKit and Podman may print more after the line that says why they failed.
+_LAST_LINES = 4
+_REASON = re.compile(r"ERROR: failed to (solve|build)|Error: (building|creating build)")
 
 
 @dataclass(frozen=True)
@@ -22,18 +27,26 @@ class Outcome:
     log: bytes = b""
 
 
-async def run_docker(
-    arguments: Sequence[str],
+def compose_command() -> list[str]:
+    """Without `docker`, as beside Podman, its plugin runs by itself."""
+    if shutil.which("docker"):
+        return ["docker", "compose"]
+    plugins = str(docker_settings_folder() / "cli-plugins")
+    return [shutil.which("docker-compose", path=plugins) or "docker-compose"]
+
+
+async def run_program(
+    argv: Sequence[str],
     timeout_sec: float,
     variables: Mapping[str, str],
     watch: Callable[[bytes], None] | None = None,
 ) -> Outcome:
     """`watch` is given each piece of the output as it comes."""
-    if not (program := shutil.which("docker")):
-        return Outcome("the `docker` command is not on the PATH")
+    if not (program := shutil.which(argv[0])):
+        return Outcome(f"the `{argv[0]}` command is not on the PATH")
     process = await asyncio.create_subprocess_exec(
         program,
-        *arguments,
+        *argv[1:],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -56,5 +69,7 @@ async def run_docker(
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)  # The group holds its plugins too.
             await shielded(process.communicate())
-    ending = one_line(log.text().strip().rpartition("\n")[2]) or f"exit status {status}"
+    last_lines = log.text().strip().split("\n")[-_LAST_LINES:]
+    reason = next((it for it in reversed(last_lines) if _REASON.match(it)), last_lines[-1])
+    ending = one_line(reason) or f"exit status {status}"
     return Outcome(ending if status else "", log.content())

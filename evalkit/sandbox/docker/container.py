@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import gzip
+import re
 import shlex
 import socket
 import tarfile
@@ -24,9 +25,11 @@ from evalkit.sandbox.base import Changes
 from evalkit.sandbox.containers import ContainerSandbox
 from evalkit.sandbox.docker.disk import DiskWatch
 from evalkit.sandbox.docker.engine import Engine, EngineRefusal
+from evalkit.sandbox.docker.helpers import Helpers
 from evalkit.sandbox.docker.network import Networks
 from evalkit.sandbox.docker.process import ExecProcess, ProcessRefused
-from evalkit.sandbox.docker.sockets import make_socket
+from evalkit.sandbox.docker.sockets import Sockets
+from evalkit.sandbox.docker.volumes import is_copy
 from evalkit.sandbox.inventory import FirstListing, Inventory
 from evalkit.sandbox.memory import KILLED_BY_HOST
 from evalkit.sandbox.settings import SandboxSettings
@@ -35,7 +38,8 @@ _KILLED, _ENDED_WITH_ENGINE = 137, 255
 # Not the least there is, since its checkpoints must still be taken in time.
 _USUAL_SHARES, _LOW_SHARES = 1024, 100
 _ENGINE_LAG_SEC = 0.3
-_INIT = "/sbin/docker-init"
+_INITS = ("/sbin/docker-init", "/run/podman-init")
+_NO_SUCH_USER = re.compile("unable to find (user|group)")
 _SMALL_ARCHIVE = 1 << 16
 _LEADS_NOWHERE = ("not a directory", "too many links", "too many levels of symbolic links")
 
@@ -50,6 +54,7 @@ class Container(ContainerSandbox):
         *,
         engine: Engine,
         networks: Networks,
+        helpers: Helpers,
         settings: SandboxSettings,
     ) -> None:
         super().__init__(environment, settings, workdir, memory_mb)
@@ -61,6 +66,7 @@ class Container(ContainerSandbox):
         self._api = engine.api
         self._networks = networks
         self._network = environment.network
+        self._sockets = Sockets(helpers, name)
         self._streams: list[ExecProcess] = []
         self._inventory: Inventory | None = None
 
@@ -68,15 +74,17 @@ class Container(ContainerSandbox):
         await super().release()
         for stream in self._streams:
             stream.close()
+        await self._sockets.close()
 
     async def check_host(self) -> None:
         if self.disk and (fault := await self.disk.fault()):
             raise SandboxError(fault)
+        self._sockets.check()
         await self._memory.check()
 
     async def watch_host(self) -> None:
         if self.disk:
-            async with in_background(self._memory.watch()):
+            async with in_background(self._memory.watch()), in_background(self._sockets.watch()):
                 raise SandboxError(await self.disk.until_fault())
 
     async def give_way(self, gives_way: bool) -> None:
@@ -91,28 +99,31 @@ class Container(ContainerSandbox):
         await self._engine.call(self._api.stop, self.name, timeout=0)
 
     async def blame(self, symptom: str) -> EvalkitError:
-        if "unable to find user" in symptom:
+        if _NO_SUCH_USER.search(symptom):
             return UnknownUser(symptom)
         return await super().blame(symptom)
 
     async def route(self, network: Network) -> None:
-        old, new = await self._networks.name(self._network), await self._networks.name(network)
+        old, new = [await self._networks.name(it, self.name) for it in (self._network, network)]
         if old != new:
             await shielded(self._move(old, new))
             self._network = network
 
     async def _move(self, old: str, new: str) -> None:
+        leave: Any = self._api.disconnect_container_from_network
+        join: Any = self._api.connect_container_to_network
         try:
-            await self._engine.call(self._api.disconnect_container_from_network, self.name, old)
-            await self._engine.call(self._api.connect_container_to_network, self.name, new)
+            for move, network in ((leave, old), (join, new)):
+                if network != "none" or not self._engine.is_podman:  # To it, that is no network.
+                    await self._engine.call(move, self.name, network)
         except EngineRefusal as refusal:
             raise SandboxError(f"cannot change the sandbox's network. {refusal}") from refusal
 
     async def listen(self) -> socket.socket:
-        return await make_socket(self._engine, self.name)
+        return await self._sockets.listen()
 
     async def connect(self, host: str, port: int) -> socket.socket:
-        return await make_socket(self._engine, self.name, host, port)
+        return await self._sockets.connect(host, port)
 
     async def start_process(
         self, argv: Sequence[str], user: str | None, variables: Mapping[str, str], folder: str
@@ -129,6 +140,8 @@ class Container(ContainerSandbox):
             )
             process = await ExecProcess.start(self._engine, created["Id"])
         except (EngineRefusal, ProcessRefused) as refusal:
+            if _NO_SUCH_USER.search(str(refusal)):  # Older engines say so in the process's output.
+                raise await self.blame(str(refusal)) from refusal
             if await self._is_running():
                 raise
             raise await self.blame("the container has stopped") from refusal
@@ -192,16 +205,16 @@ class Container(ContainerSandbox):
 
     async def list_file_changes(self) -> Changes:
         details = await self._engine.call(self._api.inspect_container, self.name)
-        mounts = {mount["Destination"]: mount["Type"] for mount in details["Mounts"]}
+        mounts = {mount["Destination"]: mount for mount in details["Mounts"]}
         inventory = self._inventory
         changes = await (inventory.changes() if inventory else self._engines_changes(mounts))
-        volumes = [path for path, kind in mounts.items() if kind == "volume"]
+        volumes = [path for path, mount in mounts.items() if _may_change(mount)]
         return await self._with_mounted(changes, volumes, details["Config"]["Hostname"])
 
     async def _engines_changes(self, mounts: Collection[str]) -> Changes:
         modified, added, removed = by_kind = list[str](), list[str](), list[str]()
         for it in await self._engine.call(self._api.diff, self.name) or ():
-            if it["Path"] not in mounts and not it["Path"].endswith(_INIT):
+            if it["Path"] not in mounts and not it["Path"].endswith(_INITS):
                 by_kind[it["Kind"]].append(it["Path"])
         return Changes(added, modified, removed)
 
@@ -249,3 +262,7 @@ class Container(ContainerSandbox):
         until: Any = f"{now.timestamp():.6f}"
         events = self._api.events(1, until, {"container": self.name}, decode=True)
         return {event["Action"] for event in events}
+
+
+def _may_change(mount: Mapping[str, Any]) -> bool:
+    return mount["Type"] == "volume" and not is_copy(mount["Name"])

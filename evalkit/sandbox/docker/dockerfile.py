@@ -1,6 +1,7 @@
 """Applies the user's image names and certificates to a task's Dockerfile."""
 
 import re
+from collections.abc import Callable
 
 from evalkit.sandbox.outbound import BUNDLE_PATH, BUNDLE_VARIABLES
 from evalkit.sandbox.settings import SandboxSettings
@@ -33,7 +34,34 @@ def rename(image: str, settings: SandboxSettings) -> str:
     return f"{mirror}/{path if '/' in path else f'library/{path}'}"
 
 
+def in_full(image: str) -> str:
+    """With its registry. Podman would look for a short name in others than Docker Hub."""
+    return _HUB + image.removeprefix(_HUB) if registry_of(image) == _HUB_NAME else image
+
+
 def adapt(dockerfile: str, settings: SandboxSettings, *, with_bundle: bool) -> str:
+    return _rewrite(dockerfile, lambda image, line: rename(image, settings), with_bundle)
+
+
+def bases_of(dockerfile: str) -> list[str]:
+    """The images that it builds on, but for those that it wants for a platform of its choice."""
+    found = []
+
+    def note(image: str, line: str) -> str:
+        if "--platform" not in line:
+            found.append(image)
+        return image
+
+    _rewrite(dockerfile, note, with_bundle=False)
+    return list(dict.fromkeys(found))
+
+
+def has_heredoc(dockerfile: str) -> bool:
+    return any(_HEREDOC.search(line) for line, _ in _lines(dockerfile))
+
+
+def _rewrite(dockerfile: str, new_name: Callable[[str, str], str], with_bundle: bool) -> str:
+    """`new_name` is given each image, and the line that names it."""
     stages = {"scratch"}
     defaults: dict[str, str] = {}
 
@@ -41,7 +69,7 @@ def adapt(dockerfile: str, settings: SandboxSettings, *, with_bundle: bool) -> s
         image = _VARIABLE.sub(lambda name: defaults.get(name[1] or name[2], name[0]), match[group])
         if image.lower() in stages or image.isdecimal() or "$" in image:
             return line
-        if (other := rename(image, settings)) == image:
+        if (other := new_name(image, line)) == image:
             return line
         return line[: match.start(group)] + other + line[match.end(group) :]
 

@@ -1,25 +1,31 @@
-"""The connection to a Docker engine."""
+"""The connection to a Docker engine, or to Podman's service, which has the same API."""
 
 import asyncio
-import os
-from collections.abc import Callable
+import shutil
+import socket
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from docker import APIClient
-from docker.context import ContextAPI
 from docker.errors import APIError, DockerException
 from urllib3.exceptions import HTTPError
 
 from evalkit.core.errors import SandboxError, UnmetNeed
 from evalkit.core.text import one_line
+from evalkit.sandbox.docker.address import OWN_SERVICE, Address, docker_addresses, podman_addresses
+from evalkit.sandbox.docker.local_socket import LocalSocket
 
 _Result = TypeVar("_Result")
-_DEFAULT_HOST = "unix:///var/run/docker.sock"
 _CALLS_AT_ONCE = 64
 _GREETING_SEC, _CALL_SEC = 15, 600
+# A stream to a machine that has gone ends after about two minutes of silence.
+_KEEP_ALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 6}
 
 
 class EngineRefusal(SandboxError):
@@ -30,22 +36,69 @@ class EngineRefusal(SandboxError):
         self.not_found = error.status_code == 404 or "no such image" in str(self).lower()
 
 
+@dataclass(frozen=True)
+class Stream:
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+    wire: asyncio.WriteTransport
+    """The connection below TLS, which alone can be closed in one direction."""
+
+
 class Engine:
-    def __init__(self, host: str) -> None:
-        self.host = host
-        self.api = APIClient(
-            host, version="auto", timeout=_GREETING_SEC, max_pool_size=_CALLS_AT_ONCE
-        )
+    def __init__(self, address: Address) -> None:
+        """Raises `DockerException` or `OSError`."""
+        self.address, self.host = address, address.url
+        self._local: LocalSocket | None = None
+        self._tls = address.tls.for_streams() if address.tls else None
+        with ExitStack() as opened:
+            if address.url.startswith(("ssh:", OWN_SERVICE)):
+                self._local = opened.enter_context(closing(LocalSocket(address.url)))
+                self.host = f"unix://{self._local.path}"
+            self._greet()
+            self._opened = opened.pop_all()
+        self.disk_folder: Path | None = None
+        """One of ours that is on the engine's disk."""
+        self.reported_free_bytes: int | None = None
+        """What a container last said of a disk that cannot be seen from here."""
+        self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE, "docker")
+
+    def _greet(self) -> None:
+        self._serve()
+        tls = self.address.tls.for_calls() if self.address.tls else False
+        try:
+            self.api = APIClient(
+                self.host, "auto", _GREETING_SEC, tls, max_pool_size=_CALLS_AT_ONCE
+            )
+        except DockerException as error:
+            raise OSError((self._local and self._local.last_words()) or error) from error
         self.api.trust_env = False  # A proxy for the web is not the way to the engine.
         self.info: dict[str, Any] = self.api.info()
+        self.is_podman = "BuildahVersion" in self.info
         self.api.timeout = _CALL_SEC
-        self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE, "docker")
+
+    @property
+    def identity(self) -> list[str | None]:
+        """Tells it from other engines. Podman makes its id up anew for each answer."""
+        return [self.address.url, self.info.get("DockerRootDir" if self.is_podman else "ID")]
+
+    def command_variables(self) -> dict[str, str]:
+        """They lead the `docker` command to this engine."""
+        return {"DOCKER_HOST": self.host, "DOCKER_CONTEXT": "", **self.address.tls_variables()}
+
+    def entering(self, container: str) -> str:
+        """The command with which a user gets a shell in a container."""
+        return f"{'podman' if self.is_podman else 'docker'} exec -it {container} sh"
 
     async def call(self, function: Callable[..., _Result], *args: Any, **options: Any) -> _Result:
         """Run a blocking call of the SDK. Raises `SandboxError`."""
-        work = partial(function, *args, **options)
+        work = partial(self.call_now, function, *args, **options)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+    def call_now(self, function: Callable[..., _Result], *args: Any, **options: Any) -> _Result:
+        """As `call`, in this thread."""
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+            self._serve()
+            return function(*args, **options)
         except APIError as error:
             raise EngineRefusal(error) from error
         except (DockerException, HTTPError, OSError) as error:
@@ -60,39 +113,93 @@ class Engine:
                 return None
             raise
 
-    async def open_stream(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        address = urlsplit(self.host)
-        if address.scheme == "unix":
-            return await asyncio.open_unix_connection(address.path)
-        return await asyncio.open_connection(address.hostname, address.port)
+    async def open_stream(self) -> Stream:
+        parts = urlsplit(self.host)
+        if parts.scheme == "unix":
+            reader, writer = await asyncio.open_unix_connection(parts.path)
+            return Stream(reader, writer, writer.transport)
+        parts = urlsplit(self.api.base_url)  # With the default port.
+        reader, writer = await asyncio.open_connection(parts.hostname, parts.port)
+        stream, connection = (
+            Stream(reader, writer, writer.transport),
+            writer.get_extra_info("socket"),
+        )
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option in _KEEP_ALIVE.keys() & vars(socket).keys():
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), _KEEP_ALIVE[option])
+        if self._tls:
+            await writer.start_tls(self._tls, server_hostname=parts.hostname)
+        return stream
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self.api.close()
+        self._opened.close()
+
+    def _serve(self) -> None:
+        if self._local:
+            self._local.serve()
 
 
 def connect() -> Engine:
-    """The engine that the `docker` command would use. Raises `UnmetNeed` if it does not answer."""
-    host = os.environ.get("DOCKER_HOST") or _host_of_context()
-    scheme = urlsplit(host).scheme
-    if scheme != "unix" and (scheme != "tcp" or os.environ.get("DOCKER_TLS_VERIFY")):
-        raise UnmetNeed(
-            f"The Docker engine at {host} is behind SSH or TLS: run evalkit on its machine."
+    """The engine that the `docker` command would use, or else a Podman service that is running.
+
+    Raises `UnmetNeed` if none answers.
+    """
+    return _first_of(docker_addresses(), lambda engine: True)
+
+
+def connect_to_podman() -> Engine:
+    """A service that is running, or else one of evalkit's own. Raises `UnmetNeed`."""
+    addresses = podman_addresses()
+    if shutil.which("podman"):
+        addresses.append(Address(OWN_SERVICE))
+    return _first_of(addresses, lambda engine: engine.is_podman)
+
+
+def running_engines() -> Iterator[Engine]:
+    """Docker and Podman, as far as they can be had. Each is closed when the next is asked for."""
+    for reach in (connect, connect_to_podman):
+        with suppress(UnmetNeed), closing(reach()) as engine:
+            yield engine
+            if engine.is_podman:
+                return
+
+
+def _first_of(addresses: Sequence[Address], will_do: Callable[[Engine], bool]) -> Engine:
+    reasons = []
+    for address in addresses:
+        try:
+            engine = Engine(address)
+        except (DockerException, OSError, ValueError) as error:
+            reasons.append(_explain(address, one_line(str(error), 2000)))
+            if address.url.startswith(("ssh:", "tcp:")):
+                break  # Work that is meant for another machine must not run on this one.
+        else:
+            if will_do(engine):
+                return engine
+            engine.close()
+    reasons.append("Podman is not here: install it, or name its socket in CONTAINER_HOST.")
+    raise UnmetNeed(reasons[0])
+
+
+def _explain(address: Address, error: str) -> str:
+    url = address.url
+    if url == OWN_SERVICE:
+        return f"`podman system service` does not start ({error}): see `podman info`."
+    if url.startswith("ssh:"):
+        return (
+            f"No engine answers at {url} ({error}). `ssh` must get in without a question, and be "
+            "allowed to forward to the engine's socket, whose path may follow the host's name."
         )
-    try:
-        return Engine(host)
-    except (DockerException, OSError) as error:
-        if "Permission denied" in str(error):
-            raise UnmetNeed(f"This user may not use {host}: join the group `docker`.") from None
-        raise UnmetNeed(
-            f"No Docker engine answers at {host}: start it, or install one "
-            "(`apt install docker.io`)."
-        ) from None
-
-
-def _host_of_context() -> str:
-    try:
-        context = ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT"))
-    except (DockerException, OSError, ValueError):
-        return _DEFAULT_HOST
-    return str((context and context.Host) or _DEFAULT_HOST).replace("http+unix://", "unix://")
+    if address.tls:
+        cause = error.rpartition("Caused by ")[2]
+        return (
+            f"No engine answers at {url} with the certificates in {address.tls.folder} ({cause}): "
+            "check the address and DOCKER_CERT_PATH."
+        )
+    if "Permission denied" in error:
+        return f"This user may not use {url}: join the group `docker`."
+    if "HTTP request to an HTTPS server" in error:
+        return f"The engine at {url} speaks TLS: set DOCKER_TLS_VERIFY=1 and DOCKER_CERT_PATH."
+    return f"No Docker engine answers at {url}: start it, or install one (`apt install docker.io`)."

@@ -39,7 +39,7 @@ class _Brought(msgspec.Struct):
 class ImageStore:
     def __init__(self, engine: Engine, settings: SandboxSettings) -> None:
         self._engine, self._settings = engine, settings
-        self._notes = cache_dir() / "images" / digest_value([engine.host, engine.info.get("ID")])
+        self._notes = cache_dir() / "images" / digest_value(engine.identity)
         self._brought = {} if settings.keep_images else self._adopt_leftovers()
         """By name, the one that has been idle longest first."""
         self._largest = max((image.size for image in self._brought.values()), default=0)

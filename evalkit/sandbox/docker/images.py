@@ -1,4 +1,4 @@
-"""Builds and pulls images, each once, through the `docker` command."""
+"""Builds and pulls images, each once, through the `docker` or `podman` command."""
 
 import asyncio
 import logging
@@ -24,9 +24,16 @@ from evalkit.core.secrets import redact_bytes
 from evalkit.core.text import one_line
 from evalkit.sandbox import outbound
 from evalkit.sandbox.backend import KeepLog
-from evalkit.sandbox.docker.command import Outcome, run_docker
-from evalkit.sandbox.docker.dockerfile import BUNDLE_IN_CONTEXT, adapt, rename
-from evalkit.sandbox.docker.engine import Engine
+from evalkit.sandbox.docker.command import Outcome, run_program
+from evalkit.sandbox.docker.dockerfile import (
+    BUNDLE_IN_CONTEXT,
+    adapt,
+    bases_of,
+    has_heredoc,
+    in_full,
+    rename,
+)
+from evalkit.sandbox.docker.engine import Engine, EngineRefusal
 from evalkit.sandbox.docker.image_store import ImageStore
 from evalkit.sandbox.docker.registries import PullRefused, Registries, is_refusal
 from evalkit.sandbox.settings import SandboxSettings
@@ -34,10 +41,13 @@ from evalkit.sandbox.settings import SandboxSettings
 _log = logging.getLogger("evalkit")
 REBUILT = Deviation("prebuilt images", "the makers' own", "some built from their Dockerfiles")
 _AT_ONCE = 4
+# Only the engine's own builder sees its images. An attestation would give each build a new id.
+_BUILDKIT = {"BUILDX_BUILDER": "default", "BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}
+_OLD_BUILDER = re.compile(rb"^Sending build context|legacy builder", re.M)
 # A task's limit for its build allows for neither this machine's network nor other pulls.
 _PULL_SEC = 3600
 _LAYER = re.compile(rb"^([0-9a-f]{12}): (Pulling fs layer|Already exists|Pull complete)", re.M)
-_STEP = re.compile(rb"^(?:Step |#\d+ \[(?:\S+ +)? *)(\d+)/(\d+)", re.M)
+_STEP = re.compile(rb"^(?:Step |(?:\[\d+/\d+\] )?STEP |#\d+ \[(?:\S+ +)? *)(\d+)/(\d+)", re.M)
 
 
 class Transfer:
@@ -134,6 +144,7 @@ class Images:
         self._store, self._registries = ImageStore(engine, settings), Registries()
         self._names = Names(settings)
         self._jobs: dict[str, asyncio.Task[Outcome]] = {}
+        self._uses_podman = engine.is_podman and bool(shutil.which("podman"))
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self.transfers: dict[str, Transfer] = {}
         self.rebuilt: set[Source] = set()
@@ -213,8 +224,7 @@ class Images:
             make = partial(self._build, name, source, timeout_sec, transfer)
         else:
             transfer = Transfer(f"Pulling {name.partition('@')[0]}")
-            pull = partial(self._pull, name, max(timeout_sec, _PULL_SEC), transfer)
-            make = partial(self._registries.pull, name, pull, transfer.report)
+            make = partial(self._pull, name, timeout_sec, transfer)
         _log.info(transfer.title)
         others = await self._store.ids_of_others()
         self.transfers[name] = transfer
@@ -225,7 +235,8 @@ class Images:
         finally:
             del self.transfers[name]
         # The default image serves every run, and other Dockerfiles build on one that has a tag.
-        stays = source.tag if isinstance(source, Build) else source == self._settings.default_image
+        lasting = (self._settings.default_image, self._settings.python_image)
+        stays = source.tag if isinstance(source, Build) else source in lasting
         if not (outcome.failure or stays):
             image = await self._engine.call(self._engine.api.inspect_image, name)
             if image["Id"] in others:  # Under another name. Removing ours could remove theirs.
@@ -235,10 +246,35 @@ class Images:
         return outcome
 
     async def _pull(self, name: str, timeout_sec: float, transfer: Transfer) -> Outcome:
-        async with self._turns:
-            return await self._docker(["pull", "--", name], timeout_sec, transfer)
+        arguments = ["pull", "--", in_full(name) if self._uses_podman else name]
+
+        async def pull() -> Outcome:
+            async with self._turns:
+                return await self._docker(arguments, max(timeout_sec, _PULL_SEC), transfer)
+
+        return await self._registries.pull(name, pull, transfer.report)
 
     async def _build(
+        self, name: str, build: Build, timeout_sec: float, transfer: Transfer
+    ) -> Outcome:
+        try:
+            dockerfile = self._names.dockerfile(build, b"")
+        except OSError as error:
+            return Outcome(one_line(str(error)))
+        # A build that pulled them itself would not wait for a registry that refuses.
+        for base in bases_of(dockerfile):
+            try:
+                await self._engine.call(self._engine.api.inspect_image, base)
+            except EngineRefusal:
+                if is_refusal(pulled := await self._pull(base, timeout_sec, transfer)):
+                    return pulled
+        outcome = await self._run_build(name, build, timeout_sec, transfer)
+        if outcome.failure and _OLD_BUILDER.search(outcome.log) and has_heredoc(dockerfile):
+            needs = "Its heredocs need Docker 23 or later, with the plugin `docker-buildx`"
+            return Outcome(f"{outcome.failure}. {needs}", outcome.log)
+        return outcome
+
+    async def _run_build(
         self, name: str, build: Build, timeout_sec: float, transfer: Transfer
     ) -> Outcome:
         async with self._turns:
@@ -255,6 +291,8 @@ class Images:
         flags = [f"--build-arg={name}" for name in outbound.build_variables(self._settings)]
         if self._settings.build_network:
             flags.append(f"--network={self._settings.build_network}")
+        if self._uses_podman:
+            flags.append("--format=docker")  # Its own format drops HEALTHCHECK and SHELL.
         return [*flags, "--force-rm"]
 
     def _stage(self, build: Build, scratch: Path) -> list[str]:
@@ -279,4 +317,8 @@ class Images:
     ) -> Outcome:
         transfer.report("started")
         variables = {**os.environ, **outbound.build_variables(self._settings)}
-        return await run_docker(arguments, timeout_sec, variables, transfer.read)
+        variables |= self._engine.command_variables() | _BUILDKIT
+        if self._engine.is_podman:
+            variables["DOCKER_BUILDKIT"] = "0"  # It builds with Buildah.
+        program = ["podman", f"--url={self._engine.host}"] if self._uses_podman else ["docker"]
+        return await run_program([*program, *arguments], timeout_sec, variables, transfer.read)

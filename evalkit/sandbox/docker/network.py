@@ -1,6 +1,7 @@
 """A run's networks, made so that Docker's address pools, of about thirty, never run out.
 
-Public sandboxes share one network. Those of compose tasks take small subnets of their own range.
+Public sandboxes share one network if the engine can keep them apart on it. Other networks take
+small subnets of evalkit's own range.
 """
 
 import asyncio
@@ -19,6 +20,7 @@ from evalkit.sandbox.owner import ownership
 _MTU = "com.docker.network.driver.mtu"
 _BETWEEN_CONTAINERS = "com.docker.network.bridge.enable_icc"
 _NO_HOST_ADDRESS = "com.docker.network.bridge.inhibit_ipv4"
+_TAKEN = ("overlap", "is already used")
 _PREFIX_LENGTH = 26
 _MOST_TRIES = 64
 
@@ -28,14 +30,24 @@ class Networks:
         self._engine = engine
         self._subnets = subnets
         self._public: str | None = None
+        self._can_share = not engine.is_podman  # It ignores the option that keeps them apart.
+        self._own: set[str] = set()
         self._making = asyncio.Lock()
 
-    async def name(self, network: Network) -> str:
+    async def name(self, network: Network, container: str = "evalkit") -> str:
         """The Docker network of a lone container. An allow-list's proxy needs none."""
         if network.mode != "public":
             return "none"
         async with self._making:
-            return self._public or await shielded(self._make_public())
+            if self._can_share and not self._public:
+                await shielded(self._make_public())
+        return self._public or await shielded(self._make_own(f"{container}-public"))
+
+    async def release(self, container: str) -> None:
+        """Remove a container's own network, once the container has gone."""
+        if (name := f"{container}-public") in self._own:
+            self._own.remove(name)
+            await self._engine.find(self._engine.api.remove_network, name)
 
     async def make_private(
         self, name: str, stated: Mapping[str, Any], labels: Mapping[str, str]
@@ -66,7 +78,7 @@ class Networks:
                 )
                 return
             except EngineRefusal as refusal:
-                if fixed or "overlap" not in str(refusal):
+                if fixed or not any(sign in str(refusal) for sign in _TAKEN):
                     raise SetupError(f"cannot make the network {name}. {refusal}") from refusal
         raise SetupError(f"no subnet of {self._subnets} is free: set `sandbox.subnets` to others")
 
@@ -84,11 +96,22 @@ class Networks:
         mtu = (bridge.get("Options") or {}).get(_MTU)
         return {_MTU: mtu} if mtu else {}
 
-    async def _make_public(self) -> str:
+    async def _make_public(self) -> None:
         # Not the default bridge: an engine may have none, and on it trials could reach each other.
         options = await self._options() | {_BETWEEN_CONTAINERS: "false"}
         name = f"evalkit-public-{secrets.token_hex(6)}"
         create = self._engine.api.create_network
-        await self._engine.call(create, name, options=options, labels=ownership())
-        self._public = name
+        try:
+            await self._engine.call(create, name, options=options, labels=ownership())
+        except EngineRefusal as refusal:
+            if "inter-container" not in str(refusal):
+                raise
+            self._can_share = False  # The kernel lacks br_netfilter, which only root can load.
+        else:
+            self._public = name
+
+    async def _make_own(self, name: str) -> str:
+        if name not in self._own:
+            await self.make_private(name, {}, ownership())
+            self._own.add(name)
         return name

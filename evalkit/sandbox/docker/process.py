@@ -7,7 +7,7 @@ from contextlib import suppress
 from evalkit.core.errors import SandboxError
 from evalkit.core.sandbox import STDERR, STDOUT
 from evalkit.core.text import one_line
-from evalkit.sandbox.docker.engine import Engine
+from evalkit.sandbox.docker.engine import Engine, Stream
 
 _FRAME_HEAD = struct.Struct(">BxxxI")
 _BODY = '{"Detach": false, "Tty": false}'
@@ -20,20 +20,19 @@ _REQUEST = (
 
 
 class ExecProcess:
-    def __init__(
-        self, engine: Engine, id: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> None:
+    def __init__(self, engine: Engine, id: str, stream: Stream) -> None:
         self._engine = engine
         self._id = id
-        self._reader = reader
-        self._writer = writer
+        self._reader, self._writer, self._wire = stream.reader, stream.writer, stream.wire
+        self._has_input = True
 
     @classmethod
     async def start(cls, engine: Engine, id: str) -> "ExecProcess":
         version = engine.api.api_version
         request = _REQUEST.format(version=version, id=id, length=len(_BODY), body=_BODY)
         try:
-            reader, writer = await engine.open_stream()
+            stream = await engine.open_stream()
+            reader, writer = stream.reader, stream.writer
             try:
                 writer.write(request.encode())
                 head = await reader.readuntil(b"\r\n\r\n")
@@ -45,25 +44,33 @@ class ExecProcess:
                 raise
         except (OSError, EOFError) as error:
             raise SandboxError(f"the Docker engine does not answer: {error}") from error
-        return cls(engine, id, reader, writer)
+        return cls(engine, id, stream)
 
     async def write(self, data: bytes) -> None:
         # That the process has gone is told by `read`.
-        with suppress(ConnectionError):
-            if not self.is_closed:
+        with suppress(OSError):
+            if self._has_input and not self.is_closed:
                 self._writer.write(data)
                 await self._writer.drain()
 
     def close_input(self) -> None:
+        self._has_input = False
+        if self.is_closed:
+            return
+        if (
+            self._wire is not self._writer.transport
+            and self._writer.transport.get_write_buffer_size()
+        ):
+            asyncio.get_running_loop().call_later(0.01, self.close_input)  # TLS holds some back.
+            return
         with suppress(OSError):
-            if not self.is_closed:
-                self._writer.write_eof()
+            self._wire.write_eof()
 
     async def read(self) -> tuple[int, bytes] | None:
         try:
             stream, size = _FRAME_HEAD.unpack(await self._reader.readexactly(_FRAME_HEAD.size))
             return STDOUT if stream == STDOUT else STDERR, await self._reader.readexactly(size)
-        except (EOFError, ConnectionError):
+        except (EOFError, OSError):
             return None
 
     async def exit_code(self) -> int:
@@ -75,11 +82,11 @@ class ExecProcess:
         raise SandboxError("the Docker engine dropped the stream of a running process")
 
     def close(self) -> None:
-        self._writer.transport.abort()
+        self._wire.abort()
 
     @property
     def is_closed(self) -> bool:
-        return self._writer.is_closing()
+        return self._wire.is_closing()
 
 
 class ProcessRefused(SandboxError):

@@ -1,66 +1,86 @@
-"""Runs the socket helper in a container's network, without needing to be root on the host.
+"""Sockets in a container's network: handed over if the engine can do that, and else tunnelled."""
 
-The helper's own container has an empty image, with the host's Python mounted in it.
-"""
-
-import io
-import os
-import secrets
+import asyncio
 import socket
-import sys
-import tarfile
+from contextlib import AsyncExitStack
 from pathlib import Path
 
-from docker import APIClient
-
 from evalkit.core.concurrency import shielded
-from evalkit.sandbox import helper
-from evalkit.sandbox.docker.engine import Engine
-from evalkit.sandbox.owner import ownership
+from evalkit.core.errors import SandboxError, SetupError
+from evalkit.sandbox.docker.helpers import Helpers
 from evalkit.sandbox.sockets import receive_socket
-
-_EMPTY_IMAGE = "evalkit/empty"
-_SYSTEM = ("/usr", "/lib", "/lib64", "/etc/ld.so.cache")
+from evalkit.sandbox.tunnel import Tunnel
 
 
-async def make_socket(engine: Engine, container: str, *address: object) -> socket.socket:
-    async def run_helper(channel: Path) -> str:
-        return await shielded(engine.call(_run_helper, engine.api, container, channel, address))
+class Sockets:
+    def __init__(self, helpers: Helpers, container: str) -> None:
+        self._helpers, self._network = helpers, f"container:{container}"
+        self._tunnel: Tunnel | None = None
+        self._opening, self._has_tunnel = asyncio.Lock(), asyncio.Event()
+        self._opened = AsyncExitStack()
 
-    return await receive_socket(run_helper)
+    async def listen(self) -> socket.socket:
+        return await self._handed_over() or await (await self._open_tunnel()).listen()
+
+    async def connect(self, host: str, port: int) -> socket.socket:
+        made = await self._handed_over(host, port)
+        return made or await (await self._open_tunnel()).connect(host, port)
+
+    def check(self) -> None:
+        """Raises `SandboxError` if the tunnel has broken."""
+        if self._tunnel:
+            self._tunnel.check()
+
+    async def watch(self) -> None:
+        """Raise as `check` does, as soon as it would."""
+        await self._has_tunnel.wait()
+        assert self._tunnel
+        await self._tunnel.until_broken()
+
+    async def close(self) -> None:
+        await shielded(self._opened.aclose())
+
+    async def _handed_over(self, *address: object) -> socket.socket | None:
+        """`None` if the engine cannot. A socket that arrives is proof that it can."""
+        helpers = self._helpers
+        if self._tunnel or helpers.passes_sockets is False:
+            return None
+
+        async def run_helper(channel: Path) -> str:
+            return await helpers.run_script(
+                ["socket", "", channel, *address],
+                {str(channel.parent): channel.parent},
+                NetworkMode=self._network,
+                SecurityOpt=["label=disable"],
+            )
+
+        try:
+            made = await receive_socket(run_helper)
+        except SandboxError:
+            if helpers.passes_sockets:
+                raise
+            return None
+        helpers.passes_sockets = True
+        return made
+
+    async def _open_tunnel(self) -> Tunnel:
+        async with self._opening:
+            if not self._tunnel:
+                async with AsyncExitStack() as opening:
+                    helper = self._helpers.running(Tunnel.COMMAND, self._network)
+                    tunnel = Tunnel(await opening.enter_async_context(helper))
+                    opening.push_async_callback(tunnel.close)
+                    await _try_out(tunnel)
+                    self._opened, self._tunnel = opening.pop_all(), tunnel
+                self._has_tunnel.set()
+                self._helpers.passes_sockets = bool(self._helpers.passes_sockets)
+            return self._tunnel
 
 
-def _run_helper(api: APIClient, container: str, channel: Path, address: tuple[object, ...]) -> str:
-    if not api.images(_EMPTY_IMAGE):
-        api.import_image_from_data(_empty_archive(), repository=_EMPTY_IMAGE)
-    needed = {*_SYSTEM, sys.base_prefix, os.path.realpath(sys.base_prefix), helper.__file__}
-    mounts = [
-        {"Type": "bind", "Source": path, "Target": path, "ReadOnly": True}
-        for path in sorted({*needed, str(channel.parent)})
-        if Path(path).exists()
-    ]
-    name = f"evalkit-helper-{secrets.token_hex(6)}"
-    config = {
-        "Image": _EMPTY_IMAGE,
-        "Cmd": helper.command_line("socket", "", channel, *address),
-        "Labels": ownership(),
-        "HostConfig": {
-            "NetworkMode": f"container:{container}",
-            "Mounts": mounts,
-            "LogConfig": {"Type": "json-file"},
-            "SecurityOpt": ["label=disable"],
-        },
-    }
-    api.create_container_from_config(config, name)  # type: ignore[no-untyped-call]
+async def _try_out(tunnel: Tunnel) -> None:
     try:
-        api.start(name)
-        failed = api.wait(name)["StatusCode"]
-        return api.logs(name).decode(errors="replace") if failed else ""
-    finally:
-        api.remove_container(name, force=True)
-
-
-def _empty_archive() -> bytes:
-    buffer = io.BytesIO()
-    tarfile.open(fileobj=buffer, mode="w").close()
-    return buffer.getvalue()
+        (await tunnel.listen()).close()
+    except SandboxError as error:
+        raise SetupError(
+            f"{error}. Its image must have `python3`: set `sandbox.helper_image` to one that does"
+        ) from None

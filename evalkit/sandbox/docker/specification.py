@@ -1,12 +1,15 @@
 """What the engine is asked for, from a task's environment and its image."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from evalkit.core.environment import Environment, HealthCheck
 from evalkit.sandbox import limits
 from evalkit.sandbox.base import DEFAULT_WORKDIR, KEEP_ALIVE
+from evalkit.sandbox.docker.gpus import gpu_driver
 from evalkit.sandbox.owner import ownership
 
 # Docker's profiles forbid making a user namespace, and its masks mounting a /proc in one.
@@ -14,6 +17,28 @@ _NO_PROFILES = ["seccomp=unconfined", "apparmor=unconfined"]
 _UNCONFINED = {"SecurityOpt": _NO_PROFILES, "MaskedPaths": [], "ReadonlyPaths": []}
 UNCONFINED_OPTIONS = (*_NO_PROFILES, "systempaths=unconfined")
 """The same, as a compose file says it."""
+_LIMIT_FIELDS = {"memory": "Memory", "cpus": "NanoCpus", "processes": "PidsLimit"}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where the engine finds a file or folder of ours: at a path of its own, or in a volume."""
+
+    path: Path | None = None
+    volume: str = ""
+    holder: str = ""
+    """The container that keeps it, if it is a copy."""
+
+
+def bind(source: Path, target: str) -> dict[str, Any]:
+    return {"Type": "bind", "Source": str(source), "Target": target, "ReadOnly": True}
+
+
+def _mount(origin: Origin, target: str) -> dict[str, Any]:
+    if origin.path:
+        return bind(origin.path, target)
+    options = {"ReadOnly": True, "VolumeOptions": {"NoCopy": True}}
+    return {"Type": "volume", "Source": origin.volume, "Target": target, **options}
 
 
 def container_config(
@@ -23,18 +48,28 @@ def container_config(
     network: str,
     memory_mb: int,
     gpus: Sequence[str],
+    origins: Mapping[Path, Origin],
+    without: Collection[limits.Limit],
     variables: Mapping[str, str],
     keep: bool,
 ) -> dict[str, Any]:
-    """The image's ENTRYPOINT stays, since it may start the task's services."""
+    """An ENTRYPOINT that `image` states stays, since it may start the task's services."""
     devices = {"DeviceIDs": list(gpus), "Capabilities": [["gpu"]]}
-    mounts = [
-        {"Type": "bind", "Source": str(m.source.resolve()), "Target": m.target, "ReadOnly": True}
-        for m in environment.mounts
-    ]
+    named = {"Driver": "cdi"} if gpu_driver(gpus) == "cdi" else {}
+    command = ["sh", "-c", KEEP_ALIVE]
+    wanted: dict[limits.Limit, int] = {
+        "memory": memory_mb << 20,
+        "cpus": int(environment.resources.cpus * 1e9),
+        "processes": limits.MOST_PROCESSES,
+    }
     return {
         "Image": image["Id"],
-        "Cmd": ["sh", "-c", KEEP_ALIVE],
+        **(
+            {"Entrypoint": command[:1], "Cmd": command[1:]}
+            if needs_init(image)
+            else {"Cmd": command}
+        ),
+        "StopTimeout": 0,  # Podman waits this long even when it is told to force a removal.
         "Env": [
             f"{name}={value}" for name, value in {**variables, **environment.variables}.items()
         ],
@@ -44,12 +79,10 @@ def container_config(
             "Init": needs_init(image),
             "LogConfig": {"Type": "none"},
             "NetworkMode": network,
-            "Memory": memory_mb << 20,
-            "NanoCpus": int(environment.resources.cpus * 1e9),
-            "PidsLimit": limits.MOST_PROCESSES,
-            "Mounts": mounts,
+            **{_LIMIT_FIELDS[it]: 0 if it in without else most for it, most in wanted.items()},
+            "Mounts": [_mount(origins[it.source], it.target) for it in environment.mounts],
             **(_UNCONFINED if environment.user_namespaces else {}),
-            "DeviceRequests": [devices] if gpus else [],
+            "DeviceRequests": [devices | named] if gpus else [],
         },
     }
 

@@ -1,7 +1,7 @@
 """Rewrites a compose file, so that its copies share nothing with each other or with the host."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,19 @@ from evalkit.core.environment import MAIN_SERVICE, Environment
 from evalkit.sandbox import limits
 from evalkit.sandbox.docker.compose.reading import HOST_LOGS, Document, escaped, unescaped
 from evalkit.sandbox.docker.compose.trust import lies_in
-from evalkit.sandbox.docker.specification import UNCONFINED_OPTIONS, needs_init
+from evalkit.sandbox.docker.gpus import gpu_driver
+from evalkit.sandbox.docker.specification import UNCONFINED_OPTIONS, Origin, needs_init
 from evalkit.sandbox.outbound import BUNDLE_VARIABLES
 
 WAY_OUT = "evalkit-outside"
 """The network that services are on only while the policy is public."""
 _LOGGING = {"driver": "json-file", "options": {"max-size": "4m"}}
 _DROPPED = ("build", "ports", "develop", "platform")
+_LIMIT_KEYS = {
+    "memory": ("mem_limit", "memswap_limit", "memory"),
+    "cpus": ("cpus", "cpu_quota", "cpu_period"),
+    "processes": ("pids_limit", "pids"),
+}
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,11 @@ class IsolatedCopy:
             mounts = [self._private(mount, service_name) for mount in service.get("volumes", ())]
             service["volumes"] = list(filter(None, mounts))
             service["labels"] = service.get("labels", {}) | escaped(labels)
+        for given in environment.mounts:
+            paths = escaped({"source": str(given.source.resolve()), "target": given.target})
+            self.services[MAIN_SERVICE]["volumes"].append(
+                {"type": "bind", "read_only": True, **paths}
+            )
         self._share_logs()
         self._close_networks()
         for key, volume in self._volumes.items():
@@ -59,18 +70,53 @@ class IsolatedCopy:
             for key, stated in self.networks.items()
         }
 
+    def paths_to_read(self) -> list[Path]:
+        """Our files that services mount. Other paths, which need trust, are the engine's own."""
+        return [path for _, _, path in self._read_only_mounts()]
+
+    def mount_from(self, origins: Mapping[Path, Origin]) -> None:
+        for stated, key, path in list(self._read_only_mounts()):
+            origin = origins[path]
+            if origin.volume:
+                self._volumes[origin.volume] = {"name": origin.volume, "external": True}
+                stated.pop("bind", None)
+                stated.update(type="volume", source=origin.volume, volume={"nocopy": True})
+            elif origin.holder:
+                stated[key] = escaped(str(origin.path))
+                if key == "source":
+                    stated["bind"] = {"create_host_path": False}
+
+    def _read_only_mounts(self) -> Iterator[tuple[dict[str, Any], str, Path]]:
+        """Each with the key under which it states its path, and that path."""
+        environment = self._environment
+        ours = [
+            self._folder,
+            *environment.shared_folders,
+            *(it.source for it in environment.mounts),
+        ]
+        mounts = [it for service in self.services.values() for it in service["volumes"]]
+        found = [(it, "source") for it in mounts if it["type"] == "bind" and it.get("read_only")]
+        for kind in ("configs", "secrets"):
+            found += [(it, "file") for it in self.document.get(kind, {}).values() if "file" in it]
+        for stated, key in found:
+            path = Path(unescaped(stated[key]))
+            if path.exists() and any(lies_in(path, folder) for folder in ours):
+                yield stated, key, path
+
     def equip(
         self,
         images: Mapping[str, Mapping[str, Any]],
         variables: Mapping[str, str],
         memory_mb: Mapping[str, int],
         gpus: Sequence[str],
+        refused: Collection[limits.Limit],
     ) -> None:
         """What the file itself states outranks `variables` and the limits."""
         for name, service in self.services.items():
             for key in _DROPPED:
                 service.pop(key, None)
             service.update(image=images[name]["Id"], pull_policy="never", logging=_LOGGING)
+            service["stop_grace_period"] = "0s"  # Podman grants it even to a forced removal.
             # A read-only service gets no copy of the certificates.
             unfit = BUNDLE_VARIABLES if service.get("read_only") else {}
             given = {key: value for key, value in variables.items() if key not in unfit}
@@ -82,6 +128,10 @@ class IsolatedCopy:
             stated.setdefault("pids", service.setdefault("pids_limit", limits.MOST_PROCESSES))
             service["pids_limit"] = stated["pids"]
         self._equip_main(self.services[MAIN_SERVICE], images[MAIN_SERVICE], gpus)
+        for service in self.services.values():
+            for key in (key for limit in refused for key in _LIMIT_KEYS[limit]):
+                service.pop(key, None)
+                _resources(service, "limits").pop(key, None)
 
     def _equip_main(
         self, main: dict[str, Any], image: Mapping[str, Any], gpus: Sequence[str]
@@ -95,11 +145,8 @@ class IsolatedCopy:
             _resources(main, "limits").setdefault("cpus", environment.resources.cpus)
         if gpus:
             main.pop("gpus", None)
-            device = {"driver": "nvidia", "device_ids": list(gpus), "capabilities": ["gpu"]}
+            device = {"driver": gpu_driver(gpus), "device_ids": list(gpus), "capabilities": ["gpu"]}
             _resources(main, "reservations")["devices"] = [device]
-        for mount in environment.mounts:
-            paths = escaped({"source": str(mount.source.resolve()), "target": mount.target})
-            main["volumes"].append({"type": "bind", "read_only": True, **paths})
 
     def _connect(self, service: dict[str, Any]) -> None:
         if service.get("network_mode") in ("bridge", "default"):

@@ -5,7 +5,7 @@ import json
 import logging
 import tarfile
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -16,12 +16,14 @@ from evalkit.core.sandbox import Sandbox
 from evalkit.core.secrets import redact_bytes
 from evalkit.sandbox import limits, outbound
 from evalkit.sandbox.backend import KeepLog
-from evalkit.sandbox.docker.command import Outcome, run_docker
+from evalkit.sandbox.docker.command import Outcome, compose_command, run_program
 from evalkit.sandbox.docker.compose.isolation import WAY_OUT, IsolatedCopy, Seed
 from evalkit.sandbox.docker.compose.reading import Document, command_variables
 from evalkit.sandbox.docker.container import Container
 from evalkit.sandbox.docker.engine import Engine
+from evalkit.sandbox.docker.helpers import Helpers
 from evalkit.sandbox.docker.network import Networks
+from evalkit.sandbox.docker.volumes import Volumes
 from evalkit.sandbox.names import unique_name
 from evalkit.sandbox.owner import ownership, remove_labelled
 from evalkit.sandbox.settings import SandboxSettings
@@ -40,6 +42,8 @@ class Project:
         *,
         engine: Engine,
         networks: Networks,
+        helpers: Helpers,
+        volumes: Volumes,
         settings: SandboxSettings,
     ) -> None:
         longest = max([MAIN_SERVICE, *document.get("services", ())], key=len)
@@ -47,6 +51,7 @@ class Project:
         self.services: dict[str, Service] = {}
         self._environment, self._settings = environment, settings
         self._engine, self._networks = engine, networks
+        self._helpers, self._volumes = helpers, volumes
         self._labels = {
             **environment.labels,
             **ownership(keep=settings.keep),
@@ -62,14 +67,18 @@ class Project:
         self,
         images: Mapping[str, Mapping[str, Any]],
         gpus: Sequence[str],
+        refused: Collection[limits.Limit],
         bundle: bytes,
         keep_log: KeepLog,
     ) -> Container:
         """Gives `main`, once every service is healthy."""
         names = sorted(self._copy.host_names)
         variables = outbound.sandbox_variables(self._settings, self._environment, bundle, names)
-        self._copy.equip(images, variables, self._memory_mb, gpus)
+        self._copy.equip(images, variables, self._memory_mb, gpus, refused)
+        origins = await self._volumes.origins(self._copy.paths_to_read())
+        self._copy.mount_from(origins)
         outcome = await shielded(self._create(bundle))  # Or the removal could overtake it.
+        await self._volumes.confirm(origins)
         if not outcome.failure:
             timeout_sec = self._environment.build_timeout_sec
             outcome = await self._compose("up", "--no-recreate", "--wait", timeout_sec=timeout_sec)
@@ -103,7 +112,9 @@ class Project:
         for service in self.services.values():
             await service.release()
         if self._settings.keep:
-            _log.warning("Kept a sandbox. Enter it with: docker exec -it %s-main-1 sh", self.name)
+            _log.warning(
+                "Kept a sandbox. Enter it with: %s", self._engine.entering(f"{self.name}-main-1")
+            )
             return
         try:
             label = f"{_PROJECT_LABEL}={self.name}"
@@ -142,6 +153,7 @@ class Project:
             details["HostConfig"]["Memory"] >> 20,
             engine=self._engine,
             networks=self._networks,
+            helpers=self._helpers,
             settings=self._settings,
         )
         service.project, service.is_sidecar = self, name != MAIN_SERVICE
@@ -159,9 +171,9 @@ class Project:
         with tempfile.TemporaryDirectory(prefix="evalkit-") as scratch:
             file = Path(scratch, "compose.json")
             await asyncio.to_thread(file.write_text, json.dumps(self._copy.document))
-            variables = command_variables() | {"DOCKER_HOST": self._engine.host}
-            argv = ["compose", "--ansi=never", f"--file={file}", *arguments]
-            return await run_docker(argv, timeout_sec, variables)
+            variables = command_variables() | self._engine.command_variables()
+            argv = [*compose_command(), "--ansi=never", f"--file={file}", *arguments]
+            return await run_program(argv, timeout_sec, variables)
 
 
 class Service(Container):

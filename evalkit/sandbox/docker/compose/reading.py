@@ -12,6 +12,8 @@ from evalkit.core.environment import MAIN_SERVICE, Environment, is_pinned
 from evalkit.core.errors import UnmetNeed
 from evalkit.core.text import one_line
 from evalkit.sandbox.base import KEEP_ALIVE
+from evalkit.sandbox.docker.address import docker_settings_folder
+from evalkit.sandbox.docker.command import compose_command
 from evalkit.sandbox.docker.images import Build, Prebuilt, Source, source_from
 
 Document = dict[str, Any]
@@ -28,7 +30,7 @@ _READ_SEC = 60
 
 def command_variables() -> dict[str, str]:
     """All that Compose sees of the host's variables, since it hands them to any file that asks."""
-    settings = os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker"
+    settings = docker_settings_folder()
     return {"PATH": os.environ.get("PATH", os.defpath), "DOCKER_CONFIG": str(settings)}
 
 
@@ -80,13 +82,13 @@ def unescaped(value: Any) -> Any:
 
 
 def _compose(*arguments: str) -> subprocess.CompletedProcess[str]:
-    argv = ["docker", "compose", *arguments]
+    argv = [*compose_command(), *arguments]
     try:
         return subprocess.run(
             argv, capture_output=True, text=True, env=command_variables(), timeout=_READ_SEC
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise UnmetNeed(f"it needs `docker compose`, which does not run: {error}") from None
+        raise UnmetNeed(f"it needs `docker compose` or `docker-compose`: {error}") from None
 
 
 def _main(environment: Environment) -> dict[str, Any]:

@@ -1,0 +1,143 @@
+"""What an engine is found to do when it is tried: which limits it keeps, and which disk it fills.
+
+That takes a few containers, so the findings are kept for a day, or until this machine restarts.
+"""
+
+import asyncio
+import os
+import shutil
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from evalkit.core.concurrency import all_of
+from evalkit.core.digest import digest_value
+from evalkit.core.environment import Resources
+from evalkit.core.errors import SandboxError, SandboxWrecked, SetupError
+from evalkit.core.paths import write_cache_file
+from evalkit.core.results import Deviation
+from evalkit.core.sandbox import Sandbox
+from evalkit.sandbox import enforcement
+from evalkit.sandbox.docker.disk import DISK_USAGE, Usage, likely_folders, read_usage
+from evalkit.sandbox.docker.engine import Engine, EngineRefusal
+from evalkit.sandbox.enforcement import TRIED_WITH, UNENFORCED
+from evalkit.sandbox.limits import Limit
+
+# Not the cache, which other machines may share and which outlasts a change of the engine's flags.
+NOTES = Path("/tmp")
+_VALID_SEC = 86_400
+_BOOT = Path("/proc/sys/kernel/random/boot_id")
+_TRAITS = (
+    *("Name", "ServerVersion", "KernelVersion", "CgroupDriver", "CgroupVersion", "DefaultRuntime"),
+    *("SecurityOptions", "Driver", "DockerRootDir", "MemoryLimit", "CpuCfsQuota", "PidsLimit"),
+)
+# Two looks at one disk differ by what was written between them.
+_DRIFT_BYTES = 256 << 20
+
+Opener = Callable[
+    [Mapping[str, Any], Resources, Collection[Limit]], AbstractAsyncContextManager[Sandbox]
+]
+"""Opens a sandbox of that image which runs nothing, and is not given those limits."""
+
+
+class _Findings(msgspec.Struct):
+    refused: list[Limit] = []
+    """A container that is given one of these does not start."""
+    unenforced: list[Limit] = []
+    disk_folder: str = ""
+    disk_bytes: int = 0
+
+
+class Survey:
+    def __init__(self, engine: Engine, open_sandbox: Opener) -> None:
+        self._engine, self._open = engine, open_sandbox
+        traits = [
+            engine.identity,
+            _BOOT.exists() and _BOOT.read_text(),
+            *map(engine.info.get, _TRAITS),
+        ]
+        self._note = NOTES / f"evalkit-engine-{os.getuid()}-{digest_value(traits)}.json"
+        self._findings: _Findings | None = None
+        self._unfit_images: set[str] = set()
+        self._turn = asyncio.Lock()
+        engine.disk_folder = next(iter(likely_folders(engine)), None)
+        if remembered := self._recall():
+            self._adopt(remembered)
+
+    @property
+    def refused(self) -> Collection[Limit]:
+        return self._findings.refused if self._findings else ()
+
+    @property
+    def deviations(self) -> Sequence[Deviation]:
+        return [UNENFORCED[it] for it in self._findings.unenforced] if self._findings else ()
+
+    async def complete(self, image: Mapping[str, Any]) -> None:
+        """Try the engine with an image that it has, unless that has been done."""
+        async with self._turn:
+            if self._findings or image["Id"] in self._unfit_images:
+                return
+            try:
+                async with self._open(image, Resources(), TRIED_WITH) as sandbox:
+                    usage = read_usage((await sandbox.administer(DISK_USAGE)).output)
+                    folder = usage and self._folder_on(usage)
+            except (SetupError, SandboxWrecked) as error:
+                if not isinstance(error.__cause__, EngineRefusal):
+                    self._unfit_images.add(image["Id"])
+                return  # Its trial will say what is wrong.
+            findings = _Findings([], [], folder or "", usage.total if usage else 0)
+            tries = [partial(self._try, limit, image, findings) for limit in TRIED_WITH]
+            if all(await all_of(tries, len(tries))) and usage:
+                write_cache_file(self._note, msgspec.json.encode(findings))
+            self._adopt(findings)
+
+    async def _try(self, limit: Limit, image: Mapping[str, Any], findings: _Findings) -> bool:
+        """Add to the findings, and say whether they are certain."""
+        others = TRIED_WITH.keys() - {limit}
+        for _ in range(2):  # One refusal may be chance.
+            try:
+                async with self._open(image, TRIED_WITH[limit], others) as sandbox:
+                    holds = await enforcement.holds(limit, sandbox)
+            except (SandboxError, SandboxWrecked) as error:
+                if not _is_refusal(error):
+                    return False
+            else:
+                findings.unenforced += [limit] if holds is False else []
+                return holds is not None
+        findings.refused.append(limit)
+        findings.unenforced.append(limit)
+        return True
+
+    def _folder_on(self, usage: Usage) -> str | None:
+        """One of ours whose disk has the figures that a container sees for its own."""
+        for folder in likely_folders(self._engine, with_root=True):
+            ours = shutil.disk_usage(folder)
+            if ours.total >> 20 == usage.total >> 20 and abs(ours.free - usage.free) < _DRIFT_BYTES:
+                return str(folder)
+        return None
+
+    def _adopt(self, findings: _Findings) -> None:
+        findings.unenforced.sort()
+        self._findings, self._engine.disk_folder = findings, None
+        with suppress(OSError):  # The note may come from a run with other mounts.
+            if shutil.disk_usage(findings.disk_folder).total >> 20 == findings.disk_bytes >> 20:
+                self._engine.disk_folder = Path(findings.disk_folder)
+
+    def _recall(self) -> _Findings | None:
+        with suppress(OSError, msgspec.DecodeError):
+            status = self._note.lstat()
+            if status.st_uid == os.getuid() and 0 <= time.time() - status.st_mtime < _VALID_SEC:
+                return msgspec.json.decode(self._note.read_bytes(), type=_Findings)
+        return None
+
+
+def _is_refusal(error: Exception) -> bool:
+    """A runtime that needs more than the little that is tried has not refused the limit."""
+    is_too_little = any(sign in str(error).lower() for sign in ("oom", "too low", "minimum"))
+    is_at_start = isinstance(error, SetupError) and isinstance(error.__cause__, EngineRefusal)
+    return is_at_start and not is_too_little and "no space left" not in str(error)
