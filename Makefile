@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 RUNNABLE := $(INSTALLED:.installed=.runnable)
 SERVING := .venv-serve/.installed
 
-.PHONY: install demo nightly test test-slow test-servers soak bench lint format lock
+.PHONY: install demo nightly test test-slow test-servers test-kubernetes soak bench lint format lock
 
 install: $(INSTALLED)
 
@@ -75,6 +75,10 @@ $(SERVERS)/smollm2.gguf: | $(SERVERS)/converter/.installed
 test-servers: $(INSTALLED) $(addprefix $(SERVERS)/,tokenspeed/.installed routers/.installed \
 		litellm/.installed vllm/vllm-rs llama/bin/llama-server smollm2.gguf)
 	$(BIN)/pytest -m servers tests/servers
+
+# On the current kubeconfig's cluster. docs/development.md says which images its nodes need.
+test-kubernetes: $(INSTALLED)
+	$(BIN)/pytest -m kubernetes --numprocesses 2 --dist worksteal
 
 soak: $(INSTALLED)
 	$(BIN)/pytest -m soak --numprocesses 3 tests/faults

@@ -8,7 +8,13 @@ pytest.register_assert_rewrite("tests.support")
 from tests.support.cli import Cli  # noqa: E402
 from tests.support.server import ScriptedServer  # noqa: E402
 
-pytest_plugins = ["tests.support.docker", "tests.support.agents", "tests.support.registry"]
+pytest_plugins = [
+    "tests.support.docker",
+    "tests.support.agents",
+    "tests.support.registry",
+    "tests.support.daemons",
+    "tests.support.kubernetes",
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -229,11 +229,22 @@ async def doctor_command(
 
 @commands.command("clean")
 @flag("--kept", "Also remove the sandboxes that --keep-sandbox left.")
-def clean_command(kept: bool) -> None:
-    """Remove the containers and networks of killed runs."""
+@value("--sandbox", "NAME", "Also ask this backend.", "that of evalkit.yaml, or else kubernetes")
+@options.config
+@interruptible
+async def clean_command(kept: bool, **given: Any) -> int:
+    """Remove the containers, networks and pods of killed runs."""
+    from evalkit.catalog.config import read_config
+    from evalkit.catalog.options import RunOptions
     from evalkit.core.text import count
+    from evalkit.sandbox.backend import clean_elsewhere
     from evalkit.sandbox.owner import remove_orphans
 
-    removed = remove_orphans(kept_too=kept)
-    emit("".join(f"{name}\n" for name in removed))
-    say(f"Removed {count(len(removed), 'leftover')}.")
+    asked, removed = RunOptions.of(given), remove_orphans(kept_too=kept)
+    try:
+        settings = asked.sandbox_settings(read_config(asked.config))
+        removed += await clean_elsewhere(settings, kept_too=kept)
+    finally:
+        emit("".join(f"{name}\n" for name in removed))
+        say(f"Removed {count(len(removed), 'leftover')}.")
+    return Exit.OK

@@ -107,7 +107,12 @@ judge = together(
     value("--judge-concurrency", "N", "Make at most N calls to a judge at once.", "-n, or 64"),
 )
 sandbox = together(
-    value("--sandbox", "NAME", "Use docker, bubblewrap or a plug-in.", "docker, if it answers"),
+    value(
+        "--sandbox",
+        "NAME",
+        "Use docker, podman, kubernetes, bubblewrap or a plug-in.",
+        "docker, if it answers",
+    ),
     flag(
         "--fit-to-host", "Run tasks that ask for more CPUs or memory than there is, as a deviation."
     ),

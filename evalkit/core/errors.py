@@ -108,12 +108,20 @@ class HostOutOfMemory(SandboxError):
     """The host has killed a process of a sandbox that was within its own limit."""
 
 
+class ContainerOutOfMemory(SandboxError):
+    """All of a container was killed at its limit, where Docker would have killed one process."""
+
+
 class CannotSave(EvalkitError):
     """No snapshot of a sandbox can be taken: its changes are too large, or it lacks the tools."""
 
 
 class WorkerLost(TrialError):
     source = "worker"
+
+
+class WorkerUnfit(WorkerLost):
+    """A worker has met what would stop a local run, such as a missing key. Others may not."""
 
 
 class ContextOverflow(EvalkitError):

@@ -6,6 +6,7 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
+from math import inf
 from typing import cast
 
 from evalkit.core.concurrency import Limit, Slot, in_background, shielded
@@ -64,7 +65,9 @@ class SandboxPool:
         self._saves = Limit(2 * (os.cpu_count() or 1))
 
     def start(self, backend: Backend) -> None:
-        self.started, self.cpus.size = backend, backend.capacity.cpus
+        self.started = backend
+        self.cpus.size = inf if backend.schedules else backend.capacity.cpus
+        self._measures_memory &= not backend.schedules
 
     async def close(self) -> None:
         for held in list(self._idle):
@@ -157,11 +160,14 @@ class SandboxPool:
     def _fit_together(self, rooms: Sequence[Room]) -> bool:
         declared, capacity = [it.resources for it in rooms], self._backend.capacity
         memory_mb = sum(it.memory_mb for it in (rooms if self._measures_memory else declared))
-        return (
-            len(rooms) <= self._most
-            and memory_mb <= capacity.memory_mb
+        host_has_room = self._backend.schedules or (
+            memory_mb <= capacity.memory_mb
             and sum(each.gpus for each in declared) <= capacity.gpus
             and sum(each.fixed_subnet for each in declared) <= 1
+        )
+        return (
+            len(rooms) <= self._most
+            and host_has_room
             and len(rooms) == fitting(len(rooms), OF_A_SANDBOX, "sandboxes")
         )
 

@@ -32,7 +32,7 @@ def size_of(
         if not (environment and host):
             return most
         needs = fitted(environment, host.capacity, fits_all=options.fit_to_host).resources
-        if is_waiting and row.model and config.sandbox.lend_cpus:
+        if is_waiting and row.model and config.sandbox.lend_cpus and not host.schedules:
             needs = replace(needs, cpus=0)
         return min(most, most_sandboxes, host.places_for(needs))
 

@@ -3,11 +3,11 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Any, ClassVar, Protocol, Self
 
 from evalkit.core.definition import Plugin
-from evalkit.core.environment import Environment, Resources
+from evalkit.core.environment import MAIN_SERVICE, Environment, Resources
 from evalkit.core.errors import EvalkitError, SetupError, UnmetNeed, UsageError
 from evalkit.core.plugins import PluginTable
 from evalkit.core.results import Deviation
@@ -21,10 +21,16 @@ KeepLog = Callable[[str, bytes], None]
 """Takes a log's name and its content."""
 
 
+def under_service(service: str, keep_log: KeepLog) -> KeepLog:
+    folder = "" if service == MAIN_SERVICE else f"services/{service}/"
+    return lambda name, content: keep_log(folder + name, content)
+
+
 class SandboxHost(Protocol):
     """What planning needs to know of the place where sandboxes will run."""
 
     name: str
+    schedules: bool
     capacity: Resources
 
     def check(self, environment: Environment) -> None:
@@ -41,16 +47,29 @@ class Backend(ABC):
     """The class of `options`, whose fields `sandbox.backend` in evalkit.yaml may set."""
     name = ""
     """The name that it is registered under."""
+    filters_routes = False
+    """Whether a sandbox with no network keeps its routes, behind a filter that `open` proves."""
+    schedules = False
+    """Whether `open` waits for hardware by itself. `capacity` is then the most for one sandbox."""
 
     def __init__(self, settings: SandboxSettings) -> None:
         self.settings, self.capacity = settings, limits.capacity_of_this_machine()
+        self.options = self.options_in(settings)
+
+    @classmethod
+    def options_in(cls, settings: SandboxSettings) -> Any:
         given = settings.backend
-        self.options: Any = given if isinstance(given, self.Options) else self.Options()
+        return cls.Options.model_validate(given if isinstance(given, cls.Options | dict) else {})
 
     @classmethod
     async def start(cls, settings: SandboxSettings) -> Self:
         """Make the backend, or raise `UnmetNeed` to say what must be installed first."""
         return cls(settings)
+
+    @classmethod
+    async def clean(cls, settings: SandboxSettings, *, kept_too: bool) -> list[str]:
+        """Remove what killed runs have left on other machines, and name it. Raises `UnmetNeed`."""
+        return []
 
     @classmethod
     def lacks(cls, environment: Environment, settings: SandboxSettings) -> list[str]:
@@ -117,6 +136,7 @@ BACKENDS = PluginTable[Backend](
     {
         "docker": "evalkit.sandbox.docker.backend:DockerBackend",
         "podman": "evalkit.sandbox.docker.backend:PodmanBackend",
+        "kubernetes": "evalkit.sandbox.kubernetes.backend:KubernetesBackend",
         "bubblewrap": "evalkit.sandbox.bubblewrap.backend:BubblewrapBackend",
     },
 )
@@ -141,6 +161,15 @@ async def choose_backend(settings: SandboxSettings, environments: Sequence[Envir
         _log.warning("Using bubblewrap for sandboxes. %s", no_docker)
         return bubblewrap
     return docker
+
+
+async def clean_elsewhere(settings: SandboxSettings, *, kept_too: bool) -> list[str]:
+    """Have the backend that is named remove its leftovers, or else Kubernetes if it can be used."""
+    if settings.backend_name:
+        return await BACKENDS[settings.backend_name].clean(settings, kept_too=kept_too)
+    with suppress(UnmetNeed):
+        return await BACKENDS["kubernetes"].clean(settings, kept_too=kept_too)
+    return []
 
 
 async def _start(name: str, settings: SandboxSettings) -> Backend:

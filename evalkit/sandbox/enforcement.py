@@ -6,13 +6,14 @@ tries need only `sh`.
 
 import asyncio
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
 from evalkit.core.concurrency import all_of
 from evalkit.core.environment import Environment, Resources
+from evalkit.core.errors import ContainerOutOfMemory
 from evalkit.core.results import Deviation
 from evalkit.core.sandbox import STDOUT, Sandbox
 from evalkit.sandbox.backend import Backend
@@ -75,14 +76,18 @@ _SCRIPTS: Mapping[Limit, str] = {"memory": _MEMORY, "cpus": _CPUS, "processes": 
 
 
 async def unenforced_limits(
-    backend: Backend, environment: Environment | None = None
+    backend: Backend,
+    environment: Environment | None = None,
+    tried: Collection[Limit] = tuple(TRIED_WITH),
 ) -> Sequence[Deviation]:
     """A deviation for each limit that is seen not to hold. It takes a few seconds.
 
-    Only the environment's image is used. Raises what opening a sandbox raises.
+    Only the environment's image and network are used. Raises what opening a sandbox raises.
     """
     given = environment or Environment()
-    plain = Environment(image=given.image, build=given.build, bases=given.bases)
+    plain = Environment(
+        image=given.image, build=given.build, bases=given.bases, network=given.network
+    )
     backend = copy.copy(backend)
     backend.settings = backend.settings.model_copy(update={"keep": False})
 
@@ -91,7 +96,7 @@ async def unenforced_limits(
         async with backend.open(small, lambda name, content: None) as sandbox:
             return [UNENFORCED[limit]] if await holds(limit, sandbox) is False else []
 
-    found = await all_of([partial(failures, limit) for limit in TRIED_WITH], len(TRIED_WITH))
+    found = await all_of([partial(failures, limit) for limit in tried], len(tried))
     return [deviation for each in found for deviation in each]
 
 
@@ -109,6 +114,8 @@ async def holds(limit: Limit, sandbox: Sandbox) -> bool | None:
             word = await _first_word(sandbox, _SCRIPTS[limit])
     except TimeoutError:
         return None
+    except ContainerOutOfMemory:
+        return True
     # The other two limits end the script that meets them.
     return None if limit == "cpus" and not word else word != "failed"
 

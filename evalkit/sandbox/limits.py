@@ -8,6 +8,7 @@ from typing import Literal
 from evalkit.core.environment import Environment, Resources
 from evalkit.core.errors import UnmetNeed
 from evalkit.core.text import count
+from evalkit.sandbox.settings import SandboxSettings
 
 Limit = Literal["memory", "cpus", "processes"]
 MOST_PROCESSES = 4096
@@ -27,6 +28,13 @@ def memory_limit_mb(environment: Environment, capacity: Resources) -> int:
 
 def network_modes(environment: Environment) -> set[str]:
     return {network.mode for network in (environment.network, *environment.later_networks)}
+
+
+def lack_of_user_namespaces(environment: Environment, settings: SandboxSettings) -> list[str]:
+    """A container is denied them. Its tests would fail, but only after the agent's work."""
+    if environment.user_namespaces and not settings.user_namespaces:
+        return ["user namespaces (allow them with `sandbox.user_namespaces: true` in evalkit.yaml)"]
+    return []
 
 
 def is_of_type(gpu: str, wanted_types: tuple[str, ...]) -> bool:

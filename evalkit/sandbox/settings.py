@@ -57,4 +57,6 @@ class SandboxSettings(Definition):
 
     @property
     def backend_name(self) -> str | None:
+        if isinstance(self.backend, dict):
+            return self.backend.get("type")
         return self.backend.type if isinstance(self.backend, Plugin) else self.backend or None

@@ -34,6 +34,8 @@ async def start_backend():
             try:
                 backend = await choose_backend(SandboxSettings(**settings), [])
             except UnmetNeed as reason:
+                if isinstance(settings.get("backend"), dict):  # Its cluster is known to be there.
+                    raise
                 pytest.skip(str(reason))
             stack.push_async_callback(backend.close)
             return backend
@@ -41,11 +43,27 @@ async def start_backend():
         yield start
 
 
-@pytest.fixture(params=["docker", "docker-busybox", "bubblewrap"])
+ON_A_CLUSTER = [
+    pytest.param(it, marks=pytest.mark.kubernetes) for it in ("kubernetes", "kubernetes-busybox")
+]
+DAEMONS = {"podman": "podman_daemon", "rootless": "rootless_daemon", "far": "far_daemon"}
+ON_OTHER_ENGINES = [pytest.param(it, marks=pytest.mark.slow) for it in DAEMONS]
+
+
+@pytest.fixture(params=["docker", "docker-busybox", "bubblewrap", *ON_A_CLUSTER, *ON_OTHER_ENGINES])
 def system(request):
     """The settings of each backend that must keep the contract."""
     if request.param == "bubblewrap":
         return {"backend": "bubblewrap"}
+    if request.param.startswith("kubernetes"):
+        namespace = request.getfixturevalue("namespace")
+        return namespace.tiny_settings() if "busybox" in request.param else namespace.settings()
+    if request.param in DAEMONS:
+        base, tiny, use = map(request.getfixturevalue, ("base_image", "tiny_image", "use_daemon"))
+        use(request.getfixturevalue(DAEMONS[request.param]), base, tiny)
+        if request.param == "far":
+            return {"backend": "docker", "default_image": tiny, "helper_image": base}
+        return {"backend": "podman", "default_image": base}
     image = request.getfixturevalue("base_image" if request.param == "docker" else "tiny_image")
     return {"backend": "docker", "default_image": image}
 

@@ -13,7 +13,7 @@ from evalkit.core.results import Deviation
 from evalkit.core.sandbox import Sandbox
 from evalkit.core.text import count
 from evalkit.sandbox import enforcement, limits, outbound
-from evalkit.sandbox.backend import Backend, KeepLog
+from evalkit.sandbox.backend import Backend, KeepLog, under_service
 from evalkit.sandbox.docker import specification
 from evalkit.sandbox.docker.architectures import Architectures
 from evalkit.sandbox.docker.compose.project import Project
@@ -79,11 +79,7 @@ class DockerBackend(Backend):
 
     @classmethod
     def lacks(cls, environment: Environment, settings: SandboxSettings) -> list[str]:
-        """What Docker would deny it. Its tests would fail, but only after the agent's work."""
-        if environment.user_namespaces and not settings.user_namespaces:
-            allowing = "allow them with `sandbox.user_namespaces: true` in evalkit.yaml"
-            return [f"user namespaces ({allowing})"]
-        return []
+        return limits.lack_of_user_namespaces(environment, settings)
 
     def check(self, environment: Environment) -> None:
         super().check(environment)
@@ -151,7 +147,7 @@ class DockerBackend(Backend):
         images = {}
         for name, source in sources.items():
             images[name] = image = await self._images.get(
-                source, environment.build_timeout_sec, _under_service(name, keep_log)
+                source, environment.build_timeout_sec, under_service(name, keep_log)
             )
             if self._architectures.is_foreign(image):
                 checking = asyncio.to_thread(self._architectures.check, image)
@@ -251,8 +247,3 @@ class DockerBackend(Backend):
 
 class PodmanBackend(DockerBackend):
     reach_engine = staticmethod(connect_to_podman)
-
-
-def _under_service(service: str, keep_log: KeepLog) -> KeepLog:
-    folder = "" if service == MAIN_SERVICE else f"services/{service}/"
-    return lambda name, content: keep_log(folder + name, content)

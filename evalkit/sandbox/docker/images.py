@@ -24,6 +24,7 @@ from evalkit.core.secrets import redact_bytes
 from evalkit.core.text import one_line
 from evalkit.sandbox import outbound
 from evalkit.sandbox.backend import KeepLog
+from evalkit.sandbox.docker import podman
 from evalkit.sandbox.docker.command import Outcome, run_program
 from evalkit.sandbox.docker.dockerfile import (
     BUNDLE_IN_CONTEXT,
@@ -182,6 +183,18 @@ class Images:
             self.rebuilt.add(source)
         return image
 
+    async def push(self, image_id: str, name: str) -> Outcome:
+        """Send an image to a registry under that name, which the engine does not keep."""
+        await self._engine.call(self._engine.api.tag, image_id, *name.rsplit(":", 1))
+        transfer = self.transfers[name] = Transfer(f"Pushing {name}")
+        _log.info(transfer.title)
+        try:
+            async with self._turns:
+                return await self._docker(["push", "--", name], _PULL_SEC, transfer)
+        finally:
+            del self.transfers[name]
+            await shielded(self._engine.find(self._engine.api.remove_image, name))
+
     async def close(self) -> None:
         jobs = list(self._jobs.values())
         for job in jobs:
@@ -200,7 +213,7 @@ class Images:
         """A failure is not remembered."""
         build = source if isinstance(source, Build) else None
         name = await self._names.of(source)
-        if found := await self._engine.find(self._engine.api.inspect_image, name):
+        if found := await self._engine.find(self._describe, name):
             self._store.found(name)
             return dict(found)
         if name not in self._jobs:
@@ -214,7 +227,14 @@ class Images:
         if outcome.failure:
             verb = f"build {build.context}" if build else f"pull {name}"
             raise SetupError(f"cannot {verb}: {outcome.failure}")
-        return dict(await self._engine.call(self._engine.api.inspect_image, name))
+        return await self._engine.call(self._describe, name)
+
+    def _describe(self, name: str) -> dict[str, Any]:
+        image = dict(self._engine.api.inspect_image(name))
+        if self._engine.is_podman:
+            check = podman.health_check_of(self._engine.api, image["Id"])
+            image["Config"] = (image["Config"] or {}) | {"Healthcheck": check}
+        return image
 
     async def _bring(self, name: str, source: str | Build, timeout_sec: float) -> Outcome:
         if await self._engine.find(self._engine.api.inspect_image, name):

@@ -1,0 +1,68 @@
+"""Asks the cluster what it will let evalkit do, before anything is made."""
+
+import re
+from dataclasses import replace
+
+from evalkit.core.environment import Environment
+from evalkit.core.errors import UnmetNeed
+from evalkit.sandbox.docker.dockerfile import rename
+from evalkit.sandbox.kubernetes.client import Client
+from evalkit.sandbox.kubernetes.manifest import Frame, bare_pod
+from evalkit.sandbox.kubernetes.options import KubernetesOptions
+from evalkit.sandbox.kubernetes.pods import Pods
+from evalkit.sandbox.settings import SandboxSettings
+
+RIGHTS = {"pods": ("create", "get", "list", "watch", "delete"), "pods/exec": ("create", "get")}
+_OLDEST = (1, 30)
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+
+
+async def check_access(client: Client) -> None:
+    """Raises `UnmetNeed`."""
+    version = (await client.call("GET", "/version", patience_sec=3))["gitVersion"]
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST:
+        raise UnmetNeed(f"The cluster runs {version}, and evalkit needs Kubernetes 1.30 or later.")
+    lacking = []
+    for name, verbs in RIGHTS.items():
+        resource, _, part = name.partition("/")
+        for verb in verbs:
+            asked = {"namespace": client.namespace, "verb": verb}
+            asked |= {"resource": resource, "subresource": part}
+            review = await client.call("POST", _REVIEWS, {"spec": {"resourceAttributes": asked}})
+            if not review["status"]["allowed"]:
+                lacking.append(f"{verb} {name}")
+    if lacking:
+        raise UnmetNeed(
+            f"This account may not {', '.join(lacking)} in the namespace {client.namespace}: "
+            "give it the role in docs/kubernetes.md, or set `sandbox.backend.namespace`."
+        )
+
+
+async def frame_for(
+    pods: Pods, options: KubernetesOptions, settings: SandboxSettings
+) -> tuple[Frame, str]:
+    """The most that pods may have, and why their interfaces cannot be taken away, or blank."""
+
+    async def refusal(frame: Frame) -> str | None:
+        return await pods.refusal_of(bare_pod(Environment(), frame))
+
+    claim = options.cache_claim
+    frame = Frame(
+        rename(settings.python_image, settings),
+        options.expiry_minutes * 60,
+        cache={"persistentVolumeClaim": {"claimName": claim}} if claim else {"emptyDir": {}},
+        takes_links=False,
+    )
+    if reason := await refusal(frame):
+        raise UnmetNeed(
+            "The cluster refuses evalkit's pods, which run as root. Check the options under "
+            f"`sandbox.backend`, and that the namespace allows the level `baseline`. {reason}"
+        )
+    on_node = {"hostPath": {"path": options.cache_folder, "type": "DirectoryOrCreate"}}
+    if not claim and not await refusal(replace(frame, cache=on_node)):
+        frame = replace(frame, cache=on_node)
+    if options.isolation == "policy":
+        return frame, "`isolation` is `policy`"
+    if await refusal(replace(frame, takes_links=True)):
+        return frame, "it denies the helper NET_ADMIN"
+    return replace(frame, takes_links=True), ""

@@ -1,0 +1,44 @@
+"""The options of the Kubernetes backend, which stand under `sandbox.backend` in evalkit.yaml."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, StringConstraints
+
+from evalkit.core.definition import Definition, Plugin
+
+_Name = Annotated[str, StringConstraints(min_length=1)]
+
+
+class NodeSize(Definition):
+    cpus: PositiveFloat
+    memory_mb: PositiveInt
+    gpus: NonNegativeInt = 0
+    gpu_type: str = "GPU"
+
+
+class KubernetesOptions(Plugin):
+    context: _Name | None = None
+    """Of the kubeconfig. By default its current one, or else the account of evalkit's own pod."""
+    namespace: _Name | None = None
+    """By default that of the context or of the account."""
+    node_selector: dict[str, str] = Field(default_factory=dict)
+    tolerations: tuple[dict[str, Any], ...] = ()
+    node_size: NodeSize | None = None
+    """The most that one pod can get. By default it is read from the nodes."""
+    pull_secrets: tuple[_Name, ...] = ()
+    runtime_class: _Name | None = None
+    priority_class: _Name | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+    annotations: dict[str, str] = Field(default_factory=dict)
+    registry: _Name | None = None
+    """Where the images that evalkit builds are pushed, as `HOST/PATH`."""
+    cache_folder: _Name = "/var/lib/evalkit/cache"
+    """Where each node keeps agent programs and data."""
+    cache_claim: _Name | None = None
+    """A volume claim that all nodes can mount, to keep them there instead."""
+    isolation: Literal["auto", "interface", "policy"] = "auto"
+    """How a pod is cut off: by taking its interface away, or by the cluster's NetworkPolicy."""
+    pending_minutes: PositiveFloat = 360
+    """How long a pod may wait for a node or for its images."""
+    expiry_minutes: PositiveFloat = 15
+    """How long a pod outlives the last sign of life from its run."""

@@ -1,0 +1,111 @@
+"""A process in a pod's container, on an exec stream of its own."""
+
+import asyncio
+import json
+import shlex
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import aiohttp
+
+from evalkit.core.errors import EvalkitError
+from evalkit.core.sandbox import STDERR, STDOUT
+from evalkit.core.text import one_line
+from evalkit.sandbox.processes import IDLE_TAG
+
+_STDIN, _STATUS, _CLOSE = 0, 3, 255
+_PIECE = 1 << 18
+# An API server that loses the node in mid-stream may report success, so success has a number.
+_SUCCESS = 199
+LAUNCHER = f"""\
+ulimit -S -m {IDLE_TAG}; trap : TERM INT HUP; nl='
+'; IFS= read -r line || exit; exec 3>&2 2>&-
+(exec 2>&3 3>&-; ulimit -S -m unlimited; eval "eval $line")
+case $? in 0) exit {_SUCCESS} ;; {_SUCCESS}) exit {_SUCCESS - 1} ;; *) exit ;; esac"""
+"""A shell script that runs what its first line of input says. An exec's own command line can have
+no user, folder or variables, is short, and goes into the cluster's audit log."""
+_background: set[asyncio.Task[None]] = set()
+
+
+class ExecProcess:
+    """`blame` gives the error for a stream that ends otherwise than with the program's status."""
+
+    def __init__(
+        self,
+        stream: aiohttp.ClientWebSocketResponse[bool],
+        blame: Callable[[str], Awaitable[EvalkitError]],
+    ) -> None:
+        self._stream, self._blame = stream, blame
+        self._status: int | None = None
+        self._writing = asyncio.Lock()
+        self.is_closed = False
+
+    async def launch(self, script: str) -> None:
+        """Tell `LAUNCHER` what to run."""
+        line = shlex.quote(script).replace("\n", "'\"$nl\"'")
+        try:
+            await self.write(f"{line}\n".encode(errors="surrogateescape"))
+        except BaseException:
+            self.close()
+            raise
+
+    async def write(self, data: bytes) -> None:
+        async with self._writing:
+            for start in range(0, len(data), _PIECE):
+                await self._send(bytes([_STDIN]) + data[start : start + _PIECE])
+
+    def close_input(self) -> None:
+        async def close() -> None:
+            async with self._writing:
+                await self._send(bytes([_CLOSE, _STDIN]))
+
+        _in_background(close())
+
+    async def read(self) -> tuple[int, bytes] | None:
+        while self._status is None and not self.is_closed:
+            message = await self._stream.receive()
+            if self.is_closed:
+                break
+            if message.type != aiohttp.WSMsgType.BINARY:
+                raise await self._broken("the exec stream broke off")
+            channel, content = message.data[0], message.data[1:]
+            if content and channel in (STDOUT, STDERR):
+                return channel, content
+            if content and channel == _STATUS:
+                await self._note_status(content)
+        return None
+
+    async def exit_code(self) -> int:
+        if self._status is None:
+            raise await self._broken("the exec stream was closed")
+        return self._status
+
+    def close(self) -> None:
+        async def close() -> None:
+            await self._stream.close()
+
+        if not self.is_closed:
+            self.is_closed = True
+            _in_background(close())
+
+    async def _note_status(self, content: bytes) -> None:
+        status = json.loads(content)
+        if status.get("reason") != "NonZeroExitCode":
+            raise await self._broken(status.get("message") or "the exec stream ended early")
+        number = int(status["details"]["causes"][0]["message"])
+        self._status = 0 if number == _SUCCESS else number
+        self.close()
+
+    async def _broken(self, symptom: str) -> EvalkitError:
+        self.close()
+        return await self._blame(one_line(symptom, 400))
+
+    async def _send(self, frame: bytes) -> None:
+        with suppress(ConnectionError):  # That the process has gone is told by `read`.
+            if not self.is_closed:
+                await self._stream.send_bytes(frame)
+
+
+def _in_background(work: Awaitable[None]) -> None:
+    _background.add(task := asyncio.ensure_future(work))
+    task.add_done_callback(_background.discard)
