@@ -20,7 +20,7 @@ from evalkit.sandbox.docker.images import REBUILT, Source, source_of
 from evalkit.sandbox.kubernetes import admission
 from evalkit.sandbox.kubernetes.client import connected
 from evalkit.sandbox.kubernetes.images import Image, Images
-from evalkit.sandbox.kubernetes.isolation import Isolation, NoIsolation, try_policy
+from evalkit.sandbox.kubernetes.isolation import ByPolicy, Isolation, NoIsolation, try_policy
 from evalkit.sandbox.kubernetes.launch import Site, open_bare, open_trial
 from evalkit.sandbox.kubernetes.manifest import resources_of
 from evalkit.sandbox.kubernetes.nodes import Nodes
@@ -41,6 +41,7 @@ class KubernetesBackend(Backend):
     def __init__(self, settings: SandboxSettings, site: Site, held: AsyncExitStack) -> None:
         super().__init__(settings)
         self.capacity, self._site, self._held = site.nodes.capacity, site, held
+        self.filters_routes = isinstance(site.isolation, ByPolicy)
         self._images = Images(site.pods, self.options, settings)
         held.push_async_callback(self._images.close)
         self._compose_files = ComposeFiles(are_trusted=settings.trust_compose)
