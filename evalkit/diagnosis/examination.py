@@ -20,15 +20,17 @@ from evalkit.diagnosis import (
 )
 from evalkit.diagnosis.call_rates import check_early_calls, check_late_calls
 from evalkit.diagnosis.cost import Expense, expenses
+from evalkit.diagnosis.disks import check_disks_of_runs
 from evalkit.diagnosis.findings import Finding, Findings, Verdict, skipped
-from evalkit.diagnosis.host import check_disks_of_runs, check_sandbox
 from evalkit.diagnosis.judges import check_judge, needed_judges
 from evalkit.diagnosis.probe import CALL_FAILURES, RETRIES, Probe, concluded
+from evalkit.diagnosis.sandboxes import check_sandboxes
 from evalkit.diagnosis.terms import (
     JUDGE,
     OF_EARLY_CALLS,
     OF_FIRST_REPLY,
     OF_LATE_CALLS,
+    OF_SANDBOX,
     OF_TOOLS,
     Terms,
 )
@@ -87,7 +89,7 @@ class Examination:
             found = await _together(
                 self._examine_model(probe),
                 *of_judges,
-                self._one("sandbox", check_sandbox, sandbox, deadline),
+                self._some(OF_SANDBOX, check_sandboxes, sandbox, self._terms, deadline),
                 self._one("disk", check_disks_of_runs, sandbox, options.output or RUNS_FOLDER),
             )
         finally:
@@ -99,7 +101,7 @@ class Examination:
             if options.suite or options.benchmark
             else "none is named, by --judge-model or `judges` in evalkit.yaml"
         )
-        names = (*self._terms.of_model, *(self._judge_names or [JUDGE]), "sandbox", "disk")
+        names = (*self._terms.of_model, *(self._judge_names or [JUDGE]), *OF_SANDBOX, "disk")
         return {name: self._terms.applied(name, found.get(name)) for name in names}
 
     async def _one(

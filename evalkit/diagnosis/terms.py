@@ -32,6 +32,10 @@ _THOROUGH = (
 )
 JUDGE = "judge"
 """It stands for the check of every judge."""
+SANDBOX = "sandbox"
+"""To skip it is to skip every check of the sandbox."""
+_NEEDS = ("mount", "gateway", "no_network", "allowlist", "public", "limits")
+OF_SANDBOX = (SANDBOX, *(f"{SANDBOX}:{need}" for need in _NEEDS))
 _BEST_TO_WORST = (Verdict.OK, Verdict.WARNING, Verdict.UNKNOWN, Verdict.FAULT)
 _LONGEST_STREAM_SEC = 86_400
 
@@ -94,7 +98,7 @@ class Terms:
         cls, thorough: bool, skip: Iterable[str], expect: Iterable[str], judges: Sequence[str]
     ) -> "Terms":
         """Raises `UsageError` for anything that would leave a gate other than the user means it."""
-        of_model, others = _OF_MODEL + (_THOROUGH if thorough else ()), ("sandbox", "disk")
+        of_model, others = _OF_MODEL + (_THOROUGH if thorough else ()), (*OF_SANDBOX, "disk")
         known = (*_OF_MODEL, *_THOROUGH, JUDGE, *judges, *others)
 
         def named(name: str, flag: str) -> Sequence[str]:
@@ -104,6 +108,8 @@ class Terms:
 
         listed = (name.strip() for names in skip for name in names.split(","))
         skips = frozenset(each for name in listed for each in named(name, "--skip"))
+        if SANDBOX in skips:
+            skips |= {*OF_SANDBOX}
         if skips >= {*of_model, *judges, *others}:
             raise UsageError("--skip leaves nothing to check. Take a check out of it.")
         figures = {name: it.default for name, it in _FIGURES.items() if it.default is not None}

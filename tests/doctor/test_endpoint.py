@@ -12,7 +12,7 @@ def remarks(checks):
     return {
         name: check["verdict"]
         for name, check in checks.items()
-        if check["verdict"] != "ok" and name not in ("judge", "disk")
+        if check["verdict"] != "ok" and name not in ("judge", "disk") and "sandbox:" not in name
     }
 
 

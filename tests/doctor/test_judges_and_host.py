@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from evalkit.diagnosis.host import check_disks
+from evalkit.diagnosis.disks import check_disks
 from tests.doctor.deployment import Deployment, fair_judge
 from tests.support.server import Refusal
 

@@ -1,4 +1,4 @@
-"""This machine: its sandbox and its disks."""
+"""The room on this machine's disks."""
 
 import asyncio
 import os
@@ -7,60 +7,24 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 
-from evalkit.core.environment import Environment
 from evalkit.core.errors import UnmetNeed
 from evalkit.core.paths import cache_dir
-from evalkit.core.text import one_line
 from evalkit.diagnosis.findings import Finding, fault, ok, warning
-from evalkit.diagnosis.probe import concluded
-from evalkit.sandbox.backend import choose_backend
 from evalkit.sandbox.docker.engine import connect
 from evalkit.sandbox.settings import SandboxSettings
 
 _GB = 10**9
 _LEAST_GB, _AMPLE_GB = 2, 50
-_SANDBOX_FIX = (
-    "Start a Docker engine that can get `sandbox.default_image` (`sandbox.mirror` in evalkit.yaml "
-    "names another registry), or install bubblewrap."
-)
 _DISK_FIX = (
     "Free some space or choose another place: -o for runs, EVALKIT_CACHE_DIR for the cache, "
     "`data-root` in daemon.json for Docker."
 )
 
 
-async def check_sandbox(settings: SandboxSettings, deadline: float) -> Finding:
-    return await concluded(_check_sandbox(settings, deadline), _SANDBOX_FIX)
-
-
 async def check_disks_of_runs(settings: SandboxSettings, runs: Path) -> Finding:
     uses_docker = settings.backend_name in (None, "docker")
     images = await asyncio.to_thread(_docker_folder) if uses_docker else {}
     return check_disks({"runs": runs, "the cache": cache_dir()}, images)
-
-
-async def _check_sandbox(settings: SandboxSettings, deadline: float) -> Finding:
-    environment = Environment()
-    async with asyncio.timeout_at(deadline):
-        backend = await choose_backend(settings, [environment])
-        try:
-            async with backend.open(environment, lambda name, content: None) as sandbox:
-                result = await sandbox.run("echo $((6 * 7))")
-        finally:
-            await backend.close()
-    if result.output.strip() != "42":
-        return fault(f"a command in {backend.name} gave {one_line(result.output)!r}", _SANDBOX_FIX)
-    capacity = backend.capacity
-    works = (
-        f"{backend.name} runs a command; {capacity.cpus:g} CPUs, "
-        f"{capacity.memory_mb / 1024:.0f} GiB of memory, {capacity.gpus} GPUs"
-    )
-    if backend.name != "docker" and not settings.backend:
-        return warning(
-            f"{works}. Tasks that name an image need Docker",
-            "Start a Docker engine that can get `sandbox.default_image`.",
-        )
-    return ok(works)
 
 
 def _docker_folder() -> dict[str, Path]:
