@@ -1,9 +1,8 @@
 """Makes a plan. Each step takes a row and gives a fuller one."""
 
 import logging
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 from pathlib import Path
 
 from evalkit.catalog.benchmark import Benchmark, Choices
@@ -14,7 +13,6 @@ from evalkit.catalog.roles import Roles
 from evalkit.catalog.suites import select_rows
 from evalkit.core.environment import Environment, Resources
 from evalkit.core.errors import UnmetNeed, UsageError, suggest
-from evalkit.core.paths import bundled
 from evalkit.core.results import Deviation
 from evalkit.endpoint.model import Role
 from evalkit.endpoint.settings import CARD_SAMPLING, Prices
@@ -22,6 +20,7 @@ from evalkit.graders.judged import Judged
 from evalkit.graders.reported import Reported
 from evalkit.harness.external import checks, install
 from evalkit.harness.external.harness import Imported, Runner
+from evalkit.planning import misspellings
 from evalkit.planning.estimate import estimate_of, size_of
 from evalkit.planning.plan import Plan, PlannedRow
 from evalkit.planning.tasks import TaskLoader, narrowed
@@ -32,7 +31,6 @@ from evalkit.store.folder import RunFolder
 from evalkit.store.manifest import RowRecord
 
 _log = logging.getLogger("evalkit")
-_LIKENESS = 0.7
 FindHost = Callable[[Sequence[Environment]], Awaitable[SandboxHost]]
 """Gives the place that will run these sandboxes, or raises `UnmetNeed`."""
 
@@ -56,7 +54,9 @@ async def plan_run(
     if calls_models:
         rows = [_with_roles(row, roles, config) for row in rows]
     for benchmark in benchmarks:
-        _warn_of_misspellings(benchmark, config)
+        misspellings.warn_of_config(benchmark, config)
+    for row in rows:
+        misspellings.warn_of_definition(row)
     loader = TaskLoader(options, config, earlier, may_download)
     rows = [await loader.load(row) for row in rows]
     if all(row.reason for row in rows) and any(row.has_bad_data for row in rows):
@@ -263,23 +263,3 @@ def _prices(rows: Sequence[PlannedRow], options: RunOptions) -> dict[str, Prices
                 "`prices: {input: X, output: Y}` in evalkit.yaml, for a million tokens."
             )
     return prices
-
-
-def _warn_of_misspellings(benchmark: Benchmark, config: Config) -> None:
-    """Point out names in evalkit.yaml that nearly match the row's, and match nothing else.
-
-    One file serves many runs, so a name that this run does not know is no fault by itself.
-    """
-    beside = benchmark.path.parent
-    _warn("data", config.data, benchmark.id, [beside, *bundled("suites").iterdir()])
-    _warn("runners", config.runners, benchmark.harness.name, [beside, bundled("harnesses")])
-
-
-def _warn(section: str, given: Collection[str], wanted: str, folders: Iterable[Path]) -> None:
-    if not given or wanted in given:
-        return
-    defined = {path.stem for folder in folders for path in folder.glob("*.y*ml")}
-    unknown = {name.lower(): name for name in given if name not in defined}
-    for near in get_close_matches(wanted.lower(), unknown, n=1, cutoff=_LIKENESS):
-        message = "Warning: `%s.%s` in evalkit.yaml is not used. Did you mean '%s'?"
-        _log.warning(message, section, unknown[near], wanted)

@@ -74,6 +74,21 @@ def record_of(row: PlannedRow, plan: Plan) -> RowRecord:
     )
 
 
+def setting_names(row: PlannedRow) -> set[str]:
+    """The dotted names by which a refusal to resume may speak of the row's settings."""
+    groups = {"reader": row.benchmark.reader, "harness": row.harness, "grader": row.grader}
+    options = (name for key, group in groups.items() for name, _ in _options(group, key))
+    fingerprints = _attempt_fingerprint(row, "") | _grade_fingerprint(row)
+    return {*_ARRANGEMENT, *options, *_dotted_names(fingerprints)}
+
+
+def _dotted_names(settings: dict[str, Any]) -> Iterator[str]:
+    for key, value in settings.items():
+        yield key
+        if isinstance(value, dict):
+            yield from (f"{key}.{name}" for name in _dotted_names(value))
+
+
 def _attempt_fingerprint(row: PlannedRow, label: str) -> dict[str, Any]:
     benchmark, file = row.benchmark, row.benchmark.file
     official = benchmark.official

@@ -66,6 +66,21 @@ def test_a_run_goes_on_under_its_file_s_correction_but_under_nothing_else(cli, s
     assert 'prompt: was "Please' in cli.run(cli.sums(4, **keys), server, status=2).err
 
 
+def test_a_misspelt_setting_or_judge_is_pointed_out(cli, serve):
+    def warnings(changed, retired):
+        keys = {
+            "grader": {"type": "judge", "judge": "referee-2024"},
+            "corrections": [{"changed": changed, "attempts": "it was curt"}],
+            "retired_judges": {retired: {"date": "2026-10-23", "successor": "heir"}},
+        }
+        return cli.run(cli.sums(1, **keys), serve(right), "--dry-run", status=4).err
+
+    said = warnings(["promt", "grader.jugde"], "referee-2042")
+    for meant in ("prompt", "grader.judge", "referee-2024"):
+        assert f"Did you mean '{meant}'?" in said
+    assert "Warning" not in warnings(["prompt", "system", "grader.judge"], "referee-2024")
+
+
 @pytest.fixture
 def judged(cli, serve):
     """Runs a row whose judge fails all until a correction makes it pass all."""
