@@ -19,7 +19,9 @@ Remark = str | Deviation
 """Sentences that belong together, or a deviation, which shares one sentence with the others."""
 
 _NEEDS_SHOWN, _TASKS_NAMED, _LONGEST_VALUE = 2, 5, 300
-_END_OF_CAUSE = re.compile(r"[.;:](?:\s|$)")
+_END = r"[.;:](?:\s|$)"
+_ASIDE = re.compile(r" \((?:[^()]|\([^()]*\))*\)")
+_CLAUSE = re.compile(rf"(?:`[^`]*`|(?<!\w)'[^']*'(?!\w)|(?!{_END}).)*", re.DOTALL)
 _OUTCOMES = {
     "no_answer": "gave no answer",
     "truncated": "had a reply cut at the token cap",
@@ -116,8 +118,10 @@ def _fates(measured: Measurement) -> Iterator[str]:
 
 
 def _cause(need: str) -> str:
-    """The first clause of an unmet need. Details and the fix always come after it."""
-    return one_line(_END_OF_CAUSE.split(need, maxsplit=1)[0], _LONGEST_VALUE)
+    """The first clause of an unmet need. Details and the fix come after it, or in an aside."""
+    brief = _ASIDE.sub(lambda it: "" if re.search(f"{_END}|`", it[0]) else it[0], need)
+    clause = _CLAUSE.match(brief)
+    return one_line(clause[0] if clause else brief, _LONGEST_VALUE)
 
 
 def _on_missing_metrics(record: RowRecord) -> Iterator[str]:

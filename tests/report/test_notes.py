@@ -9,6 +9,7 @@ from importlib.metadata import version
 import pytest
 from lxml import etree
 
+from evalkit.report.notes import _cause
 from tests.support.cli import number_in, right
 from tests.support.nights import night
 from tests.support.rendering import Page, as_on_github
@@ -74,6 +75,24 @@ def test_notes_give_the_cause_and_only_standard_error_the_fix(cli, serve):
     ]
     advice = cli("table", "run").err
     assert "Pass --judge-model" in advice and "broken.jsonl" in advice
+
+
+@pytest.mark.parametrize(
+    ("need", "cause"),
+    [
+        (
+            "it needs user namespaces (allow them with `sandbox.user_namespaces: true`) and 8 "
+            "CPUs (there are 2)",
+            "it needs user namespaces and 8 CPUs (there are 2)",
+        ),
+        ("Docker lacks the image (cannot pull: (404). No.). Set it.", "Docker lacks the image"),
+        ("`echo a; false` failed in runner: status 1", "`echo a; false` failed in runner"),
+        ("it has no split 'a: b'. Did you mean 'a'?", "it has no split 'a: b'"),
+        ("its runner's file is gone: the user's. Add it.", "its runner's file is gone"),
+    ],
+)
+def test_a_need_is_cut_only_at_the_end_of_its_own_clause(need, cause):
+    assert _cause(need) == cause
 
 
 def test_a_row_that_ended_early_says_which_way_its_score_leans(cli, serve):
