@@ -3,14 +3,25 @@
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import click
-from click.shell_completion import CompletionItem
+from click.shell_completion import BashComplete, CompletionItem, add_completion_class
 
 from evalkit.core.errors import EvalkitError
 
 _Names = Callable[[click.Context], Iterable[str]]
+
+
+@add_completion_class
+class _Bash(BashComplete):
+    """bash hands `--suite=co` over as three words, and click would take `=` for the value."""
+
+    def get_completion_args(self) -> tuple[list[str], str]:
+        words, incomplete = super().get_completion_args()
+        pairs = pairwise(["", *words])
+        return [it for before, it in pairs if it != "=" or not before.startswith("--")], incomplete
 
 
 class CompletedText(click.types.StringParamType):

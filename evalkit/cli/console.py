@@ -7,10 +7,11 @@ import os
 import signal
 import stat
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from math import inf
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TextIO, cast
 
 import click
 
@@ -41,7 +42,13 @@ def say(message: str) -> None:
 
 
 def emit(result: str, *, needs_reader: bool = False) -> None:
-    """Write to the real standard output, even while what libraries print is kept from it.
+    with standard_output(needs_reader=needs_reader) as output:
+        output.write(result)
+
+
+@contextmanager
+def standard_output(*, needs_reader: bool = False) -> Iterator[TextIO]:
+    """The real standard output, even while what libraries print is kept from it.
 
     A reader that has left does not change the exit status, which may be a verdict. A command that
     could print for ever `needs_reader`, and ends with it.
@@ -49,7 +56,8 @@ def emit(result: str, *, needs_reader: bool = False) -> None:
     if (outlet := outlet_of(sys.stderr)) and _is_one_stream():
         outlet.drain(inf)
     try:
-        print(result, end="", file=sys.__stdout__, flush=True)
+        yield (output := cast(TextIO, sys.__stdout__))
+        output.flush()
     except OSError as error:
         is_closed_terminal = error.errno == errno.EIO and stat.S_ISCHR(os.fstat(1).st_mode)
         _lead_nowhere(1)  # Or the exit would try again.

@@ -7,7 +7,7 @@ from typing import IO, TYPE_CHECKING, Any
 import click
 
 from evalkit.cli import options
-from evalkit.cli.console import Exit, emit, emit_json, emit_table, say
+from evalkit.cli.console import Exit, emit, emit_json, emit_table, say, standard_output
 from evalkit.cli.options import flag, path, value, values
 from evalkit.cli.showing import show_command
 
@@ -134,7 +134,9 @@ def export_command(
     if output is None:
         if form in ("parquet", "atif"):
             raise click.UsageError(f"Say where the {form} export goes, with -o.")
-        return write_text(sys.stdout)
+        with standard_output() as stream:
+            write_text(stream)
+        return None
     folder.refuse_to_overwrite(output)
     with writing(output):
         output.parent.mkdir(parents=True, exist_ok=True)

@@ -39,6 +39,7 @@ from evalkit.report.plan import dry_run_as_text, plan_as_data, plan_in_brief
 from evalkit.report.status import Status, live_status, summaries_of
 from evalkit.report.table import Table, build_table
 from evalkit.scoring.summary import Measurement, RunSummary
+from evalkit.store.activity import Spending
 
 _MANY_TRIALS, _MANY_AGENT_TRIALS = 2000, 100
 _SHARE_FOR_SCORES = 0.02
@@ -49,7 +50,9 @@ _OF_A_SIGN_OFF = (
     "--allow-differences",
     "--tasks-as-sample",
 )
-_WITH_VALUE = ("--redo", "--against", "--margin", "--min-coverage")
+_BUDGETS = ("--budget-tokens", "--budget-cost", "--budget-hours")
+_WITH_VALUE = ("--redo", "--against", "--margin", "--min-coverage", *_BUDGETS)
+_ROUNDING_SEC = 0.05
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,8 @@ class Ending:
     """With `--against`."""
     is_by_user: bool
     """Whether a signal or `evalkit stop` ended it."""
+    spent_budgets: Sequence[str] = ()
+    """Their options, with which the same command would stop again at once."""
 
     @property
     def status(self) -> Exit:
@@ -112,7 +117,7 @@ class RunCommand:
                 emit(f"\n{comparisons.as_text(comparison)}")
         cited = {row.id for it in self._cited for section in it.sections for row in section.rows}
         is_on_card = any(row.id in cited and not row.stand_in for row in summary.benchmarks)
-        say(f"\n{_ending(summary, self._options, ending.stopped, is_on_card)}")
+        say(f"\n{_ending(ending, self._options, is_on_card)}")
         return ending.status
 
     async def measure(self) -> Ending:
@@ -164,6 +169,7 @@ class RunCommand:
             self._may_skip(run.plan),
             comparison,
             is_by_user,
+            _spent_budgets(run.progress.snapshot().spending),
         )
 
     def table(self, ending: Ending) -> Table:
@@ -206,11 +212,23 @@ def _is_large(plan: Plan) -> bool:
     return sum(row.trials for row in paid) >= _MANY_TRIALS or by_agents >= _MANY_AGENT_TRIALS
 
 
-def _ending(summary: RunSummary, options: RunOptions, stopped: str, is_on_card: bool) -> str:
-    """What is missing, and the command to type next. `stopped` says why the run ended early."""
+def _spent_budgets(used: Spending) -> list[str]:
+    budgets = {
+        "--budget-tokens": (used.tokens, used.budget_tokens),
+        "--budget-cost": (used.cost or 0, used.budget_cost),
+        "--budget-hours": ((used.seconds + _ROUNDING_SEC) / 3600, used.budget_hours),
+    }
+    return [name for name, (spent, most) in budgets.items() if most is not None and spent >= most]
+
+
+def _ending(ending: Ending, options: RunOptions, is_on_card: bool) -> str:
+    """What is missing, and the command to type next."""
+    summary, stopped = ending.summary, ending.stopped
     missing, folder = list(_missing(_unsettled(summary))), shlex.quote(summary.run)
     lines = ["Missing:", *missing] if missing else []
-    command = _resume_command(options, summary.run)
+    # Not simply left out, or a pasted command would spend without a limit.
+    to_raise = "".join(f" {name} MORE" for name in ending.spent_budgets)
+    command = _resume_command(options, summary.run, without=ending.spent_budgets) + to_raise
     if stopped or _is_resumable(_unsettled(summary)):
         lines += [stopped or "Some trials have no grade.", f"To resume: {command}"]
     elif any(row.ended_early for row in summary.benchmarks):

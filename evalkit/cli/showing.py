@@ -3,7 +3,6 @@
 import io
 import shlex
 import shutil
-import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from evalkit.cli import options
-from evalkit.cli.console import Exit, emit, emit_json, say, terminal_width
+from evalkit.cli.console import Exit, emit, emit_json, say, standard_output, terminal_width
 from evalkit.cli.options import flag, value, values
 from evalkit.core.errors import UsageError
 from evalkit.core.text import printable, without_colours
@@ -200,8 +199,8 @@ def _print_file(tries: list["ShownTrial"], name: str) -> None:
         return
     with found.opened() as file:
         if not width:
-            shutil.copyfileobj(file, sys.stdout.buffer)
-            sys.stdout.buffer.flush()
+            with standard_output() as stream:
+                shutil.copyfileobj(file, stream.buffer)
             return
         if not is_text(file.read(_BLOCK)):
             raise UsageError(f"{found} is not text. Send it to a file, with `> FILE`.")

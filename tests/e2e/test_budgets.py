@@ -25,6 +25,7 @@ def test_a_budget_covers_judges_and_resumes_and_wastes_no_call(cli, serve, budge
     judged(cli, model, judge, default=1000, j=1000)
     stopped = cli.run("sums.yaml", None, *budget, "-n", 2, status=3)
     assert f"Raise or drop {budget[0]}" in stopped.err
+    assert stopped.err.endswith(f"-o run --json -n 2 {budget[0]} MORE\n")
     assert judge.requests and 20 <= (paid := len(model.requests) + len(judge.requests)) <= 24
     cli.run("sums.yaml", None, *budget, status=3)
     assert len(model.requests) + len(judge.requests) == paid

@@ -62,6 +62,9 @@ def test_bash_completes_names_and_files(cli, tab):
     for line in (
         "evalkit run --suite reas|oning",
         "evalkit run --suite mi|ne/",
+        "evalkit run --suite=co|ding",
+        "evalkit run --suite=mine --exclude=s|ums",
+        "evalkit doctor --endpoint=|fp4-build",
         "evalkit run -b gpqa|-diamond",
         "evalkit run --suite mine -x s|ums",
         "evalkit run -m one -m two -a claude|-code",

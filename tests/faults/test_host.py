@@ -152,6 +152,16 @@ def test_a_pipe_that_nobody_reads_holds_nothing_up_and_loses_nothing(cli, serve,
     assert process.wait() == 0
 
 
+def test_an_export_whose_reader_has_left_ends_quietly(cli, serve):
+    cli.run(cli.sums(2), serve(right))
+    reading, writing = os.pipe()
+    os.close(reading)
+    argv = [sys.executable, "-m", "evalkit", "export", cli.folder / "run"]
+    done = subprocess.run(argv, stdout=writing, stderr=subprocess.PIPE, check=False)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
 def test_what_waits_for_a_blocked_reader_is_bounded_and_ends_with_the_last_lines():
     reading, writing = os.pipe()
     outlet = Outlet(writing)
