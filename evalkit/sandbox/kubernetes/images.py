@@ -74,7 +74,7 @@ class Images:
         if source not in self.rebuilt:
             try:
                 image = await self._once(source.image, environment, keep_log)
-                return replace(image, health_check=_health_check(source.build))
+                return replace(image, health_check=dockerfile_health_check(source.build))
             except ImageMissing as not_pulled:
                 if not self._registry:
                     raise
@@ -124,7 +124,7 @@ class Images:
             except ImageMissing as error:
                 fix = "see `sandbox.backend.pull_secrets`"
                 raise SetupError(f"the node cannot pull {pushed} ({fix}): {error}") from None
-        return replace(image, health_check=_health_check(source))
+        return replace(image, health_check=dockerfile_health_check(source))
 
     async def _build_and_push(
         self, build: Build, pushed: str, environment: Environment, keep_log: KeepLog
@@ -177,7 +177,7 @@ class Images:
             return pod.state("look")
 
 
-def _health_check(build: Build) -> HealthCheck | None:
+def dockerfile_health_check(build: Build) -> HealthCheck | None:
     """That of the Dockerfile's last stage. Kubernetes ignores an image's own."""
     path = Path(build.context, build.dockerfile)
     text = build.inline or path.read_text("utf-8-sig", "replace")

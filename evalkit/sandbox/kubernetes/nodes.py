@@ -12,6 +12,7 @@ from evalkit.sandbox.kubernetes.client import Client, Object, Refusal
 from evalkit.sandbox.kubernetes.options import KubernetesOptions
 
 GPU = "nvidia.com/gpu"
+_FOR_GPUS = {"key": GPU, "operator": "Exists"}
 _GPU_LABELS = ("nvidia.com/gpu.product", "cloud.google.com/gke-accelerator")
 # What is allocatable includes what the pods that every node runs have asked for.
 _FREE_MEMORY_SHARE = 0.9
@@ -23,10 +24,13 @@ class Node:
     size: Resources
     gpu_label: tuple[str, str] | None = None
     """The one that names its GPUs, and its value."""
+    is_kept_for_gpus: bool = False
 
     def holds(self, wanted: Resources) -> bool:
         gpus = sum(limits.is_of_type(gpu, wanted.gpu_types) for gpu in self.size.gpu_types)
         size = self.size
+        if self.is_kept_for_gpus and not wanted.gpus:
+            return False
         return (
             wanted.cpus <= size.cpus and wanted.memory_mb <= size.memory_mb and wanted.gpus <= gpus
         )
@@ -50,7 +54,11 @@ class Nodes:
             raise UnmetNeed(
                 f"The nodes cannot be listed: allow that, or {_STATE_SIZE}. {refusal}"
             ) from None
-        nodes = [_node(it) for it in listed["items"] if _takes_pods(it, options.tolerations)]
+        nodes = [
+            _node(it, is_kept_for_gpus=not _takes_pods(it, options.tolerations))
+            for it in listed["items"]
+            if _takes_pods(it, [*options.tolerations, _FOR_GPUS])
+        ]
         if not nodes:
             raise UnmetNeed(
                 "No node takes evalkit's pods: check `node_selector` and `tolerations`. If the "
@@ -82,7 +90,7 @@ class Nodes:
         """The part of a pod's specification that leads it to GPUs of the right type."""
         if not wanted.gpus:
             return {}
-        spec: Object = {"tolerations": [{"key": GPU, "operator": "Exists"}]}
+        spec: Object = {"tolerations": [_FOR_GPUS]}
         labels = {it.gpu_label for it in self._nodes if it.gpu_label and it.holds(wanted)}
         if wanted.gpu_types and labels:
             terms = [
@@ -96,7 +104,7 @@ class Nodes:
         return spec
 
 
-def _node(node: Object) -> Node:
+def _node(node: Object, *, is_kept_for_gpus: bool) -> Node:
     from kubernetes.utils import parse_quantity
 
     free, labels = node["status"].get("allocatable", {}), node["metadata"].get("labels", {})
@@ -108,7 +116,7 @@ def _node(node: Object) -> Node:
         gpus=int(gpus),
         gpu_types=(_spaced(label[1]) if label else "GPU",) * int(gpus),
     )
-    return Node(size, label)
+    return Node(size, label, is_kept_for_gpus)
 
 
 def _spaced(gpu: str) -> str:
@@ -122,7 +130,7 @@ def _takes_pods(node: Object, tolerations: Sequence[Mapping[str, Any]]) -> bool:
             it.get("key") in (None, "", taint["key"])
             and it.get("effect") in (None, "", taint["effect"])
             and (it.get("operator") == "Exists" or it.get("value", "") == taint.get("value", ""))
-            for it in (*tolerations, {"key": GPU, "operator": "Exists"})
+            for it in tolerations
         )
 
     spec = node.get("spec", {})
