@@ -32,6 +32,7 @@ from evalkit.core.errors import (
     UnmetNeed,
     UsageError,
     WorkerLost,
+    WorkerUnfit,
 )
 from evalkit.core.messages import Message
 from evalkit.core.plugins import Reader
@@ -41,8 +42,6 @@ from evalkit.endpoint.model import Role
 from evalkit.execution.executor import Channel, Job
 from evalkit.execution.local import LocalExecutor
 from evalkit.sandbox.limits import fitted, how_many_fit
-
-_TRANSFERS_EVERY_SEC = 2.0
 
 
 @contextlib.asynccontextmanager
@@ -57,19 +56,17 @@ async def connect(options: RunOptions, config: Config) -> AsyncIterator["RayExec
             f"Cannot join Ray at {options.ray}: {one_line(str(error))}. Give its head's HOST:PORT, "
             "on a machine that is a node of the cluster."
         ) from None
-    try:
-        async with LocalExecutor(options, config) as local:
-            executor = RayExecutor(options, config, local)
-            following = asyncio.create_task(executor.follow_transfers())
-            try:
-                with contextlib.redirect_stdout(sys.stderr):  # Ray prints there when a node dies.
+    with contextlib.redirect_stdout(sys.stderr):  # Until it is left, Ray prints of dead nodes.
+        try:
+            async with LocalExecutor(options, config) as local:
+                executor = RayExecutor(options, config, local)
+                try:
                     yield executor
-            finally:
-                following.cancel()
-                await shielded(executor.close())
-    finally:
-        with _keeping_sigterm():
-            ray.shutdown()
+                finally:
+                    await shielded(executor.close())
+        finally:
+            with _keeping_sigterm():
+                ray.shutdown()
 
 
 @contextlib.contextmanager
@@ -96,6 +93,8 @@ def _probe(address: str) -> None:
 class _Offers:
     """The `SandboxHost` of a plan whose sandboxes are all on workers."""
 
+    schedules = False
+
     def __init__(self, members: Sequence[Member]) -> None:
         self._members = sorted(members, key=lambda it: -it.offer.capacity.cpus)
         kinds = sorted({it.offer.backend for it in members} - {""})
@@ -106,7 +105,7 @@ class _Offers:
     def check(self, environment: Environment) -> None:
         lacks = [member.lack([environment]) for member in self._members]
         if all(lacks):
-            raise UnmetNeed(f"no worker can run it; on the largest, {lacks[0]}")
+            raise UnmetNeed(f"no worker can run it, and on the largest {lacks[0]}")
 
     def places_for(self, resources: Resources) -> float:
         able = (it for it in self._members if not it.lack([Environment(resources=resources)]))
@@ -120,14 +119,13 @@ class RayExecutor:
         self._options, self._config, self._local = options, config, local
         self.clients, self._is_halted = local.clients, False
         self._members, self._capacity = self._members_for(None), Resources()
-        self._transfers: list[str] = []
         self._calls: ClusterCalls | None = None
         self._followers: dict[Member, asyncio.Task[None]] = {}
 
     async def close(self) -> None:
         for follower in self._followers.values():
             follower.cancel()
-        await self._call_all("close")
+        await self._members.close()
 
     def _members_for(self, has_images: bool | None) -> Members:
         bundle = self._config.sandbox.ca_bundle
@@ -148,15 +146,7 @@ class RayExecutor:
         return contextlib.nullcontext()  # Each worker holds those of the trials that it is given.
 
     def transfers(self) -> Sequence[str]:
-        return self._transfers
-
-    async def follow_transfers(self) -> None:
-        """Keep asking the workers what they are pulling and building."""
-        while True:
-            await asyncio.sleep(_TRANSFERS_EVERY_SEC)
-            calls = (member.call("transfers") for member in self._members.live)
-            replies = await asyncio.gather(*calls, return_exceptions=True)
-            self._transfers = [line for it in replies if isinstance(it, list) for line in it]
+        return [line for member in self._members.live for line in member.transfers]
 
     def calls_to(self, model: Role) -> ClusterCalls:
         self._calls = ClusterCalls(model.settings)
@@ -202,10 +192,6 @@ class RayExecutor:
             order = Order(job, channel.checkpointing, attempt, channel.messages(), files)
             await self._carry_out(order, member, place, channel)
 
-    async def _call_all(self, method: str, *arguments: object) -> None:
-        calls = (member.call(method, *arguments) for member in self._members.live)
-        await asyncio.gather(*calls, return_exceptions=True)
-
     @contextlib.asynccontextmanager
     async def _place(
         self,
@@ -242,6 +228,9 @@ class RayExecutor:
             names = own | {path: await member.copy_of(path) for path in paths - own.keys()}
             await shielded(member.call("start", id, packed, names, member.holdings.cpus))
             await self._follow(Receiver(channel, place.note_work), member, id, channel)
+        except WorkerUnfit as error:
+            self._members.set_aside(member, str(error))
+            raise
         finally:
             await shielded(_clear(member, id, list(own.values())))
 
@@ -275,7 +264,7 @@ class RayExecutor:
         except Postponed as refusal:
             if not self._is_halted:
                 self._is_halted = True
-                await self._call_all("halt", refusal)
+                await self._members.call_all("halt", refusal)
 
 
 def _kept_files(channel: Channel) -> dict[str, Path]:

@@ -7,7 +7,7 @@ import tarfile
 import tempfile
 import time
 from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -28,6 +28,7 @@ from evalkit.sandbox.limits import check_needs
 
 _log = logging.getLogger("evalkit")
 _LOOK_EVERY_SEC, _PATIENCE_SEC = 5.0, 120.0
+_IN_TOUCH_EVERY_SEC = 2.0
 
 
 @dataclass(eq=False)
@@ -38,6 +39,9 @@ class Member:
     holdings: Holdings
     offer: Offer = field(default_factory=Offer)
     is_lost: bool = False
+    unfitness: str = ""
+    """Why it gets no more trials, if it has met what would stop a local run."""
+    transfers: Sequence[str] = ()
     _copies: dict[Path, asyncio.Task[str]] = field(default_factory=dict)
 
     async def call(self, method: str, *arguments: Any) -> Any:
@@ -51,6 +55,13 @@ class Member:
         except RayError as error:
             cause = one_line(repr(getattr(error, "cause", error)))
             raise WorkerLost(f"the worker on {self.host} failed: {cause}") from None
+
+    async def keep_in_touch(self) -> None:
+        """Tell the node that its driver is there, and learn what it is pulling and building."""
+        while not self.is_lost:
+            with suppress(WorkerLost):
+                self.transfers = await self.call("keep_in_touch")
+            await asyncio.sleep(_IN_TOUCH_EVERY_SEC)
 
     def lack(self, environments: Sequence[Environment]) -> str:
         """Why it cannot run them, if it cannot."""
@@ -99,6 +110,23 @@ class Members:
         self._members: dict[str, Member] = {}
         self._looking, self._next_look = asyncio.Lock(), 0.0
         self._next_notice = 0.0
+        self._in_touch: list[asyncio.Task[None]] = []
+        """A task for each, so that one which is cut off holds up no other."""
+
+    async def close(self) -> None:
+        await self.call_all("close")
+        for task in self._in_touch:
+            task.cancel()
+
+    async def call_all(self, method: str, *arguments: object) -> None:
+        calls = (member.call(method, *arguments) for member in self.live)
+        await asyncio.gather(*calls, return_exceptions=True)
+
+    def set_aside(self, member: Member, cause: str) -> None:
+        """Give it no more trials. Those that it has may go on."""
+        is_news, member.unfitness = not member.unfitness, member.unfitness or cause
+        if is_news and not all(it.unfitness for it in self.live):
+            _log.warning(f"The worker on {member.host} gets no more trials. {cause}")
 
     @property
     def live(self) -> list[Member]:
@@ -136,6 +164,7 @@ class Members:
             gpu_types=own.gpu_types[: int(given.get("GPU", 0))],
         )
         member.offer, self._members[member.id] = replace(offer, capacity=capacity), member
+        self._in_touch.append(asyncio.create_task(member.keep_in_touch()))
 
     @asynccontextmanager
     async def place(
@@ -159,8 +188,12 @@ class Members:
         given_up = time.monotonic() + _PATIENCE_SEC
         while time.monotonic() < given_up:
             await self.look()
-            if fit := [member for member in self.live if not member.lack(environments)]:
+            able = [member for member in self.live if not member.lack(environments)]
+            if fit := [member for member in able if not member.unfitness]:
                 return fit
+            if able:
+                last = able[-1]
+                raise StopRun(f"No worker is left that can go on. On {last.host}: {last.unfitness}")
             if time.monotonic() >= self._next_notice:
                 self._next_notice = given_up
                 _log.warning(
@@ -168,7 +201,8 @@ class Members:
                 )
             await asyncio.sleep(1)
         if self.live:
-            raise UnmetNeed(f"no worker that is left can run it: {self.live[0].lack(environments)}")
+            lack = self.live[0].lack(environments)
+            raise UnmetNeed(f"no worker that is left can run it, and on one of them {lack}")
         raise StopRun("The Ray cluster has no worker left. Start one.")
 
     async def _wait_for_room(

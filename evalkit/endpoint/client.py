@@ -119,7 +119,7 @@ class Client:
             takes_bmp=settings.chosen_api == "chat",
         )
         self._next_notice = 0.0
-        self._has_answered = self._has_warned = False
+        self.has_answered = self._has_warned = False
 
     @property
     def address(self) -> str:
@@ -172,7 +172,7 @@ class Client:
             # Behind a proxy that buffers, output has begun though none has come.
             is_cut_unseen = failure.is_timeout and awake_time() - started > _UNDER_WAY_SEC
             is_redrawn |= failure.discarded is not None or is_cut_unseen
-            self._has_answered |= failure.kind is not Kind.UNREACHABLE
+            self.has_answered |= failure.kind is not Kind.UNREACHABLE
             is_adapted = adapted < _MOST_ADAPTATIONS and await self._adapt(request, sent, failure)
             caller.on_limits(self.writer.limits)
             with caller.clock.paused(since=started):
@@ -273,7 +273,7 @@ class Client:
             replica.in_flight -= 1
         caller.on_end(request, reply, None, is_cancelled=False)
         caller.on_answered(replica, reply)
-        self._has_answered = True
+        self.has_answered = True
         replica.last_accepted = max(replica.last_accepted, reply.started)
         self.writer.learn(sent, reply, completion)
         self.cuts.note_whole(completion.usage.seconds, reply.characters)
@@ -310,7 +310,7 @@ class Client:
         return PATIENT_RETRIES if request.has_turns or is_down else DEFAULT_RETRIES
 
     async def _back_off(self, failure: Failure, wait: float, failed: int, retries: int) -> None:
-        if not self._has_answered and failed > min(retries, 1):
+        if not self.has_answered and failed > min(retries, 1):
             raise Unreachable(
                 f"Nothing answers at {self.address} ({failure.message}). "
                 "Check the base URL, and that the server is up."

@@ -5,6 +5,7 @@ import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from math import inf
 from pathlib import Path
 from typing import assert_never
 
@@ -21,6 +22,7 @@ from evalkit.core.errors import (
     TrialError,
     UnmetNeed,
     WorkerLost,
+    WorkerUnfit,
 )
 from evalkit.core.messages import MODEL_ROLE, Message
 from evalkit.core.results import Deviation, Grade
@@ -156,13 +158,14 @@ class Tries:
         self._recorder, self._job, self._slot, self._on_slot = recorder, job, slot, on_slot
         # The client has retried a failed call already, and retries must not multiply.
         self._retries = {
+            (WorkerUnfit,): inf,  # Each takes a worker out of the run.
             (WorkerLost,): _MAX_LOST_WORKERS,
             (SandboxError, EndpointHung): recorder.options.trial_retries,
         }
         self._wait_sec: float | None = 0
         self._beginning: asyncio.TimerHandle | None = None
         self._metering: asyncio.Handle | None = None
-        self._starts_anew = self._has_warned = False
+        self._starts_anew = self._has_warned = self._has_asked = False
         self._obstacle = ""
         """Why the open try has no checkpoints, though its harness could go on from them."""
         self.has_given_up = False
@@ -217,6 +220,7 @@ class Tries:
         """Grading goes on with the attempt's try, and so does an attempt with a checkpoint."""
         recorder, job = self._recorder, self._job
         starts_anew, self._starts_anew, self._obstacle = self._starts_anew, False, ""
+        self._has_asked = False
         if not self._slot:
             return recorder.run.continue_try(job.key)
         if recorder.resumes(job) and not starts_anew:
@@ -236,6 +240,8 @@ class Tries:
             return
         is_confidential = job.row.benchmark.file.confidential
         may_retry = is_stored or not self._open.is_to_stop
+        if type(error) is WorkerLost and self._has_asked:
+            self._log.began()  # A worker that is cut off may have had output that it never told of.
         if isinstance(error, CannotResume) and self._log.checkpoint and may_retry:
             self._log.failed(Failure.of(error, is_confidential))
             cause = one_line(error.text(reveal=not is_confidential), 600)
@@ -272,6 +278,7 @@ class Tries:
         match event:
             case events.MessageAdded(role, message, usage):
                 log.add_message(role, message, usage)
+                self._has_asked |= role == MODEL_ROLE
                 if usage:
                     self._open.steps += role == MODEL_ROLE
                     self._meter_soon()

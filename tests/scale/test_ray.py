@@ -22,8 +22,6 @@ from tests.support.watching import never, start_run
 
 
 def two_workers(hidden):
-    if not shutil.which("bwrap"):
-        pytest.skip("bubblewrap is not installed")
     cluster = RayCluster(hidden)
     try:
         cluster.add_worker(), cluster.add_worker()

@@ -1,7 +1,8 @@
-"""A real Ray cluster on loopback: a head without CPUs, and workers with caches of their own."""
+"""A real Ray cluster: a head without CPUs, and workers with caches of their own."""
 
 import os
 import secrets
+import shutil
 import signal
 import socket
 import subprocess
@@ -11,10 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
-from tests.support.cli import wait_until
+from tests.support.cli import ROOT, wait_until
 
 # Ray swaps 127.0.0.1 for the address of the host, so this uses the next one of loopback.
+_LOOPBACK = "127.0.0.2"
 KEY = "sk-only-on-the-workers"
 VARIABLES = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -24,26 +27,43 @@ VARIABLES = {
 
 
 class RayCluster:
-    def __init__(self, hidden):
-        """The workers see an empty folder in place of `hidden`, so they share no disk there."""
-        self._scratch, self._hidden, self._nodes = tempfile.TemporaryDirectory(), hidden, []
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.2", 0))
-            port = probe.getsockname()[1]
-        self.address = f"127.0.0.2:{port}"
-        head = ["--head", f"--port={port}", "--include-dashboard=false", "--num-cpus=0"]
-        self._start([], [*head, f"--temp-dir={self._scratch.name}/ray"], {})
+    def __init__(self, hidden, hosts=None):
+        """The workers see an empty folder in place of `hidden`, so they share no disk there.
 
-    def add_worker(self):
-        cache = f"{self._scratch.name}/cache{len(self._nodes)}"
+        All nodes are on loopback, unless each is to be one of `hosts`, with a /tmp of its own.
+        """
+        if not shutil.which("bwrap"):
+            pytest.skip("bubblewrap is not installed")
+        self._scratch, self._hidden, self._nodes = tempfile.TemporaryDirectory(), hidden, []
+        self._hosts = hosts
+        with socket.socket() as probe:
+            probe.bind((_LOOPBACK, 0))
+            port = probe.getsockname()[1]
+        head = ["--head", f"--port={port}", "--include-dashboard=false", "--num-cpus=0"]
+        host = self._start([], [*head, f"--temp-dir={self._scratch.name}/ray"], {})
+        self.address = f"{host}:{port}"
+
+    def add_worker(self, has_key=True):
+        number = len(self._nodes)
+        Path(cache := f"{self._scratch.name}/cache{number}").mkdir()
         hiding = ["bwrap", "--dev-bind", "/", "/", "--tmpfs", self._hidden]
-        variables = {"EVALKIT_CACHE_DIR": cache, "EVALKIT_API_KEY": f"{KEY}-{len(self._nodes)}"}
+        if self._hosts:
+            hiding += ["--tmpfs", "/tmp", "--unshare-uts", "--hostname", f"worker-{number}"]
+            for kept in (ROOT, sys.prefix, cache):
+                hiding += ["--bind", kept, kept]
+        key = f"{KEY}-{number}" if has_key else ""
+        variables = {"EVALKIT_CACHE_DIR": cache, "EVALKIT_API_KEY": key}
         self._start(hiding, [f"--address={self.address}", "--num-cpus=2"], variables)
 
     def _start(self, prefix, options, variables):
-        log = Path(self._scratch.name, f"{len(self._nodes)}.log")
+        """Give the node's address."""
+        number, host = len(self._nodes), _LOOPBACK
+        if self._hosts:
+            host = self._hosts.add(number)
+            prefix = ["nsenter", f"--net={self._hosts.namespace(number)}", *prefix]
+        log = Path(self._scratch.name, f"{number}.log")
         ray = [Path(sys.executable).with_name("ray"), "start", "--block", "--disable-usage-stats"]
-        common = ["--node-ip-address=127.0.0.2", "--object-store-memory=100000000"]
+        common = [f"--node-ip-address={host}", "--object-store-memory=100000000"]
         with log.open("w") as output:
             node = subprocess.Popen(
                 [*prefix, *ray, *common, *options],
@@ -55,6 +75,10 @@ class RayCluster:
         self._nodes.append(node)
         wait_until(lambda: "runtime started" in log.read_text() or node.poll() is not None)
         assert node.poll() is None, log.read_text()
+        return host
+
+    def has_left(self, number):
+        return self._nodes[number].poll() is not None
 
     def copies(self):
         """The folders in which workers keep what drivers have sent."""
