@@ -127,6 +127,16 @@ def test_pulls_wait_for_a_registry_that_refuses(cli, registry, status):
     assert f"{host} refuses pulls" in result.err
 
 
+def test_a_build_waits_for_the_registry_of_its_base(cli, registry):
+    with refusing_at_first(registry, 429, 3) as host:
+        base = registry.push("a").replace(registry.host, host)
+        dockerfile = {"environment/Dockerfile": f"FROM {base}"}
+        benchmark = write_task(cli, "a", '[ "$(cat /name)" = a ]', OFFLINE, **dockerfile)
+        result = cli.run(benchmark, None, "-a", "nop", "--trial-retries", 0)
+    assert result.row["score"] == 100
+    assert f"{host} refuses pulls" in result.err
+
+
 def test_a_registry_that_never_serves_is_an_error_and_no_cause_to_build(cli, registry, tiny_image):
     with refusing_at_first(registry, 429, 1000) as host:
         image = registry.push("a").replace(registry.host, host)

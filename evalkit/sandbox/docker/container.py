@@ -23,6 +23,7 @@ from evalkit.core.errors import EvalkitError, SandboxError, UnknownUser
 from evalkit.core.sandbox import Process
 from evalkit.sandbox.base import Changes
 from evalkit.sandbox.containers import ContainerSandbox
+from evalkit.sandbox.docker import podman
 from evalkit.sandbox.docker.disk import DiskWatch
 from evalkit.sandbox.docker.engine import Engine, EngineRefusal
 from evalkit.sandbox.docker.helpers import Helpers
@@ -258,6 +259,8 @@ class Container(ContainerSandbox):
 
         The engine remembers only its last 256 events, and none from before a restart.
         """
+        if self._engine.is_podman:
+            return podman.recent_events(self._api, self.name)
         now = datetime.fromisoformat(self._api.info()["SystemTime"])  # It may not be our clock.
         until: Any = f"{now.timestamp():.6f}"
         events = self._api.events(1, until, {"container": self.name}, decode=True)

@@ -303,14 +303,16 @@ class Images:
                     source = await shielded(asyncio.to_thread(self._stage, build, Path(scratch)))
                 except OSError as error:
                     return Outcome(one_line(str(error)))
-                arguments = ["build", "-t", name, *self._flags(), *source]
+                arguments = ["build", "-t", name, *await self._flags(), *source]
                 return await self._docker(arguments, timeout_sec, transfer)
 
-    def _flags(self) -> list[str]:
+    async def _flags(self) -> list[str]:
         # The values come from the environment, where other users cannot read a proxy's password.
         flags = [f"--build-arg={name}" for name in outbound.build_variables(self._settings)]
         if self._settings.build_network:
             flags.append(f"--network={self._settings.build_network}")
+        elif not await self._engine.find(self._engine.api.inspect_network, "bridge"):
+            flags.append("--network=none")  # BuildKit would fail every RUN for want of it.
         if self._uses_podman:
             flags.append("--format=docker")  # Its own format drops HEALTHCHECK and SHELL.
         return [*flags, "--force-rm"]
@@ -320,8 +322,13 @@ class Images:
         context, bundle = build.context, outbound.read_bundle(self._settings)
         dockerfile = scratch / "Dockerfile"
         dockerfile.write_text(self._names.dockerfile(build, bundle), "utf-8", "surrogateescape")
-        if bundle:
-            context = shutil.copytree(context, scratch / "context", symlinks=True)
+        # BuildKit keeps the files of the last context of a name, and tells them apart only by size
+        # and time. Every task's folder is called `environment`.
+        unique = scratch / scratch.name
+        if not bundle:
+            unique.symlink_to(context.resolve())
+        else:
+            context = shutil.copytree(context, unique, symlinks=True)
             context.chmod(0o755)
             ignore = context / ".dockerignore"
             rules = ignore.read_bytes() if ignore.is_file() else b""
@@ -330,7 +337,7 @@ class Images:
                 path.unlink(missing_ok=True)  # It may be a link to a file outside the copy.
                 path.write_bytes(content)
                 path.chmod(0o644)
-        return [*build.flags, "-f", str(dockerfile), str(context.resolve())]
+        return [*build.flags, "-f", str(dockerfile), str(unique)]
 
     async def _docker(
         self, arguments: Sequence[str], timeout_sec: float, transfer: Transfer

@@ -6,21 +6,23 @@ import logging
 import tarfile
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from evalkit.core.concurrency import shielded
+from evalkit.core.concurrency import in_background, shielded
 from evalkit.core.environment import MAIN_SERVICE, Environment, Network, Resources
 from evalkit.core.errors import HostOutOfMemory, SandboxError, SetupError, suggest
 from evalkit.core.sandbox import Sandbox
 from evalkit.core.secrets import redact_bytes
 from evalkit.sandbox import limits, outbound
 from evalkit.sandbox.backend import KeepLog
+from evalkit.sandbox.docker import podman
 from evalkit.sandbox.docker.command import Outcome, compose_command, run_program
 from evalkit.sandbox.docker.compose.isolation import WAY_OUT, IsolatedCopy, Seed
 from evalkit.sandbox.docker.compose.reading import Document, command_variables
 from evalkit.sandbox.docker.container import Container
-from evalkit.sandbox.docker.engine import Engine
+from evalkit.sandbox.docker.engine import Engine, EngineRefusal
 from evalkit.sandbox.docker.helpers import Helpers
 from evalkit.sandbox.docker.network import Networks
 from evalkit.sandbox.docker.volumes import Volumes
@@ -31,6 +33,7 @@ from evalkit.sandbox.settings import SandboxSettings
 _log = logging.getLogger("evalkit")
 _PROJECT_LABEL, _SERVICE_LABEL = "evalkit.project", "com.docker.compose.service"
 _SHORT_COMMAND_SEC = 300
+_HEALTH_LOOK_SEC = 0.5
 
 
 class Project:
@@ -81,7 +84,9 @@ class Project:
         await self._volumes.confirm(origins)
         if not outcome.failure:
             timeout_sec = self._environment.build_timeout_sec
-            outcome = await self._compose("up", "--no-recreate", "--wait", timeout_sec=timeout_sec)
+            async with in_background(self._time_health_checks()):
+                up = ("up", "--no-recreate", "--wait")
+                outcome = await self._compose(*up, timeout_sec=timeout_sec)
         if outcome.failure:
             printed = await self._compose("logs", "--tail=1000")
             keep_log("compose.log", redact_bytes(outcome.log + printed.log))
@@ -138,6 +143,13 @@ class Project:
                 archive = outbound.bundle_archive(bundle)
                 await self._engine.call(self._engine.api.put_archive, container["Id"], "/", archive)
         return outcome
+
+    async def _time_health_checks(self) -> None:
+        timer = podman.HealthTimer(self._engine.api)
+        while self._engine.is_podman:
+            await asyncio.sleep(_HEALTH_LOOK_SEC)
+            with suppress(EngineRefusal):  # A service has ended meanwhile.
+                await self._engine.call(timer.tick, [it.name for it in self.services.values()])
 
     async def _containers(self) -> list[dict[str, Any]]:
         filters = {"label": f"{_PROJECT_LABEL}={self.name}"}
