@@ -60,7 +60,8 @@ while [ $((now - start)) -lt 500 ]; do
   if [ $((used - used_before)) -gt $allowed ]; then echo failed; exit; fi
   if [ $((held - held_before)) -ge 5 ]; then echo held; exit; fi
 done"""
-# Thousands of forks are spared if the kernel is seen to count the first few against the limit.
+# Thousands of forks are spared if the kernel is seen to count the first few against the limit,
+# which is a cgroup's or the user's.
 _PROCESSES = f"""\
 exec 3<&0; started=0
 start() {{
@@ -70,6 +71,10 @@ cgroup=/sys/fs/cgroup; [ ! -d $cgroup/pids ] || cgroup=$cgroup/pids
 start 16
 if read -r most < $cgroup/pids.max && [ $most -le {MOST_PROCESSES} ] &&
   read -r counted < $cgroup/pids.current && [ $counted -gt 16 ]; then echo held; exit; fi
+while read -r _ name most _; do [ "$name" != processes ] || break; done < /proc/self/limits
+if [ $most -le {MOST_PROCESSES} ] && ! (ulimit -u 1 || ulimit -p 1 || exit 0; : & wait); then
+  echo held; exit
+fi
 start {MOST_PROCESSES + 1}
 [ $started -le {MOST_PROCESSES} ] || echo failed"""
 _SCRIPTS: Mapping[Limit, str] = {"memory": _MEMORY, "cpus": _CPUS, "processes": _PROCESSES}
