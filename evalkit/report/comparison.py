@@ -13,6 +13,12 @@ from evalkit.report.escaping import markdown
 from evalkit.report.table import DASH, format_score, labelled
 
 _HEADINGS = ["Benchmark", "Baseline", "Candidate", "Difference", "95% interval", "Verdict"]
+_UNDECIDED = {
+    Verdict.INCONCLUSIVE: "Too little to tell",
+    Verdict.NOT_COMPARABLE: "Not comparable without --allow-differences",
+    Verdict.NOT_COMPARED: "Could not be compared",
+}
+_LARGE_LOSS = 10
 
 
 def as_text(comparison: Comparison) -> str:
@@ -107,15 +113,23 @@ def _remarks(row: RowVerdict) -> Iterator[str]:
 
 
 def _conclusion(comparison: Comparison) -> str:
-    differing = [row for row in comparison.undecided if row.verdict is Verdict.NOT_COMPARABLE]
-    kinds = {
-        "Worse than the baseline": comparison.failed,
-        "Too little to tell": [row for row in comparison.undecided if row not in differing],
-        "Not comparable without --allow-differences": differing,
+    kinds = {"Worse than the baseline": comparison.failed} | {
+        words: [row for row in comparison.undecided if row.verdict is verdict]
+        for verdict, words in _UNDECIDED.items()
     }
-    names = {kind: ", ".join(one_line(row.name) for row in rows) for kind, rows in kinds.items()}
-    said = [f"{kind}: {listed}." for kind, listed in names.items() if listed]
-    return " ".join(said) or "No regression found."
+    said = [f"{kind}: {_names(rows)}." for kind, rows in kinds.items() if rows]
+    said = said or ["No regression found."]
+    unclear = (row for row in comparison.benchmarks if row.verdict is Verdict.NO_CHANGE)
+    if fallen := [row for row in unclear if row.sign * (row.difference or 0) <= -_LARGE_LOSS]:
+        said.append(
+            f"Worse by {_LARGE_LOSS} points or more, on too few trials to rule out chance: "
+            f"{_names(fallen)}. More tasks or repeats (-k) in both runs would tell."
+        )
+    return " ".join(said)
+
+
+def _names(rows: Iterable[RowVerdict]) -> str:
+    return ", ".join(one_line(row.name) for row in rows)
 
 
 FORMATS: dict[str, Callable[[Comparison], str]] = {

@@ -25,6 +25,15 @@ def test_a_regression_is_named_with_its_tasks_and_symptoms_in_every_format(cli, 
     assert cli("compare", "new", "old", "--json").row["verdict"] == "improvement"
 
 
+def test_the_last_line_names_a_large_loss_that_too_few_trials_leave_unproved(cli, serve):
+    cli.sums(4)
+    night(cli, serve(right), "old"), night(cli, serve(wrong_on({0, 1})), "new")
+    last = cli("compare", "old", "new").out.splitlines()[-1]
+    assert last.startswith("No regression found. Worse by 10 points or more") and "Sums" in last
+    assert cli("compare", "new", "old").out.endswith("No regression found.\n")
+    assert cli("compare", "published", "new", status=3).out.endswith("not be compared: Sums.\n")
+
+
 def test_it_names_the_builds_and_warns_of_a_score_that_mixes_them(cli, serve):
     cli.sums()
     night(cli, bf16 := serve(right, **like_vllm("/models/bf16")), "old")
