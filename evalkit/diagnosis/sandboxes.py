@@ -26,9 +26,7 @@ _DOCKER_FIX = (
     "Start a Docker engine that can get `sandbox.default_image` (`sandbox.mirror` in evalkit.yaml "
     "names another registry), or install bubblewrap."
 )
-_BACKEND_FIX = (
-    "Check `sandbox.backend` in evalkit.yaml, and that the backend can get `sandbox.default_image`."
-)
+_BACKEND_FIX = "Mend what this names, or choose another backend with --sandbox."
 _UNMET_FIX = "Tasks that need it are left out. Provide it, or choose another --sandbox."
 _MOUNT_FIX = (
     "Agent programs and large data need this. Check that the backend may read evalkit's cache "

@@ -89,7 +89,10 @@ def test_loose_values_and_variables_still_work(cli, serve, monkeypatch):
     [
         (lambda: evalkit.run("smoke", temperature=float("nan")), "--temperature"),
         (lambda: evalkit.run("smoke", deadline="soon"), "90s, 45m or 5h30m, not 'soon'"),
-        (lambda: evalkit.run("smoke", sandbox="dokcer"), "one of docker, bubblewrap"),
+        (
+            lambda: evalkit.run("smoke", sandbox="dokcer"),
+            "one of docker, podman, kubernetes, bubblewrap",
+        ),
         (lambda: evalkit.run("smoke", data=["sums"]), "ID=PATH"),
         (lambda: evalkit.doctor(time_limit=0), "--time-limit"),
         (lambda: evalkit.doctor(modle="x"), "Did you mean 'model'"),

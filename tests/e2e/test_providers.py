@@ -110,7 +110,7 @@ def test_doctor_passes_a_sound_provider(cli, serve, api):
     skips = ("--skip", "sandbox,disk,context_window")
     checks = cli("doctor", "--base-url", server.url, "--api", api, "-m", "m", "--json", *skips).json
     verdicts = [it["verdict"] for it in checks["checks"]]
-    assert verdicts == ["ok"] * 11 + ["skipped"] * 4
+    assert verdicts == ["ok"] * 11 + ["skipped"] * 10
 
 
 def test_doctor_leads_from_claudes_chat_api_to_its_own(cli, serve):
