@@ -2,6 +2,7 @@
 
 import asyncio
 import tracemalloc
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,7 @@ from evalkit.core.environment import Resources
 from evalkit.core.errors import SandboxWrecked
 from evalkit.core.sandbox import STDERR, STDOUT, CommandResult
 from evalkit.sandbox import limits
+from evalkit.sandbox.base import finish
 
 pytestmark = pytest.mark.anyio
 
@@ -152,7 +154,14 @@ async def test_a_flood_of_output_is_cut_in_the_middle(sandbox):
     assert peak < 5 << 20
 
 
-async def test_a_fork_loop_is_bounded_and_killed(open_sandbox, monkeypatch):
+@pytest.fixture
+def has_limits(request):
+    is_rootless = request.node.callspec.params["system"] == "rootless"
+    if is_rootless and not Path("/sys/fs/cgroup/cgroup.controllers").exists():
+        pytest.skip("Without root, Podman has no limits on version 1 of cgroups.")
+
+
+async def test_a_fork_loop_is_bounded_and_killed(open_sandbox, has_limits, monkeypatch):
     monkeypatch.setattr(limits, "MOST_PROCESSES", 64)
     async with open_sandbox() as sandbox:
         shell = sandbox.shell()
@@ -164,7 +173,7 @@ async def test_a_fork_loop_is_bounded_and_killed(open_sandbox, monkeypatch):
         assert (await shell.run("ls /app", 60)).ok
 
 
-async def test_running_out_of_memory_leaves_the_shell_usable(open_sandbox):
+async def test_running_out_of_memory_leaves_the_shell_usable(open_sandbox, has_limits):
     async with open_sandbox(resources=Resources(memory_mb=64)) as sandbox:
         shell = sandbox.shell()
         result = await shell.run("dd if=/dev/zero of=/dev/null bs=300M count=1", 60)
@@ -198,3 +207,10 @@ async def test_spawn_keeps_the_streams_apart(sandbox):
     await feeding
     assert streams == {STDOUT: b"\xff" * 1_000_000, STDERR: "/app é\n".encode()}
     assert await process.exit_code() == 5
+
+
+async def test_input_that_is_closed_at_once_arrives_whole(sandbox):
+    process = await sandbox.spawn(["wc", "-c"])
+    await process.write(bytes(5_000_000))
+    process.close_input()
+    assert await finish(process) == (0, "5000000\n")

@@ -13,8 +13,10 @@ from evalkit.core.archives import pack_files
 from evalkit.core.environment import Environment, Network, Resources
 from evalkit.core.errors import SetupError, UnknownUser, UnmetNeed
 from evalkit.sandbox.docker import survey
+from evalkit.sandbox.docker.command import run_program
 from evalkit.sandbox.docker.dockerfile import bases_of, in_full
 from evalkit.sandbox.docker.gpus import Gpus
+from evalkit.sandbox.docker.registries import is_refusal
 from evalkit.sandbox.enforcement import unenforced_limits
 from evalkit.sandbox.owner import OWNER_LABEL, this_process
 from tests.support.docker import busybox_root
@@ -180,6 +182,13 @@ def test_cuda_visible_devices_is_obeyed(tmp_path, monkeypatch, visible, ids):
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert list(Gpus.of_host().names) == ids
+
+
+async def test_a_rate_limit_is_seen_at_the_end_of_a_long_message():
+    source = f"docker://far.test/a@sha256:{'0' * 64}"
+    message = f"Error: {f'unable to copy from source {source}: ' * 3}StatusCode: 429, ''"
+    outcome = await run_program(["sh", "-c", 'echo "$0"; false', message], 60, os.environ)
+    assert is_refusal(outcome) and len(outcome.failure) <= 300
 
 
 def test_the_bases_of_a_dockerfile_are_found_and_named_in_full():

@@ -143,6 +143,8 @@ def test_a_run_starts_a_service_and_pulls_with_podman_alone(cli, podman_daemon, 
     """In the daemon's namespaces, where the usual sockets do not exist."""
     image, folder = registry.push("a"), podman_daemon.folder
     podman_daemon.start(*registry.command)
+    trusted = f'[[registry]]\nlocation = "{registry.host}"\ninsecure = true'
+    (folder / ".config/containers/registries.conf").write_text(trusted)
     toml = f'[environment]\nnetwork_mode = "no-network"\ndocker_image = "{image}"\n'
     benchmark = write_task(cli, "a", '[ "$(cat /name)" = a ]', toml)
     (only := folder / "bin").mkdir()

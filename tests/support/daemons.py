@@ -141,9 +141,13 @@ def podman_service(*, is_rootless):
             "containers.conf": _CONTAINERS_CONF.format(folder=folder, helpers=helpers),
             "storage.conf": storage,
             "policy.json": '{"default": [{"type": "insecureAcceptAnything"}]}',
-            "registries.conf": '[[registry]]\nlocation = "127.0.0.1"\ninsecure = true',
+            "registries.conf": "",
         }.items():
             (settings / name).write_text(text)
+        # conda-forge's build reads only this one.
+        if (built_in := prefix / "etc/containers/registries.conf").exists():
+            mount = daemon.command("mount", "--bind", settings / "registries.conf", built_in)
+            subprocess.run(mount, check=True)
         daemon.variables = {
             "PATH": path,
             "HOME": str(folder),

@@ -71,5 +71,11 @@ async def run_program(
             await shielded(process.communicate())
     last_lines = log.text().strip().split("\n")[-_LAST_LINES:]
     reason = next((it for it in reversed(last_lines) if _REASON.match(it)), last_lines[-1])
-    ending = one_line(reason) or f"exit status {status}"
+    ending = _both_ends(reason) or f"exit status {status}"
     return Outcome(ending if status else "", log.content())
+
+
+def _both_ends(reason: str) -> str:
+    """The cause comes last, after an image's name in each of the errors that wrap it."""
+    line = one_line(reason, _LOG_LIMIT)
+    return line if len(line) <= 300 else f"{line[:80]} ... {line[-215:]}"

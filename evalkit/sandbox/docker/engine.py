@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from docker import APIClient
+from docker.constants import DEFAULT_DOCKER_API_VERSION
 from docker.errors import APIError, DockerException
 from urllib3.exceptions import HTTPError
 
@@ -43,6 +44,18 @@ class Stream:
     wire: asyncio.WriteTransport
     """The connection below TLS, which alone can be closed in one direction."""
 
+    def write_eof(self) -> None:
+        if self.wire.is_closing():
+            return
+        if self.wire is not self.writer.transport:
+            if self.writer.transport.get_write_buffer_size():
+                asyncio.get_running_loop().call_later(0.01, self.write_eof)
+                return
+            # TLS would answer the engine's farewell, and that failure would discard unread output.
+            self.wire.write = lambda data: None  # type: ignore[method-assign]
+        with suppress(OSError):
+            self.wire.write_eof()
+
 
 class Engine:
     def __init__(self, address: Address) -> None:
@@ -64,17 +77,20 @@ class Engine:
 
     def _greet(self) -> None:
         self._serve()
-        tls = self.address.tls.for_calls() if self.address.tls else False
         try:
-            self.api = APIClient(
-                self.host, "auto", _GREETING_SEC, tls, max_pool_size=_CALLS_AT_ONCE
-            )
-        except DockerException as error:
+            with closing(self._client(DEFAULT_DOCKER_API_VERSION)) as asking:
+                self.api = self._client(asking.version(api_version=False)["ApiVersion"])
+        except (OSError, KeyError) as error:
             raise OSError((self._local and self._local.last_words()) or error) from error
-        self.api.trust_env = False  # A proxy for the web is not the way to the engine.
         self.info: dict[str, Any] = self.api.info()
         self.is_podman = "BuildahVersion" in self.info
         self.api.timeout = _CALL_SEC
+
+    def _client(self, version: str) -> APIClient:
+        tls = self.address.tls.for_calls() if self.address.tls else False
+        api = APIClient(self.host, version, _GREETING_SEC, tls, max_pool_size=_CALLS_AT_ONCE)
+        api.trust_env = False  # The web's proxy and certificates are not those of the engine.
+        return api
 
     @property
     def identity(self) -> list[str | None]:

@@ -23,7 +23,7 @@ class ExecProcess:
     def __init__(self, engine: Engine, id: str, stream: Stream) -> None:
         self._engine = engine
         self._id = id
-        self._reader, self._writer, self._wire = stream.reader, stream.writer, stream.wire
+        self._stream, self._reader, self._writer = stream, stream.reader, stream.writer
         self._has_input = True
 
     @classmethod
@@ -55,16 +55,7 @@ class ExecProcess:
 
     def close_input(self) -> None:
         self._has_input = False
-        if self.is_closed:
-            return
-        if (
-            self._wire is not self._writer.transport
-            and self._writer.transport.get_write_buffer_size()
-        ):
-            asyncio.get_running_loop().call_later(0.01, self.close_input)  # TLS holds some back.
-            return
-        with suppress(OSError):
-            self._wire.write_eof()
+        self._stream.write_eof()
 
     async def read(self) -> tuple[int, bytes] | None:
         try:
@@ -82,11 +73,11 @@ class ExecProcess:
         raise SandboxError("the Docker engine dropped the stream of a running process")
 
     def close(self) -> None:
-        self._wire.abort()
+        self._stream.wire.abort()
 
     @property
     def is_closed(self) -> bool:
-        return self._wire.is_closing()
+        return self._stream.wire.is_closing()
 
 
 class ProcessRefused(SandboxError):

@@ -15,7 +15,7 @@ _log = logging.getLogger("evalkit")
 _FIRST_WAIT_SEC, _LONGEST_WAIT_SEC = 1.0, 600.0
 # How long to go on asking after each kind of refusal. Docker Hub counts pulls over six hours.
 _PATIENCE_SEC = {
-    re.compile(r"toomanyrequests|too many requests|rate ?(limit|exceeded)|\b429\b ", re.I): 23_400,
+    re.compile(r"toomanyrequests|too many requests|rate ?(limit|exceeded)|\b429,? ", re.I): 23_400,
     re.compile(r"\b50[0234] [A-Z]|connection reset|unexpected EOF|TLS handshake timeout"): 300,
 }
 # One that has served nothing yet may never do so, and the user should hear that early.
