@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import errno
 import itertools
+import socket
 import struct
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
@@ -172,10 +173,11 @@ async def _be_far_end() -> None:
             servers.pop(about).close()
         else:
             host, _, port = about.rpartition(" ")
-            try:
-                return await asyncio.wait_for(asyncio.open_connection(host, port), _CONNECT_SEC)
-            except asyncio.TimeoutError:  # noqa: UP041 - no OSError before Python 3.11
-                raise OSError(errno.ETIMEDOUT, "timed out") from None
+            # asyncio's own call hides the cause if a name has several addresses.
+            made = await asyncio.to_thread(
+                socket.create_connection, (host, int(port)), _CONNECT_SEC
+            )
+            return await asyncio.open_connection(sock=made)
         return None
 
     end = Multiplexer(write, answer, first_id=1)

@@ -21,8 +21,8 @@ WEB = {"image": "$MAIN_IMAGE_NAME", "command": "httpd -f -p 80 -h /www", "workin
 
 
 @pytest.fixture
-def system(tiny_image):
-    return {"backend": "docker", "default_image": tiny_image}
+def system(tiny_image, base_image):
+    return {"backend": "docker", "default_image": tiny_image, "helper_image": base_image}
 
 
 @pytest.fixture
