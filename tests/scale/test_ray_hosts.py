@@ -15,7 +15,17 @@ from tests.support.cluster import KEY, VARIABLES, RayCluster
 from tests.support.hosts import ENDPOINT_HOST, Hosts, inside
 from tests.support.long_task import OFFLINE, containers_of, counting, steps_done, write_long_task
 from tests.support.server import Refusal, bash
+from tests.support.tasks import write_task
 from tests.support.watching import never, start_run, words
+
+AGENT = """\
+import json, sys, urllib.request
+body = {"model": "any", "messages": [{"role": "user", "content": sys.stdin.read()}]}
+headers = {"Authorization": f"Bearer {sys.argv[2]}", "Content-Type": "application/json"}
+url = f"{sys.argv[1]}/v1/chat/completions"
+reply = urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers))
+print(json.load(reply)["choices"][0]["message"]["content"])
+"""
 
 
 @contextmanager
@@ -195,3 +205,23 @@ def test_workers_that_cannot_call_the_endpoint_are_named_with_the_fix(cli, serve
     assert (result.row["score"], result.row["graded"], result.row["incidents"]) == (100, 12, {})
     assert words(result.err).count("worker-2 gets no more trials") == 1
     assert "Nothing answers at" in words(result.err) and "worker-1" not in result.err
+
+
+@pytest.mark.slow
+def test_an_agent_program_on_a_worker_reaches_the_model(cli, serve, base_image, shared_hosts):
+    """The worker shares its /tmp with neither the driver nor the engine."""
+    hosts, cluster = shared_hosts
+    put_on_head(cli, hosts)
+    cli.write("agent.py", AGENT)
+    command = "python3 {{ script }} {{ url }} {{ token }} < {{ prompt_file }} | sh"
+    cli.write("agent.yaml", {"type": "program", "script": "agent.py", "command": command})
+    cli.write("evalkit.yaml", {"sandbox": {"default_image": base_image}})
+    for name in ("easy", "hard"):
+        suite = write_task(cli, name, toml=f'{OFFLINE}docker_image = "{base_image}"')
+
+    def script(asked):
+        return "touch /tmp/done" if "easy" in asked.prompt else "true"
+
+    server = inside(hosts.switch, serve, script, host=ENDPOINT_HOST)
+    row = cli.run(suite, server, "--ray", cluster.address, "-a", "agent.yaml").row
+    assert (row["score"], row["graded"], len(server.requests)) == (50, 2, 2)
