@@ -19,8 +19,12 @@ def only(*hosts):
     return Network("allowlist", hosts)
 
 
-@pytest.fixture(params=["docker", "bubblewrap"])
+@pytest.fixture(
+    params=["docker", "bubblewrap", pytest.param("kubernetes", marks=pytest.mark.kubernetes)]
+)
 def system(request):
+    if request.param == "kubernetes":
+        return request.getfixturevalue("namespace").settings()
     if request.param == "bubblewrap":
         return {"backend": "bubblewrap"}
     return {"backend": "docker", "default_image": request.getfixturevalue("base_image")}

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from evalkit.core.concurrency import in_background
 from evalkit.core.environment import Resources
 from evalkit.core.errors import SandboxWrecked
 from evalkit.core.sandbox import STDERR, STDOUT, CommandResult
 from evalkit.sandbox import limits
+from evalkit.sandbox.base import finish
 from evalkit.sandbox.base import finish
 
 pytestmark = pytest.mark.anyio
@@ -161,7 +163,9 @@ def has_limits(request):
         pytest.skip("Without root, Podman has no limits on version 1 of cgroups.")
 
 
-async def test_a_fork_loop_is_bounded_and_killed(open_sandbox, has_limits, monkeypatch):
+async def test_a_fork_loop_is_bounded_and_killed(open_sandbox, has_limits, monkeypatch, request):
+    if request.node.get_closest_marker("kubernetes"):
+        pytest.skip("Only a kubelet can limit a pod's processes.")
     monkeypatch.setattr(limits, "MOST_PROCESSES", 64)
     async with open_sandbox() as sandbox:
         shell = sandbox.shell()
@@ -214,3 +218,9 @@ async def test_input_that_is_closed_at_once_arrives_whole(sandbox):
     await process.write(bytes(5_000_000))
     process.close_input()
     assert await finish(process) == (0, "5000000\n")
+
+
+async def test_a_program_may_end_with_its_input_unread(sandbox):
+    process = await sandbox.spawn(["sh", "-c", "sleep 1; exit 4"])
+    async with asyncio.timeout(60), in_background(process.write(bytes(50 << 20))):
+        assert await finish(process) == (4, "")

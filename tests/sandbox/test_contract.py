@@ -51,6 +51,13 @@ class Marker:
         return True
 
 
+@pytest.fixture
+def marker(request):
+    if request.node.get_closest_marker("kubernetes"):
+        request.getfixturevalue("namespace").need_node_here()
+    return Marker()
+
+
 def content(archive):
     return {name: file.read() for name, file in read_files(archive)}
 
@@ -150,8 +157,8 @@ async def test_needs_are_refused_by_name(system, start_backend):
             backend.check(environment)
 
 
-async def test_repeated_cancellation_leaves_nothing(open_sandbox):
-    marker, started = Marker(), asyncio.Event()
+async def test_repeated_cancellation_leaves_nothing(open_sandbox, marker):
+    started = asyncio.Event()
 
     async def trial():
         async with open_sandbox() as sandbox:
@@ -169,13 +176,14 @@ async def test_repeated_cancellation_leaves_nothing(open_sandbox):
     assert await marker.is_gone()
 
 
-async def test_a_killed_run_is_cleaned_up_but_not_a_live_one(system, start_backend, eventually):
+async def test_a_killed_run_is_cleaned_up_but_not_a_live_one(
+    system, start_backend, eventually, marker
+):
     """Reported elsewhere: a killed run leaves its containers.
 
     https://github.com/Exgentic/exgentic/issues/192
     """
     await start_backend(**system)
-    marker = Marker()
     argv = [sys.executable, "-c", RUN_THAT_WAITS, json.dumps(system)]
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as run:
         try:

@@ -16,7 +16,13 @@ pytestmark = pytest.mark.anyio
 on_bubblewrap = pytest.mark.parametrize("system", ["bubblewrap"], indirect=True)
 on_busybox = pytest.mark.parametrize("system", ["docker-busybox"], indirect=True)
 with_either_tools = pytest.mark.parametrize(
-    "system", ["docker-busybox", "bubblewrap"], indirect=True
+    "system",
+    [
+        "docker-busybox",
+        "bubblewrap",
+        pytest.param("kubernetes-busybox", marks=pytest.mark.kubernetes),
+    ],
+    indirect=True,
 )
 
 MB = 1 << 20

@@ -20,7 +20,7 @@ from evalkit.sandbox.docker.images import REBUILT, Source, source_of
 from evalkit.sandbox.kubernetes import admission
 from evalkit.sandbox.kubernetes.client import connected
 from evalkit.sandbox.kubernetes.images import Image, Images
-from evalkit.sandbox.kubernetes.isolation import ByPolicy, Isolation, NoIsolation, try_policy
+from evalkit.sandbox.kubernetes.isolation import ByPolicy, Isolation, NoIsolation
 from evalkit.sandbox.kubernetes.launch import Site, open_bare, open_trial
 from evalkit.sandbox.kubernetes.manifest import resources_of
 from evalkit.sandbox.kubernetes.nodes import Nodes
@@ -63,11 +63,8 @@ class KubernetesBackend(Backend):
                 held.push_async_callback(pods.close)
                 frame, why_no_links = await admission.frame_for(pods, options, settings)
                 site = Site(pods, nodes, frame, Isolation(), settings)
-                if why_no_links and options.isolation == "interface":
-                    site = replace(site, isolation=NoIsolation(why_no_links))
-                elif why_no_links:
-                    trial = try_policy(partial(open_bare, site), why_no_links)
-                    site = replace(site, isolation=await held.enter_async_context(trial))
+                if why_no_links:
+                    site = replace(site, isolation=await _other_isolation(site, why_no_links, held))
                 if removed := await remove_orphans(client):
                     _log.info("Removed %s of runs that were killed.", count(len(removed), "pod"))
             except SandboxError as error:
@@ -177,3 +174,15 @@ class KubernetesBackend(Backend):
                 "The cluster refuses a folder on its nodes, so agent programs and data are sent "
                 "to every pod. Name a volume for them in `sandbox.backend.cache_claim`."
             )
+
+
+async def _other_isolation(site: Site, why_no_links: str, held: AsyncExitStack) -> Isolation:
+    """For pods whose interfaces cannot be taken away."""
+    if KubernetesBackend.options_in(site.settings).isolation == "interface":
+        return NoIsolation(why_no_links)
+    policy = ByPolicy(partial(open_bare, site))
+    held.push_async_callback(policy.close)
+    if not (fault := await policy.fault()):
+        return policy
+    await policy.close()
+    return NoIsolation(f"{why_no_links}, and {fault} (see docs/kubernetes.md)")

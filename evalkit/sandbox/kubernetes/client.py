@@ -78,7 +78,7 @@ class Client:
             await asyncio.sleep(1)
 
     async def open_exec(
-        self, pod: str, container: str, argv: Sequence[str], patience_sec: float
+        self, pod: str, container: str, argv: Sequence[str]
     ) -> aiohttp.ClientWebSocketResponse[bool]:
         """The program may be started more than once, so it must do nothing until it has input."""
         query = [("container", container), *(("command", word) for word in argv)]
@@ -104,7 +104,7 @@ class Client:
             self._streams.add(stream)
             return stream
 
-        return await self._persisting(once, patience_sec)
+        return await self._persisting(once, _PATIENCE_SEC)
 
     async def close(self) -> None:
         self._pinging.cancel()

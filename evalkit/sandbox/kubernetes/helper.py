@@ -18,8 +18,8 @@ from evalkit.core.errors import EvalkitError, SandboxError, SetupError
 from evalkit.core.text import one_line
 from evalkit.sandbox.base import finish
 from evalkit.sandbox.kubernetes import links, toolbox
-from evalkit.sandbox.kubernetes.pods import Pod
-from evalkit.sandbox.kubernetes.process import LAUNCHER, ExecProcess
+from evalkit.sandbox.kubernetes.pod import Pod
+from evalkit.sandbox.kubernetes.process import ExecProcess
 from evalkit.sandbox.tunnel import Tunnel
 
 FIRST, BESIDE = "evalkit-prepare", "evalkit-helper"
@@ -29,7 +29,7 @@ STATE_LIMIT = "1Mi"
 _LEASE, _READY, _LINKS = f"{STATE}/lease", f"{STATE}/ready", f"{STATE}/links"
 _HAS_LEASE = f'[ -n "$(find {_LEASE} -newermt now)" ]'
 _UNUSED_DAYS = 14
-_EXEC_PATIENCE_SEC = 60
+_ANSWER_SEC = 30
 _WHOLE = ".evalkit-whole"
 # tar takes an archive that was cut off between two files for a whole one, so a second one follows.
 _RECEIVE = f"""\
@@ -100,22 +100,17 @@ class Helper:
         if self._tunnel.done():
             self._tunnel.result().check()
 
-    async def start(self, script: str, patience_sec: float = _EXEC_PATIENCE_SEC) -> ExecProcess:
-        pod, argv = self.pod, ["/bin/sh", "-c", LAUNCHER]
-        try:
-            stream = await pod.client.open_exec(pod.name, self._container, argv, patience_sec)
-        except SandboxError as error:
-            raise await self._blame(str(error)) from error
-        await (process := ExecProcess(stream, self._blame)).launch(script)
-        return process
+    async def start(self, script: str) -> ExecProcess:
+        return await self.pod.start(self._container, ["/bin/sh"], script, self._blame)
 
     async def failure_of(self, script: str) -> str:
         """The last line that it printed if it failed, and else blank."""
         return await self._failure(await self.start(script))
 
     async def answers(self) -> bool:
-        with suppress(SandboxError):
-            return not await self._failure(await self.start("true", patience_sec=0))
+        with suppress(SandboxError, TimeoutError):
+            async with asyncio.timeout(_ANSWER_SEC):
+                return not await self.failure_of("true")
         return False
 
     async def fill_toolbox(self) -> None:

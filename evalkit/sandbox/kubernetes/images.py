@@ -20,7 +20,8 @@ from evalkit.sandbox.docker.engine import Engine, connect
 from evalkit.sandbox.docker.images import Build, Names, Prebuilt, Source
 from evalkit.sandbox.kubernetes.client import Object
 from evalkit.sandbox.kubernetes.options import KubernetesOptions
-from evalkit.sandbox.kubernetes.pods import ImageMissing, Pods
+from evalkit.sandbox.kubernetes.pod import ImageMissing
+from evalkit.sandbox.kubernetes.pods import Pods
 from evalkit.sandbox.kubernetes.services import check_from
 from evalkit.sandbox.kubernetes.status import State
 from evalkit.sandbox.kubernetes.toolbox import Identity
@@ -173,8 +174,9 @@ class Images:
             await pod.until_begun(["look"], must_pull=must_pull)
             if not may_run:
                 await pod.until_ended("look")
-            pod.check()
-            return pod.state("look")
+            if (state := pod.state("look")).exit_code != 0:  # Any run may remove a pod that ended.
+                pod.check()
+            return state
 
 
 def dockerfile_health_check(build: Build) -> HealthCheck | None:

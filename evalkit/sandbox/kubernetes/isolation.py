@@ -4,8 +4,9 @@ Where the cluster lets it, the helper takes the pod's interface away. Elsewhere 
 to do it. Many clusters accept such a policy and ignore it, so each pod tries to reach another.
 """
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
+import asyncio
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 
 from evalkit.core.environment import Environment, Network
 from evalkit.core.errors import SandboxError, UnmetNeed
@@ -36,7 +37,7 @@ while time.monotonic() < given_up:
         sys.exit()
     time.sleep(0.2)
 sys.exit(found)"""
-_CLOSED = "a closed network"
+_CLOSED, _PUBLIC = "a closed network", Environment(network=Network("public"))
 
 
 class Isolation:
@@ -73,42 +74,49 @@ class NoIsolation(Isolation):
 
 
 class ByPolicy(Isolation):
-    def __init__(self, witness: str) -> None:
-        self._witness = witness
+    """By the cluster's NetworkPolicy, which is tried against a public pod that listens."""
+
+    def __init__(self, open_bare: Opener) -> None:
+        self._open_bare = open_bare
+        self._witness: Helper | None = None
+        self._held, self._replacing = AsyncExitStack(), asyncio.Lock()
 
     def lacks(self, environment: Environment) -> list[str]:
         """Open connections outlive a change of policy."""
         if limits.network_modes(environment) > {"public"}:
-            return [
-                "a network that opens or closes between phases, which a NetworkPolicy cannot do"
-            ]
+            return ["a network that opens or closes between phases, as no NetworkPolicy can"]
         return []
 
     async def start(self, helper: Helper, environment: Environment) -> None:
-        if environment.network.mode != "public" and not await self.finds(helper, "unreached"):
+        if environment.network.mode != "public" and not await self._finds(helper, "unreached"):
             raise UnmetNeed(f"it needs {_CLOSED}, but the NetworkPolicy does not hold on its node")
 
-    async def finds(self, helper: Helper, wanted: str) -> bool:
-        script = python(_REACH, self._witness, wanted, str(_POLICY_LAG_SEC))
-        return not await helper.failure_of(script)
+    async def fault(self) -> str:
+        """Why it cannot be relied on, or blank."""
+        async with self._open_bare(_PUBLIC) as control, self._open_bare(Environment()) as closed:
+            if not await self._finds(control, "reached"):
+                return "public pods cannot reach each other, so no NetworkPolicy can be proved"
+            if not await self._finds(closed, "unreached"):
+                return "a closed pod reached another, so no NetworkPolicy holds it"
+        return ""
 
+    async def close(self) -> None:
+        await self._held.aclose()
 
-@asynccontextmanager
-async def try_policy(open_bare: Opener, why_no_links: str) -> AsyncIterator[Isolation]:
-    """See whether a public pod reaches a witness that a closed one does not. The witness stays."""
-    public = Environment(network=Network("public"))
-    async with open_bare(public) as witness:
-        with closing(await witness.start(python(_LISTEN, witness.pod.address))) as listening:
-            await listening.read()
-            policy = ByPolicy(witness.pod.address)
-            async with open_bare(public) as control, open_bare(Environment()) as closed:
-                if not await policy.finds(control, "reached"):
-                    fault = "public pods cannot reach each other, so no NetworkPolicy can be proved"
-                elif not await policy.finds(closed, "unreached"):
-                    fault = "a closed pod reached another, so no NetworkPolicy holds it"
-                else:
-                    fault = ""
-            if not fault:
-                yield policy
-                return
-    yield NoIsolation(f"{why_no_links}, and {fault} (see docs/kubernetes.md)")
+    async def _finds(self, helper: Helper, wanted: str) -> bool:
+        address = await self._address_of_witness()
+        return not await helper.failure_of(python(_REACH, address, wanted, str(_POLICY_LAG_SEC)))
+
+    async def _address_of_witness(self) -> str:
+        """A new one takes the place of one that is lost, since nothing would reach that either."""
+        async with self._replacing:
+            if witness := self._witness:
+                with suppress(SandboxError):
+                    if not await witness.failure_of(
+                        python(_REACH, witness.pod.address, "reached", "1")
+                    ):
+                        return witness.pod.address
+            await self._held.aclose()
+            witness = self._witness = await self._held.enter_async_context(self._open_bare(_PUBLIC))
+            await (await witness.start(python(_LISTEN, witness.pod.address))).read()
+            return witness.pod.address

@@ -21,6 +21,8 @@ CONTENT = "content"
 """The file in the folder of a volume that is one file's content."""
 # The helper asks for no CPU, so that a pod asks for just what its task declares.
 _OF_HELPER = {"requests": {"cpu": "0", "memory": "32Mi"}, "limits": {"cpu": "1", "memory": "512Mi"}}
+# A node's disk may be memory, which is then held against whoever fills it.
+_OF_RECEIVER = _OF_HELPER | {"limits": {"cpu": "1", "memory": "2Gi"}}
 # Without requests of its own, a container would be given its limits as requests.
 _LEAST_CPUS, _LEAST_MB = 0.05, 64
 _ROOT = {"runAsUser": 0, "runAsGroup": 0}
@@ -63,7 +65,7 @@ def bare_pod(environment: Environment, frame: Frame) -> Object:
             "imagePullPolicy": "IfNotPresent",
             "command": _literal(command),
             "workingDir": "/",
-            "resources": _OF_HELPER,
+            "resources": _OF_RECEIVER if name == helper.FIRST else _OF_HELPER,
             "securityContext": _ROOT | powers,
             "volumeMounts": mounted,
         }
@@ -121,7 +123,6 @@ class TrialPod:
         self.manifest = bare_pod(environment, frame)
         self._environment, self._variables, self._folders = environment, variables, folders
         self._spec: Object = self.manifest["spec"]
-        self._filled: set[str] = set()
 
     def add(self, service: Service, image: Image, memory_mb: int) -> None:
         """A node starts containers in this order, each once the last one's hook has ended."""
@@ -209,16 +210,15 @@ class TrialPod:
         return toolbox.until_healthy(check) if check and service.holds_up_others else None
 
     def _fill_from_image(self, service: Service, image: Image) -> None:
-        """As in Docker, a new volume starts with what the image has in its place."""
+        """As in Docker, an empty volume gets what the image has in its place."""
         steps: list[str] = []
         mounts: list[Object] = [_TOOLS | {"readOnly": True}]
         for volume in service.volumes:
-            if volume.takes_image_files and volume.name not in self._filled:
-                self._filled.add(volume.name)
+            if volume.takes_image_files:
                 source, copy = shlex.quote(volume.target), f"{toolbox.FOLDER}.{len(steps)}"
                 steps.append(
-                    f"[ ! -d {source} ] || tar -cf - --numeric-owner -C {source} . |"
-                    f" tar -xpf - -C {copy} || exit"
+                    f'[ ! -d {source} ] || [ -n "$(find {copy} -mindepth 1)" ] ||\n'
+                    f"tar -cf - --numeric-owner -C {source} . | tar -xpf - -C {copy} || exit"
                 )
                 mounts.append({"name": "files", "subPath": volume.name, "mountPath": copy})
         if steps:

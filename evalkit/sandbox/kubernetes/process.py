@@ -3,6 +3,7 @@
 import asyncio
 import json
 import shlex
+import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -17,23 +18,26 @@ _STDIN, _STATUS, _CLOSE = 0, 3, 255
 _PIECE = 1 << 18
 # An API server that loses the node in mid-stream may report success, so success has a number.
 _SUCCESS = 199
+# Runs what its first line of input says: an exec's own command line can have no user, folder or
+# variables, is short, and goes into the audit log. containerd reports no end while input is unread.
 LAUNCHER = f"""\
-ulimit -S -m {IDLE_TAG}; trap : TERM INT HUP; nl='
-'; IFS= read -r line || exit; exec 3>&2 2>&-
-(exec 2>&3 3>&-; ulimit -S -m unlimited; eval "eval $line")
-case $? in 0) exit {_SUCCESS} ;; {_SUCCESS}) exit {_SUCCESS - 1} ;; *) exit ;; esac"""
-"""A shell script that runs what its first line of input says. An exec's own command line can have
-no user, folder or variables, is short, and goes into the cluster's audit log."""
-_background: set[asyncio.Task[None]] = set()
+ulimit -S -m {IDLE_TAG}; trap : TERM INT HUP; _evalkit_lf='
+'; IFS= read -r _evalkit_line || exit; exec 3>&2 2>&-
+(exec 2>&3 3>&-; ulimit -S -m unlimited; eval "eval $_evalkit_line")
+set -- $?; exec 3<&0 >&-; while read -r _; do :; done <&3 &
+case $1 in 0) exit {_SUCCESS} ;; {_SUCCESS}) exit {_SUCCESS - 1} ;; *) exit $1 ;; esac"""
+_background: set[asyncio.Future[object]] = set()
+
+
+Blame = Callable[[str], Awaitable[EvalkitError]]
+"""Gives the error for a stream that ends otherwise than with its program's status."""
 
 
 class ExecProcess:
-    """`blame` gives the error for a stream that ends otherwise than with the program's status."""
-
     def __init__(
         self,
         stream: aiohttp.ClientWebSocketResponse[bool],
-        blame: Callable[[str], Awaitable[EvalkitError]],
+        blame: Blame,
     ) -> None:
         self._stream, self._blame = stream, blame
         self._status: int | None = None
@@ -42,7 +46,7 @@ class ExecProcess:
 
     async def launch(self, script: str) -> None:
         """Tell `LAUNCHER` what to run."""
-        line = shlex.quote(script).replace("\n", "'\"$nl\"'")
+        line = shlex.quote(script).replace("\n", "'\"$_evalkit_lf\"'")
         try:
             await self.write(f"{line}\n".encode(errors="surrogateescape"))
         except BaseException:
@@ -81,12 +85,16 @@ class ExecProcess:
         return self._status
 
     def close(self) -> None:
-        async def close() -> None:
-            await self._stream.close()
-
         if not self.is_closed:
             self.is_closed = True
-            _in_background(close())
+            self.cut()
+            _in_background(self._stream.close())
+
+    def cut(self) -> None:
+        """End the stream, as if it broke. A closing handshake would queue behind unread input."""
+        with suppress(OSError):
+            if connection := self._stream.get_extra_info("socket"):
+                connection.shutdown(socket.SHUT_RDWR)
 
     async def _note_status(self, content: bytes) -> None:
         status = json.loads(content)
@@ -101,11 +109,11 @@ class ExecProcess:
         return await self._blame(one_line(symptom, 400))
 
     async def _send(self, frame: bytes) -> None:
-        with suppress(ConnectionError):  # That the process has gone is told by `read`.
+        with suppress(OSError):  # That the process has gone is told by `read`.
             if not self.is_closed:
                 await self._stream.send_bytes(frame)
 
 
-def _in_background(work: Awaitable[None]) -> None:
+def _in_background(work: Awaitable[object]) -> None:
     _background.add(task := asyncio.ensure_future(work))
     task.add_done_callback(_background.discard)

@@ -17,7 +17,6 @@ from evalkit.sandbox.kubernetes import toolbox
 from evalkit.sandbox.kubernetes.helper import Helper
 from evalkit.sandbox.kubernetes.isolation import Isolation
 from evalkit.sandbox.kubernetes.manifest import container_name
-from evalkit.sandbox.kubernetes.process import LAUNCHER, ExecProcess
 from evalkit.sandbox.kubernetes.toolbox import Identity
 from evalkit.sandbox.limits import ROOT_NAMES
 from evalkit.sandbox.memory import KILLED_BY_HOST
@@ -25,7 +24,7 @@ from evalkit.sandbox.mounts import mount_points_in
 from evalkit.sandbox.settings import SandboxSettings
 
 # A node looks at its containers once a second, and may take more than that to report.
-_STATUS_LAG_SEC, _EXEC_PATIENCE_SEC = 5, 60
+_STATUS_LAG_SEC = 5
 _KILLED, _ENDED_WITH_NODE = 137, 255
 _PORT_TAKEN = re.compile(r"address (already )?in use|EADDRINUSE", re.I)
 _OF_THE_NODE = re.compile(r"/$|/(proc|sys|dev)(/|$)|/etc/(hosts|hostname|resolv\.conf)$")
@@ -56,7 +55,7 @@ class PodContainer(ContainerSandbox):
         self.pod, self._helper = helper.pod, helper
         self._user, self._isolation, self._services = user, isolation, services
         self._is_public = environment.network.mode == "public"
-        self._streams: list[ExecProcess] = []
+        self._broken_stream = ""
         self._inventory: Inventory | None = None
 
     async def start_process(
@@ -65,17 +64,7 @@ class PodContainer(ContainerSandbox):
         script = toolbox.launch_script(argv, await self._identity(user), variables, folder)
         if (state := self.pod.state(self.name)).kind == "terminated" or self.pod.loss:
             raise await self.blame(f"the container has stopped ({state})")
-        launcher = toolbox.tool("dash", "-c", LAUNCHER)
-        try:
-            stream = await self.pod.client.open_exec(
-                self.pod.name, self.name, launcher, _EXEC_PATIENCE_SEC
-            )
-        except SandboxError as error:
-            raise await self._blame_stream(str(error)) from error
-        process = ExecProcess(stream, self._blame_stream)
-        self._streams = [it for it in self._streams if not it.is_closed] + [process]
-        await process.launch(script)
-        return process
+        return await self.pod.start(self.name, toolbox.tool("dash"), script, self._blame_stream)
 
     async def start_script(self, script: str, *arguments: str) -> Process:
         """With the toolbox's programs, which every image then has, and no agent can change."""
@@ -83,8 +72,7 @@ class PodContainer(ContainerSandbox):
 
     async def release(self) -> None:
         await super().release()
-        for stream in self._streams:
-            stream.close()
+        self.pod.close_streams(self.name)
 
     async def stop(self) -> None:
         """The signal spares the first process, without which the container's files would go."""
@@ -160,6 +148,8 @@ class PodContainer(ContainerSandbox):
         self._helper.check()
         for name, service in self._services.items():
             state = self.pod.state(service.name)
+            if service._broken_stream:
+                raise SandboxError(service._broken_stream)
             if state.reason == "OOMKilled":
                 raise SandboxError(
                     f"the container of '{name}' ran out of memory, and the node killed all of it. "
@@ -181,7 +171,9 @@ class PodContainer(ContainerSandbox):
         """Only a container that has stopped may be the agent's doing."""
         await self._until_status_settles()
         if self.pod.state(self.name).is_running and not self.pod.loss:
-            return SandboxError(f"Kubernetes: {symptom.removeprefix('Kubernetes: ')}")
+            # Remembered, since a server that the agent has started may die of its lost output.
+            self._broken_stream = f"Kubernetes: {symptom.removeprefix('Kubernetes: ')}"
+            return SandboxError(self._broken_stream)
         return await self.blame(f"the container has stopped ({self.pod.state(self.name)})")
 
     async def _identity(self, user: str | None) -> Identity:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import subprocess
 import sys
 from dataclasses import replace
@@ -106,12 +107,14 @@ async def test_a_policy_is_believed_only_if_it_holds(start_backend, namespace, a
         pytest.skip("This cluster ignores NetworkPolicy, and evalkit found that out.")
     with pytest.raises(UnmetNeed, match="between phases"):
         backend.check(Environment(later_networks=(PUBLIC,)))
+    namespace("delete", "pods", "--all")  # The pod that closed ones are tried against.
     async with (
         backend.open(Environment(network=PUBLIC), print) as other,
         backend.open(Environment(), print) as closed,
     ):
         await other.run("echo served > /tmp/page; httpd -p 8080 -h /tmp")
         assert not (await closed.run(f"timeout 5 wget -qO- {other.pod.address}:8080/page")).ok
+        assert len(namespace.pods()) == 3
     await backend.close()
 
 
@@ -206,9 +209,10 @@ async def test_a_stream_that_breaks_is_an_outage(sandbox):
     await sandbox.run("until [ -e on ]; do sleep 0.1; done")
     for stream in sandbox.pod.client._streams:
         if not stream.closed:
-            stream._conn.transport.abort()
-    with pytest.raises(SandboxError, match="stream broke off"):
-        await running
+            stream.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
+    for work in (running, sandbox.settle()):
+        with pytest.raises(SandboxError, match="stream broke off"):
+            await work
 
 
 async def test_a_main_that_the_agent_ends_is_wrecked(open_sandbox, task):

@@ -1,6 +1,7 @@
 """Whole runs of the real command, with their sandboxes on a real cluster."""
 
 import json
+import os
 import shutil
 import subprocess
 import time
@@ -8,15 +9,38 @@ from pathlib import Path
 
 import pytest
 
+from evalkit.store.activity import read_activity
 from tests.agents.test_programs import KEY, SEARCH
 from tests.real.material import checkout
 from tests.support.agents import following
 from tests.support.cli import wait_until
 from tests.support.long_task import counting, only_trial, steps_done, write_long_task
+from tests.support.server import Call, Reply
 from tests.support.tasks import terminal_benchmark, write_task
 from tests.support.watching import never, start_run
 
 pytestmark = pytest.mark.kubernetes
+CA_BUNDLE = os.environ.get("SSL_CERT_FILE")
+MCP_OVER_HTTP = """
+import json
+from http.server import BaseHTTPRequestHandler, HTTPServer
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        result = {
+            "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}},
+                           "serverInfo": {"name": "office", "version": "1"}},
+            "tools/list": {"tools": [{"name": "stamp", "inputSchema": {"type": "object"}}]},
+            "tools/call": {"content": [{"type": "text", "text": "stamped"}]},
+        }.get(request["method"])
+        answer = {"result": result} if result else {"error": {"code": -32601, "message": "unknown"}}
+        self.send_response(200 if "id" in request else 202)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        if "id" in request:
+            self.wfile.write(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}).encode())
+HTTPServer(("", 80), Handler).serve_forever()
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +61,7 @@ def test_the_smoke_suites_terminal_tasks(cli, harness, score):
     assert (row["score"], row["graded"]) == (score, 6)
 
 
-def test_a_compose_task_with_a_separate_verifier(cli, serve, namespace):
+def test_a_compose_task_with_a_separate_verifier(cli, serve, namespace, registry, base_image):
     image = namespace.image()
     compose = {
         "services": {
@@ -50,17 +74,33 @@ def test_a_compose_task_with_a_separate_verifier(cli, serve, namespace):
     }
     toml = (
         'artifacts = ["/tmp/got", {source = "/srv/page", service = "web"}]\n'
-        f'[verifier]\nenvironment_mode = "separate"\n'
-        f'[verifier.environment]\ndocker_image = "{image}"\n'
+        '[verifier]\nenvironment_mode = "separate"\n'
         f'[environment]\ndocker_image = "{image}"\nnetwork_mode = "no-network"\n'
     )
-    files = {"environment/docker-compose.yaml": compose}
+    files = {
+        "environment/docker-compose.yaml": compose,
+        "tests/Dockerfile": f"FROM {base_image}\nCOPY . /tests\n",
+    }
+    cli.write("evalkit.yaml", {"sandbox": namespace.settings(registry=registry)})
     suite = write_task(cli, "site", "cmp /tmp/got /srv/page && [ ! -e /tmp/own ]", toml, **files)
     get = "from urllib.request import *; urlretrieve('http://web/page', '/tmp/got')"
     fetch = f'touch /tmp/own; until python3 -c "{get}"; do sleep 1; done'
     row = cli.run(suite, serve(following(fetch))).row
     assert row["score"] == 100
     assert "compose services" in [it["setting"] for it in row["deviations"]]
+
+
+def test_an_mcp_server_on_the_pods_loopback_is_reached(cli, serve, namespace):
+    image = namespace.image()
+    office = {"image": image, "command": ["python3", "-c", MCP_OVER_HTTP]}
+    toml = (
+        f'[environment]\ndocker_image = "{image}"\nnetwork_mode = "no-network"\n'
+        'mcp_servers = [{name = "o", transport = "streamable-http", url = "http://office/mcp"}]\n'
+    )
+    files = {"environment/docker-compose.yaml": {"services": {"office": office}}}
+    server = serve(lambda asked: "Done." if asked.turn else Reply(calls=[Call("stamp", {})]))
+    assert cli.run(write_task(cli, "form", "true", toml, **files), server).row["graded"] == 1
+    assert server.requests[1].results == ["stamped"]
 
 
 def test_claude_code_has_no_key_and_no_way_out(cli, serve):
@@ -96,21 +136,22 @@ def test_a_deleted_pod_goes_on_from_its_checkpoint(cli, serve, namespace, harnes
 
 
 def test_time_spent_pending_is_not_the_agents(cli, serve, namespace):
-    """A quota of no pods holds the trial's back for longer than the agent's whole time."""
+    """A quota admits evalkit's small pods, and holds the trial's for more than the agent's time."""
     quota = {"kind": "ResourceQuota", "apiVersion": "v1", "metadata": {"name": "few"}}
-    amounts = {"hard": {"requests.cpu": "0"}}
+    amounts = {"hard": {"requests.memory": "900Mi"}}
     namespace("apply", "-f", "-", given=quota | {"spec": amounts})
-    status = json.dumps({"status": amounts | {"used": {"requests.cpu": "0"}}})
+    status = json.dumps({"status": amounts | {"used": {"requests.memory": "0"}}})
     namespace("patch", "quota", "few", "--subresource=status", "--type=merge", "-p", status)
-    toml = "[agent]\ntimeout_sec = 20\n[environment]\ncpus = 1\n"
+    toml = "[agent]\ntimeout_sec = 20\n[environment]\nmemory_mb = 1024\n"
     server = serve(following("touch /tmp/done"))
     run = start_run(cli, write_task(cli, "wait", toml=toml), server)
-    time.sleep(45)
+    wait_until(lambda: "quota" in str(read_activity(cli.folder / "run")), 300)
+    time.sleep(20)
     assert server.requests == []
     namespace("delete", "quota", "few")
     row = cli.finish(run).row
     assert (row["score"], row["timed_out"], row["incidents"]) == (100, 0, {})
-    assert only_trial(cli).seconds < 45
+    assert only_trial(cli).seconds < 20
 
 
 @pytest.mark.parametrize(("harness", "score"), [("oracle", 100), ("nop", 0)])
@@ -126,6 +167,7 @@ def test_a_real_terminal_bench_task(cli, namespace, registry, base_image, harnes
     lines = (line for it in task.rglob("Dockerfile") for line in it.read_text().splitlines())
     images = {line.split()[1]: stand_in for line in lines if line.startswith("FROM ")}
     settings = namespace.settings(registry=registry) | {"images": images, "build_network": "host"}
+    settings["ca_bundle"] = CA_BUNDLE
     cli.write("evalkit.yaml", {"sandbox": settings})
     row = cli.run(terminal_benchmark(cli, path="tasks"), None, "-a", harness).row
     assert (row["score"], row["graded"]) == (score, 1)
