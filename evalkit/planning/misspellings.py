@@ -49,7 +49,5 @@ def warn_of_definition(row: PlannedRow) -> None:
 def _warn_of_unknown(row: PlannedRow, key: str, given: Iterable[str], known: set[str]) -> None:
     for name in sorted(set(given) - known):
         for near in get_close_matches(name, known, n=1, cutoff=_LIKENESS):
-            message = (
-                "Warning: '%s' under `%s` in %s matches nothing. Did you mean '%s'?"
-            )
+            message = "Warning: '%s' under `%s` in %s matches nothing. Did you mean '%s'?"
             _log.warning(message, name, key, row.benchmark.path.name, near)
