@@ -3,16 +3,18 @@
 import asyncio
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 
 from evalkit.core.errors import UnmetNeed
 from evalkit.core.paths import cache_dir
 from evalkit.diagnosis.findings import Finding, fault, ok, warning
-from evalkit.sandbox.docker.engine import connect
+from evalkit.sandbox.docker.engine import Engine, connect, connect_to_podman
+from evalkit.sandbox.docker.survey import Survey
 from evalkit.sandbox.settings import SandboxSettings
 
+_ENGINES = {"docker": connect, "podman": connect_to_podman}
 _GB = 10**9
 _LEAST_GB, _AMPLE_GB = 2, 50
 _DISK_FIX = (
@@ -22,17 +24,17 @@ _DISK_FIX = (
 
 
 async def check_disks_of_runs(settings: SandboxSettings, runs: Path) -> Finding:
-    uses_docker = settings.backend_name in (None, "docker")
-    images = await asyncio.to_thread(_docker_folder) if uses_docker else {}
+    reach = _ENGINES.get(settings.backend_name or "docker")
+    images = await asyncio.to_thread(_docker_folder, reach) if reach else {}
     return check_disks({"runs": runs, "the cache": cache_dir()}, images)
 
 
-def _docker_folder() -> dict[str, Path]:
+def _docker_folder(reach: Callable[[], Engine]) -> dict[str, Path]:
     """Where the engine keeps its images, if that is on this machine."""
-    with suppress(UnmetNeed), closing(connect()) as engine:
-        folder = engine.info.get("DockerRootDir")
-        if folder and engine.host.startswith("unix:") and os.access(folder, os.F_OK):
-            return {"Docker": Path(folder)}
+    with suppress(UnmetNeed), closing(reach()) as engine:
+        Survey(engine)
+        if engine.disk_folder:
+            return {"Docker": engine.disk_folder}
     return {}
 
 

@@ -12,7 +12,6 @@ from evalkit.core.errors import SandboxWrecked
 from evalkit.core.sandbox import STDERR, STDOUT, CommandResult
 from evalkit.sandbox import limits
 from evalkit.sandbox.base import finish
-from evalkit.sandbox.base import finish
 
 pytestmark = pytest.mark.anyio
 

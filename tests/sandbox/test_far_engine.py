@@ -3,6 +3,8 @@
 import asyncio
 import os
 import shutil
+import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -37,7 +39,8 @@ def half(path, whole=volumes.folder_archive):
 async def main():
     volumes.folder_archive = half
     backend = await choose_backend(SandboxSettings(backend="docker"), [])
-    async with backend.open(Environment(sys.argv[1], mounts=(Mount(Path(sys.argv[2]), "/in"),)), print):
+    mounts = (Mount(Path(sys.argv[2]), "/in"),)
+    async with backend.open(Environment(sys.argv[1], mounts=mounts), print):
         pass
 
 asyncio.run(main())
@@ -228,16 +231,19 @@ async def test_a_full_disk_that_cannot_be_seen_is_an_outage(
 @pytest.mark.parametrize(
     ("variables", "message"),
     [
-        ({"DOCKER_HOST": "tcp://127.0.0.1:1", "DOCKER_TLS_VERIFY": "1"}, "DOCKER_CERT_PATH"),
-        ({"DOCKER_HOST": "ssh://me@127.0.0.1:1"}, "ssh://me@127.0.0.1:1 .*without a question"),
+        ({"DOCKER_HOST": "tcp://{closed}", "DOCKER_TLS_VERIFY": "1"}, "DOCKER_CERT_PATH"),
+        ({"DOCKER_HOST": "ssh://me@{closed}"}, "ssh://me@127.0.0.1:.*without a question"),
         ({"DOCKER_HOST": "nonsense"}, "No Docker engine answers at nonsense"),
     ],
 )
 def test_an_engine_that_cannot_be_reached_is_named(monkeypatch, tmp_path, variables, message):
-    for name, value in {**variables, "DOCKER_CERT_PATH": str(tmp_path)}.items():
-        monkeypatch.setenv(name, value)
-    with pytest.raises(UnmetNeed, match=message):
-        connect()
+    monkeypatch.setenv("DOCKER_CERT_PATH", str(tmp_path))
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value.format(closed=f"127.0.0.1:{port.getsockname()[1]}"))
+        with pytest.raises(UnmetNeed, match=message):
+            connect()
 
 
 def passes_the_contract(daemon, **variables):
@@ -268,11 +274,12 @@ def test_the_contract_holds_over_tls(use_daemon, base_image, far_daemon):
         )
 
 
-@pytest.mark.slow
-def test_the_contract_holds_over_ssh(use_daemon, base_image, far_daemon):
+@pytest.fixture(scope="module")
+def over_ssh(far_daemon):
+    """The variables that lead to the engine through a server in its network."""
     if not (sshd := shutil.which("sshd")):
         pytest.skip("sshd is not installed")
-    daemon, folder = use_daemon(far_daemon, base_image), far_daemon.folder
+    daemon, folder = far_daemon, far_daemon.folder
     subprocess.run(["ssh-keygen", "-qN", "", "-t", "ed25519", "-f", folder / "id"], check=True)
     (daemon.root / "run/sshd").mkdir()
     options = [f"AuthorizedKeysFile={folder}/id.pub", "StrictModes=no", "ListenAddress=127.0.0.1"]
@@ -280,9 +287,35 @@ def test_the_contract_holds_over_ssh(use_daemon, base_image, far_daemon):
     wait_until(lambda: "Server listening" in (folder / "log").read_text())
     (folder / "known").write_text(f"127.0.0.1 {(folder / 'id.pub').read_text()}")
     (ssh := folder / "ssh").write_text(
-        f"#!/bin/sh\nexec {shutil.which('ssh')} -F/dev/null -i{folder}/id "
+        f"#!/bin/sh\necho $$ > {folder}/pid\n"
+        f"exec nsenter --net={daemon.network} {shutil.which('ssh')} -F/dev/null -i{folder}/id "
         f'-oUserKnownHostsFile={folder}/known "$@"'
     )
     ssh.chmod(0o755)
     path = f"{folder}{os.pathsep}{os.environ['PATH']}"
-    passes_the_contract(daemon, DOCKER_HOST=f"ssh://root@127.0.0.1{folder}/s", PATH=path)
+    return {"DOCKER_HOST": f"ssh://root@127.0.0.1{folder}/s", "PATH": path}
+
+
+@pytest.mark.slow
+def test_the_contract_holds_over_ssh(use_daemon, base_image, far_daemon, over_ssh):
+    passes_the_contract(use_daemon(far_daemon, base_image), **over_ssh)
+
+
+@pytest.mark.slow
+async def test_a_cut_connection_is_an_outage_and_is_made_anew(
+    open_sandbox, far, far_daemon, over_ssh, monkeypatch, eventually
+):
+    for name, value in over_ssh.items():
+        monkeypatch.setenv(name, value)
+    async with open_sandbox() as sandbox:
+        waiting = asyncio.create_task(sandbox.run("touch /a; until [ -e /b ]; do sleep 0.1; done"))
+
+        async def has_begun():
+            return (await sandbox.run("ls /a")).ok
+
+        await eventually(has_begun)
+        os.kill(int((far_daemon.folder / "pid").read_text()), signal.SIGKILL)
+        far.exec_start(far.exec_create(sandbox.name, "touch /b"))
+        with pytest.raises(SandboxError):
+            await waiting
+        assert (await sandbox.run("echo again")).output == "again\n"

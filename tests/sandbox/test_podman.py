@@ -126,6 +126,17 @@ async def test_a_service_becomes_healthy_without_systemd(
         assert (await sandbox.service("db").run("[ $(wc -l < /tries) -ge 2 ]")).ok
 
 
+@pytest.mark.parametrize("has_compose", [False, True])
+async def test_user_namespaces_can_have_a_proc_of_their_own(
+    open_sandbox, tiny_image, tmp_path, compose, has_compose
+):
+    (file := tmp_path / "docker-compose.yaml").write_text("services: {main: {}}")
+    task = {"image": tiny_image, "user_namespaces": True, "compose": file if has_compose else None}
+    async with open_sandbox({"user_namespaces": True}, **task) as sandbox:
+        result = await sandbox.run("unshare -Urpf --mount-proc true")
+    assert result.ok, result.output
+
+
 async def test_without_root_a_limit_holds_or_is_a_deviation(
     rootless_daemon, use_daemon, tiny_image, start_backend
 ):

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
+from functools import partial
 from typing import Any, Self
 
 from evalkit.core.concurrency import shielded
@@ -42,7 +43,7 @@ class DockerBackend(Backend):
 
     def __init__(self, settings: SandboxSettings, engine: Engine, gpus: Gpus) -> None:
         super().__init__(settings)
-        self._survey = Survey(engine, self._open_for_survey)
+        self._survey = Survey(engine)
         self.capacity = Resources(
             cpus=engine.info["NCPU"],
             memory_mb=engine.info["MemTotal"] >> 20,
@@ -152,7 +153,8 @@ class DockerBackend(Backend):
             if self._architectures.is_foreign(image):
                 checking = asyncio.to_thread(self._architectures.check, image)
                 self._emulated[source] = await shielded(checking)
-        await self._survey.complete(images[MAIN_SERVICE])
+        main = images[MAIN_SERVICE]
+        await self._survey.complete(main, partial(self._open_for_survey, main))
         return images
 
     def _sources(self, environment: Environment) -> dict[str, Source]:

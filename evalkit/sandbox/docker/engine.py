@@ -97,6 +97,11 @@ class Engine:
         """Tells it from other engines. Podman makes its id up anew for each answer."""
         return [self.address.url, self.info.get("DockerRootDir" if self.is_podman else "ID")]
 
+    @property
+    def link_number(self) -> int:
+        """It changes when the way to the engine is made anew. All earlier streams have been cut."""
+        return self._local.starts if self._local else 0
+
     def command_variables(self) -> dict[str, str]:
         """They lead the `docker` command to this engine."""
         return {"DOCKER_HOST": self.host, "DOCKER_CONTEXT": "", **self.address.tls_variables()}

@@ -33,6 +33,10 @@ class Helpers:
         self.passes_sockets: bool | None = None
         """Whether `run_script` can hand us a socket. `None` until that has been tried."""
 
+    async def is_running(self, container: str) -> bool:
+        found = await self._engine.find(self._engine.api.inspect_container, container)
+        return bool(found and found["State"]["Running"])
+
     async def run_script(
         self, arguments: Sequence[object], mounts: Mapping[str, Path], **host_config: Any
     ) -> str:

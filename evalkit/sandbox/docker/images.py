@@ -230,7 +230,7 @@ class Images:
         return await self._engine.call(self._describe, name)
 
     def _describe(self, name: str) -> dict[str, Any]:
-        image = dict(self._engine.api.inspect_image(name))
+        image = dict(self._engine.api.inspect_image(name))  # type: ignore[no-untyped-call]
         if self._engine.is_podman:
             check = podman.health_check_of(self._engine.api, image["Id"])
             image["Config"] = (image["Config"] or {}) | {"Healthcheck": check}

@@ -75,6 +75,7 @@ class Launcher:
                 without=without,
                 variables=outbound.sandbox_variables(self.settings, environment, bundle),
                 keep=keep,
+                is_podman=self.engine.is_podman,
             )
             await self._start(container, config)
             await self.volumes.confirm(origins)

@@ -37,6 +37,7 @@ class LocalSocket:
         self._url = url
         self._process: subprocess.Popen[bytes] | None = None
         self._starting = threading.Lock()
+        self.starts = 0
 
     def serve(self) -> None:
         """Start the program unless it runs, as after a broken connection. Raises `OSError`."""
@@ -44,6 +45,7 @@ class LocalSocket:
             if self._process and self._process.poll() is None:
                 return
             self._stop()
+            self.starts += 1
             self.path.unlink(missing_ok=True)
             with self._log.open("wb") as log:
                 self._process = subprocess.Popen(

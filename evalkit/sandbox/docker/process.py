@@ -25,6 +25,7 @@ class ExecProcess:
         self._id = id
         self._stream, self._reader, self._writer = stream, stream.reader, stream.writer
         self._has_input = True
+        self._link_number, self._was_cut = engine.link_number, False
 
     @classmethod
     async def start(cls, engine: Engine, id: str) -> "ExecProcess":
@@ -61,12 +62,18 @@ class ExecProcess:
         try:
             stream, size = _FRAME_HEAD.unpack(await self._reader.readexactly(_FRAME_HEAD.size))
             return STDOUT if stream == STDOUT else STDERR, await self._reader.readexactly(size)
-        except (EOFError, OSError):
+        except EOFError:
+            return None
+        except OSError:
+            # A Unix socket is also reset by a process that ends with input unread.
+            self._was_cut = not self._engine.host.startswith("unix:")
             return None
 
     async def exit_code(self) -> int:
         for attempt in range(10):  # The stream can end a moment before the engine has the status.
             state = await self._engine.call(self._engine.api.exec_inspect, self._id)
+            if self._was_cut or self._link_number != self._engine.link_number:
+                break  # It may have ended for want of input, and some of its output is lost.
             if not state["Running"] and state["ExitCode"] is not None:
                 return int(state["ExitCode"])
             await asyncio.sleep(0.01 * 2**attempt)

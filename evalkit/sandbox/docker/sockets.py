@@ -14,6 +14,7 @@ from evalkit.sandbox.tunnel import Tunnel
 
 class Sockets:
     def __init__(self, helpers: Helpers, container: str) -> None:
+        self._container = container
         self._helpers, self._network = helpers, f"container:{container}"
         self._tunnel: Tunnel | None = None
         self._opening, self._has_tunnel = asyncio.Lock(), asyncio.Event()
@@ -57,7 +58,7 @@ class Sockets:
         try:
             made = await receive_socket(run_helper)
         except SandboxError:
-            if helpers.passes_sockets:
+            if helpers.passes_sockets or not await helpers.is_running(self._container):
                 raise
             return None
         helpers.passes_sockets = True

@@ -13,10 +13,8 @@ from evalkit.sandbox.docker.gpus import gpu_driver
 from evalkit.sandbox.owner import ownership
 
 # Docker's profiles forbid making a user namespace, and its masks mounting a /proc in one.
-_NO_PROFILES = ["seccomp=unconfined", "apparmor=unconfined"]
-_UNCONFINED = {"SecurityOpt": _NO_PROFILES, "MaskedPaths": [], "ReadonlyPaths": []}
-UNCONFINED_OPTIONS = (*_NO_PROFILES, "systempaths=unconfined")
-"""The same, as a compose file says it."""
+_NO_PROFILES = ("seccomp=unconfined", "apparmor=unconfined")
+_NO_MASKS: dict[str, list[str]] = {"MaskedPaths": [], "ReadonlyPaths": []}
 _LIMIT_FIELDS = {"memory": "Memory", "cpus": "NanoCpus", "processes": "PidsLimit"}
 
 
@@ -28,6 +26,11 @@ class Origin:
     volume: str = ""
     holder: str = ""
     """The container that keeps it, if it is a copy."""
+
+
+def unconfined_options(*, is_podman: bool) -> list[str]:
+    """Podman ignores Docker's way to lift the masks, and Docker refuses Podman's."""
+    return [*_NO_PROFILES, *["unmask=ALL"] * is_podman]
 
 
 def bind(source: Path, target: str) -> dict[str, Any]:
@@ -52,10 +55,12 @@ def container_config(
     without: Collection[limits.Limit],
     variables: Mapping[str, str],
     keep: bool,
+    is_podman: bool,
 ) -> dict[str, Any]:
     """An ENTRYPOINT that `image` states stays, since it may start the task's services."""
     devices = {"DeviceIDs": list(gpus), "Capabilities": [["gpu"]]}
     named = {"Driver": "cdi"} if gpu_driver(gpus) == "cdi" else {}
+    unconfined = {"SecurityOpt": unconfined_options(is_podman=is_podman), **_NO_MASKS}
     command = ["sh", "-c", KEEP_ALIVE]
     wanted: dict[limits.Limit, int] = {
         "memory": memory_mb << 20,
@@ -81,7 +86,7 @@ def container_config(
             "NetworkMode": network,
             **{_LIMIT_FIELDS[it]: 0 if it in without else most for it, most in wanted.items()},
             "Mounts": [_mount(origins[it.source], it.target) for it in environment.mounts],
-            **(_UNCONFINED if environment.user_namespaces else {}),
+            **(unconfined if environment.user_namespaces else {}),
             "DeviceRequests": [devices | named] if gpus else [],
         },
     }

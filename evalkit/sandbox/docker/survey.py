@@ -5,6 +5,7 @@ That takes a few containers, so the findings are kept for a day, or until this m
 
 import asyncio
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -23,7 +24,7 @@ from evalkit.core.paths import write_cache_file
 from evalkit.core.results import Deviation
 from evalkit.core.sandbox import Sandbox
 from evalkit.sandbox import enforcement
-from evalkit.sandbox.docker.disk import DISK_USAGE, Usage, likely_folders, read_usage
+from evalkit.sandbox.docker.disk import DISK_USAGE, likely_folders, read_usage
 from evalkit.sandbox.docker.engine import Engine, EngineRefusal
 from evalkit.sandbox.enforcement import TRIED_WITH, UNENFORCED
 from evalkit.sandbox.limits import Limit
@@ -38,11 +39,11 @@ _TRAITS = (
 )
 # Two looks at one disk differ by what was written between them.
 _DRIFT_BYTES = 256 << 20
+_OF_LIMITS = re.compile("cgroup|controller|cpu|memory|pids", re.I)
+_TOO_LITTLE = re.compile(r"\boom\b|too low|minimum|busy|cannot allocate|no space left", re.I)
 
-Opener = Callable[
-    [Mapping[str, Any], Resources, Collection[Limit]], AbstractAsyncContextManager[Sandbox]
-]
-"""Opens a sandbox of that image which runs nothing, and is not given those limits."""
+Opener = Callable[[Resources, Collection[Limit]], AbstractAsyncContextManager[Sandbox]]
+"""Opens a sandbox which runs nothing, and is not given those limits."""
 
 
 class _Findings(msgspec.Struct):
@@ -54,8 +55,9 @@ class _Findings(msgspec.Struct):
 
 
 class Survey:
-    def __init__(self, engine: Engine, open_sandbox: Opener) -> None:
-        self._engine, self._open = engine, open_sandbox
+    def __init__(self, engine: Engine) -> None:
+        """Gives the engine its `disk_folder`, which is a guess until it has been tried."""
+        self._engine = engine
         traits = [
             engine.identity,
             _BOOT.exists() and _BOOT.read_text(),
@@ -77,31 +79,29 @@ class Survey:
     def deviations(self) -> Sequence[Deviation]:
         return [UNENFORCED[it] for it in self._findings.unenforced] if self._findings else ()
 
-    async def complete(self, image: Mapping[str, Any]) -> None:
-        """Try the engine with an image that it has, unless that has been done."""
+    async def complete(self, image: Mapping[str, Any], open_sandbox: Opener) -> None:
+        """Try the engine with sandboxes of that image, unless that has been done."""
         async with self._turn:
             if self._findings or image["Id"] in self._unfit_images:
                 return
             try:
-                async with self._open(image, Resources(), TRIED_WITH) as sandbox:
-                    usage = read_usage((await sandbox.administer(DISK_USAGE)).output)
-                    folder = usage and self._folder_on(usage)
+                async with open_sandbox(Resources(), TRIED_WITH) as sandbox:
+                    findings = await self._find_disk(sandbox)
             except (SetupError, SandboxWrecked) as error:
                 if not isinstance(error.__cause__, EngineRefusal):
                     self._unfit_images.add(image["Id"])
                 return  # Its trial will say what is wrong.
-            findings = _Findings([], [], folder or "", usage.total if usage else 0)
-            tries = [partial(self._try, limit, image, findings) for limit in TRIED_WITH]
-            if all(await all_of(tries, len(tries))) and usage:
+            tries = [partial(self._try, limit, open_sandbox, findings) for limit in TRIED_WITH]
+            if all(await all_of(tries, len(tries))) and findings.disk_bytes:
                 write_cache_file(self._note, msgspec.json.encode(findings))
             self._adopt(findings)
 
-    async def _try(self, limit: Limit, image: Mapping[str, Any], findings: _Findings) -> bool:
+    async def _try(self, limit: Limit, open_sandbox: Opener, findings: _Findings) -> bool:
         """Add to the findings, and say whether they are certain."""
         others = TRIED_WITH.keys() - {limit}
         for _ in range(2):  # One refusal may be chance.
             try:
-                async with self._open(image, TRIED_WITH[limit], others) as sandbox:
+                async with open_sandbox(TRIED_WITH[limit], others) as sandbox:
                     holds = await enforcement.holds(limit, sandbox)
             except (SandboxError, SandboxWrecked) as error:
                 if not _is_refusal(error):
@@ -113,13 +113,17 @@ class Survey:
         findings.unenforced.append(limit)
         return True
 
-    def _folder_on(self, usage: Usage) -> str | None:
-        """One of ours whose disk has the figures that a container sees for its own."""
-        for folder in likely_folders(self._engine, with_root=True):
-            ours = shutil.disk_usage(folder)
-            if ours.total >> 20 == usage.total >> 20 and abs(ours.free - usage.free) < _DRIFT_BYTES:
-                return str(folder)
-        return None
+    async def _find_disk(self, sandbox: Sandbox) -> _Findings:
+        """Look for a folder of ours whose disk has the figures of the container's own."""
+        before = {it: shutil.disk_usage(it) for it in likely_folders(self._engine, with_root=True)}
+        if not (usage := read_usage((await sandbox.administer(DISK_USAGE)).output)):
+            return _Findings()
+        for folder, ours in before.items():
+            least, most = sorted([ours.free, shutil.disk_usage(folder).free])
+            is_as_full = least - _DRIFT_BYTES < usage.free < most + _DRIFT_BYTES
+            if is_as_full and ours.total >> 20 == usage.total >> 20:
+                return _Findings(disk_folder=str(folder), disk_bytes=usage.total)
+        return _Findings(disk_bytes=usage.total)
 
     def _adopt(self, findings: _Findings) -> None:
         findings.unenforced.sort()
@@ -138,6 +142,7 @@ class Survey:
 
 def _is_refusal(error: Exception) -> bool:
     """A runtime that needs more than the little that is tried has not refused the limit."""
-    is_too_little = any(sign in str(error).lower() for sign in ("oom", "too low", "minimum"))
     is_at_start = isinstance(error, SetupError) and isinstance(error.__cause__, EngineRefusal)
-    return is_at_start and not is_too_little and "no space left" not in str(error)
+    return (
+        is_at_start and bool(_OF_LIMITS.search(str(error))) and not _TOO_LITTLE.search(str(error))
+    )

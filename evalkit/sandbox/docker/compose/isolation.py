@@ -12,7 +12,7 @@ from evalkit.sandbox import limits
 from evalkit.sandbox.docker.compose.reading import HOST_LOGS, Document, escaped, unescaped
 from evalkit.sandbox.docker.compose.trust import lies_in
 from evalkit.sandbox.docker.gpus import gpu_driver
-from evalkit.sandbox.docker.specification import UNCONFINED_OPTIONS, Origin, needs_init
+from evalkit.sandbox.docker.specification import Origin, needs_init, unconfined_options
 from evalkit.sandbox.outbound import BUNDLE_VARIABLES
 
 WAY_OUT = "evalkit-outside"
@@ -133,13 +133,16 @@ class IsolatedCopy:
                 service.pop(key, None)
                 _resources(service, "limits").pop(key, None)
 
+    def unconfine_main(self, *, is_podman: bool) -> None:
+        main, options = self.services[MAIN_SERVICE], unconfined_options(is_podman=is_podman)
+        stated = main.get("security_opt", ())
+        main["security_opt"] = sorted({*stated, *options, "systempaths=unconfined"})
+
     def _equip_main(
         self, main: dict[str, Any], image: Mapping[str, Any], gpus: Sequence[str]
     ) -> None:
         environment = self._environment
         main.setdefault("init", needs_init(image) and not main.get("entrypoint"))
-        if environment.user_namespaces:
-            main["security_opt"] = sorted({*main.get("security_opt", ()), *UNCONFINED_OPTIONS})
         main["environment"] |= escaped(dict(environment.variables))
         if environment.resources.cpus and not main.get("cpus"):
             _resources(main, "limits").setdefault("cpus", environment.resources.cpus)

@@ -78,6 +78,8 @@ class Project:
         names = sorted(self._copy.host_names)
         variables = outbound.sandbox_variables(self._settings, self._environment, bundle, names)
         self._copy.equip(images, variables, self._memory_mb, gpus, refused)
+        if self._environment.user_namespaces:
+            self._copy.unconfine_main(is_podman=self._engine.is_podman)
         origins = await self._volumes.origins(self._copy.paths_to_read())
         self._copy.mount_from(origins)
         outcome = await shielded(self._create(bundle))  # Or the removal could overtake it.
