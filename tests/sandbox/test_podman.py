@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import closing
+from ipaddress import ip_network
 from uuid import uuid4
 
 import pytest
@@ -135,6 +136,21 @@ async def test_user_namespaces_can_have_a_proc_of_their_own(
     async with open_sandbox({"user_namespaces": True}, **task) as sandbox:
         result = await sandbox.run("unshare -Urpf --mount-proc true")
     assert result.ok, result.output
+
+
+async def test_services_that_can_reach_the_host_are_a_deviation(
+    system, start_backend, podman_daemon, engine, tiny_image, tmp_path, compose
+):
+    (tmp_path / "page").write_text("the host's")
+    podman_daemon.start("busybox", "httpd", "-f", "-p", 8080, "-h", tmp_path)
+    (file := tmp_path / "docker-compose.yaml").write_text("services: {main: {}}")
+    backend, environment = await start_backend(**system), Environment(tiny_image, compose=file)
+    async with backend.open(environment, print) as sandbox:
+        [network] = engine.api.networks(filters={"label": "evalkit.owner"})
+        bridge = next(ip_network(network["IPAM"]["Config"][0]["Subnet"]).hosts())
+        assert (await sandbox.run(f"wget -qO- {bridge}:8080/page")).output == "the host's"
+    assert [it.setting for it in backend.deviations(environment)] == ["network of compose services"]
+    assert backend.deviations(Environment()) == []
 
 
 async def test_without_root_a_limit_holds_or_is_a_deviation(

@@ -114,6 +114,7 @@ class DockerBackend(Backend):
         return [
             *([REBUILT] if self._images.rebuilt & sources else []),
             *{self._emulated[source] for source in sources & self._emulated.keys()},
+            *self._networks.deviations(environment),
             *enforcement.concerning(environment, self._survey.deviations),
         ]
 

@@ -12,14 +12,17 @@ from ipaddress import IPv4Network
 from typing import Any
 
 from evalkit.core.concurrency import shielded
-from evalkit.core.environment import Network
+from evalkit.core.environment import Environment, Network
 from evalkit.core.errors import SetupError
+from evalkit.core.results import Deviation
 from evalkit.sandbox.docker.engine import Engine, EngineRefusal
+from evalkit.sandbox.limits import network_modes
 from evalkit.sandbox.owner import ownership
 
 _MTU = "com.docker.network.driver.mtu"
 _BETWEEN_CONTAINERS = "com.docker.network.bridge.enable_icc"
 _NO_HOST_ADDRESS = "com.docker.network.bridge.inhibit_ipv4"
+_HOST_IN_REACH = Deviation("network of compose services", "closed", "open to the engine's machine")
 _TAKEN = ("overlap", "is already used")
 _PREFIX_LENGTH = 26
 _MOST_TRIES = 64
@@ -42,6 +45,12 @@ class Networks:
             if self._can_share and not self._public:
                 await shielded(self._make_public())
         return self._public or await shielded(self._make_own(f"{container}-public"))
+
+    def deviations(self, environment: Environment) -> list[Deviation]:
+        """Podman cannot make a bridge without an address. Without root, that is not the host's."""
+        is_closed = environment.compose and network_modes(environment) != {"public"}
+        has_address = self._engine.is_podman and not self._engine.info.get("Rootless")
+        return [_HOST_IN_REACH] if is_closed and has_address else []
 
     async def release(self, container: str) -> None:
         """Remove a container's own network, once the container has gone."""
