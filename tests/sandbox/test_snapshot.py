@@ -318,6 +318,7 @@ $two "lines"'; plain=1; unset DROPPED; PATH=$PATH:/more
 [ -z "$BASH" ] || eval 'f() { echo hi; }'"""
     showing = """pwd; sh -c 'echo "$NEW"'; echo $earlier$plain ${DROPPED-none} $PATH; f 2>&-"""
     async with open_sandbox() as old:
+        snapshots = await Snapshots.begin(old, folder)
         first = old.shell(variables={"KEY": "old-secret", "DROPPED": "x"})
         closed, second = old.shell(), old.shell()
         await first.run("earlier=0", None)
@@ -327,7 +328,7 @@ $two "lines"'; plain=1; unset DROPPED; PATH=$PATH:/more
         closed.close()
         await second.run("cd /logs", None)
         before = (await first.run(showing, None)).output
-        saved = await Snapshots(old, folder).save()
+        saved = await snapshots.save()
         assert b"old-secret" not in b"".join(old.describe_shells())
     async with open_sandbox() as new:
         await restore(saved, new, folder)

@@ -119,17 +119,21 @@ class Images:
                     "it needs a registry for the image of its Dockerfile: set "
                     f"`sandbox.backend.registry`, or load the image {name} on every node"
                 ) from None
-            await self._build_and_push(source, pushed, environment, keep_log)
-            try:
-                image = await self._survey(pushed, "IfNotPresent")
+            failure = await self._build_and_push(source, pushed, environment, keep_log)
+            try:  # Even after a failure, since another run may have pushed it meanwhile.
+                image = await self._survey(pushed, "IfNotPresent", must_pull=not failure)
             except ImageMissing as error:
-                fix = "see `sandbox.backend.pull_secrets`"
-                raise SetupError(f"the node cannot pull {pushed} ({fix}): {error}") from None
+                raise SetupError(
+                    f"cannot push {pushed} (see `docker login`): {failure}"
+                    if failure
+                    else f"cannot pull {pushed} (see `sandbox.backend.pull_secrets`): {error}"
+                ) from None
         return replace(image, health_check=dockerfile_health_check(source))
 
     async def _build_and_push(
         self, build: Build, pushed: str, environment: Environment, keep_log: KeepLog
-    ) -> None:
+    ) -> str:
+        """Why the push failed, or blank."""
         async with self._connecting:
             if not self._builder:
                 try:
@@ -145,7 +149,7 @@ class Images:
             outcome = await builder.push(image["Id"], pushed)
         if outcome.failure:
             keep_log("push.log", redact_bytes(outcome.log))
-            raise SetupError(f"cannot push {pushed} (see `docker login`): {outcome.failure}")
+        return outcome.failure
 
     async def _survey(self, name: str, policy: str, *, must_pull: bool = True) -> Image:
         reference = {"image": name, "imagePullPolicy": policy}

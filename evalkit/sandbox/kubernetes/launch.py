@@ -72,6 +72,8 @@ async def open_trial(
     memory_mb = {it.name: _memory_limit_mb(site, it, environment) for it in services}
     for service in services:
         builder.add(service, images[service.name], memory_mb[service.name])
+    if environment.compose:
+        builder.share_with_helper(_HOSTS)  # It connects to services by their names.
     manifest = builder.manifest
     manifest["spec"] |= site.nodes.placement(environment.resources)
     manifest["metadata"]["annotations"] |= ownership(keep=settings.keep)

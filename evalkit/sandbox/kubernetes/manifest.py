@@ -149,6 +149,9 @@ class TrialPod:
         self._spec["containers"].append(container)
         self._fill_from_image(service, image)
 
+    def share_with_helper(self, volume: Volume) -> None:
+        self._spec["containers"][0]["volumeMounts"].append(self._mount(volume))
+
     def _env(self, service: Service) -> list[Object]:
         """An image for CUDA asks for all of a node's GPUs, which may be serving the model."""
         is_main, stated = service.name == MAIN_SERVICE, service.stated.get("environment", {})

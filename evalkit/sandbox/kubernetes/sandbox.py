@@ -8,7 +8,13 @@ from contextlib import suppress
 
 from evalkit.core.concurrency import in_background
 from evalkit.core.environment import MAIN_SERVICE, Environment, Network
-from evalkit.core.errors import ContainerOutOfMemory, EvalkitError, SandboxError, suggest
+from evalkit.core.errors import (
+    CannotSave,
+    ContainerOutOfMemory,
+    EvalkitError,
+    SandboxError,
+    suggest,
+)
 from evalkit.core.sandbox import Process, Sandbox
 from evalkit.sandbox.base import ROOT, Changes, finish
 from evalkit.sandbox.containers import ContainerSandbox
@@ -106,7 +112,7 @@ class PodContainer(ContainerSandbox):
 
     async def list_file_changes(self) -> Changes:
         if not self._inventory:
-            raise SandboxError("the container's files were not listed before the work began")
+            raise CannotSave("its files could not be listed before the work began")
         points = mount_points_in((await self.as_root(_LIST_WRITABLE)).output)
         volumes = sorted(it for it in points if not _OF_THE_NODE.match(it))
         return await self._with_mounted(await self._inventory.changes(), volumes, self.pod.name)

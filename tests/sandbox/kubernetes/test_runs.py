@@ -1,14 +1,18 @@
 """Whole runs of the real command, with their sandboxes on a real cluster."""
 
+import asyncio
 import json
 import os
 import shutil
-import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
+from evalkit.core.environment import Environment
+from evalkit.sandbox.backend import choose_backend
+from evalkit.sandbox.docker.images import Build, Names
+from evalkit.sandbox.settings import SandboxSettings
 from evalkit.store.activity import read_activity
 from tests.agents.test_programs import KEY, SEARCH
 from tests.real.material import checkout
@@ -48,6 +52,18 @@ def _on_the_cluster(cli, namespace):
     """With a cache that outlives the test, so that each agent program is fetched once."""
     cli.variables["EVALKIT_CACHE_DIR"] = str(Path.home() / ".cache/evalkit-tests")
     cli.write("evalkit.yaml", {"sandbox": namespace.settings()})
+
+
+async def build(folder, settings):
+    """With the Docker engine here. Gives the image's name."""
+    backend = await choose_backend(
+        SandboxSettings(backend="docker", **settings), [Environment("x")]
+    )
+    try:
+        await backend.prepare(Environment(build=folder), lambda name, content: None)
+    finally:
+        await backend.close()
+    return await Names(backend.settings).of(Build(folder))
 
 
 def running_trials(namespace):
@@ -159,15 +175,15 @@ def test_a_real_terminal_bench_task(cli, namespace, registry, base_image, harnes
     """Its own Dockerfiles and separate verifier, on a stand-in for their base images."""
     tasks = checkout("shojin-lab/shogym") / "src/shogym/envs/frontier_bench/tasks"
     task = shutil.copytree(tasks / "fin-saccr-rwa", cli.folder / "tasks/fin-saccr-rwa")
-    stand_in = "evalkit-test/python"
     recipe = f"FROM {base_image}\nRUN rm -f /usr/lib/python3*/EXTERNALLY-MANAGED\n"
     recipe += "RUN command -v python || ln -s python3 /usr/bin/python\n"
-    build = ["docker", "build", "--network=none", "-qt", stand_in, "-"]
-    subprocess.run(build, input=recipe, text=True, check=True, capture_output=True)
+    recipe += "RUN pip install openpyxl==3.1.5\n"  # Or its solution would need a way out.
+    cli.write("base/Dockerfile", recipe)
+    building = {"build_network": "host", "ca_bundle": CA_BUNDLE}
+    stand_in = asyncio.run(build(cli.folder / "base", building))
     lines = (line for it in task.rglob("Dockerfile") for line in it.read_text().splitlines())
     images = {line.split()[1]: stand_in for line in lines if line.startswith("FROM ")}
-    settings = namespace.settings(registry=registry) | {"images": images, "build_network": "host"}
-    settings["ca_bundle"] = CA_BUNDLE
+    settings = namespace.settings(registry=registry) | building | {"images": images}
     cli.write("evalkit.yaml", {"sandbox": settings})
     row = cli.run(terminal_benchmark(cli, path="tasks"), None, "-a", harness).row
     assert (row["score"], row["graded"]) == (score, 1)
