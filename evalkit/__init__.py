@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from evalkit.sandbox.base import BaseSandbox, Changes
     from evalkit.sandbox.pipes import PipedProcess
     from evalkit.sandbox.settings import SandboxSettings
+    from evalkit.sandbox.tunnel import Tunnel
 
     __version__: str
 
@@ -39,13 +40,14 @@ __all__ = [
     "Model", "Mount", "Network", "PageError", "Phase", "PipedProcess", "Plugin", "Process",
     "Reader", "RelativeFile", "RelativePath", "Resources", "Sandbox", "SandboxError",
     "SandboxSettings", "SandboxWrecked", "SetupError", "Shell", "StopRun", "Task", "Tool",
-    "ToolCall", "ToolSpec", "TrialError", "UnmetNeed", "Usage", "UsageError", "Web", "Worker",
+    "ToolCall", "ToolSpec", "TrialError", "Tunnel", "UnmetNeed", "Usage", "UsageError", "Web",
+    "Worker",
     "compare", "doctor", "load", "run", "table",
 ]
 _HOMES = (
     "core.errors", "core.results", "core.messages", "core.environment", "core.task",
     "core.sandbox", "core.checkpoints", "core.context", "core.definition", "core.plugins",
-    "sandbox.settings", "sandbox.backend", "sandbox.base", "sandbox.pipes", "api",
+    "sandbox.settings", "sandbox.backend", "sandbox.base", "sandbox.pipes", "sandbox.tunnel", "api",
 )
 # fmt: on
 
