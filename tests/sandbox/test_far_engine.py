@@ -17,6 +17,7 @@ import yaml
 from evalkit.core.environment import Environment, Mount
 from evalkit.core.errors import SandboxError, SetupError, UnmetNeed
 from evalkit.sandbox.docker import survey, volumes
+from evalkit.sandbox.docker.address import docker_addresses
 from evalkit.sandbox.docker.engine import connect
 from evalkit.sandbox.owner import remove_orphans
 from tests.support.cli import ROOT, wait_until
@@ -246,10 +247,34 @@ def test_an_engine_that_cannot_be_reached_is_named(monkeypatch, tmp_path, variab
             connect()
 
 
+def test_a_context_brings_its_certificates(monkeypatch, tmp_path):
+    make_certificates(tmp_path)
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    (tmp_path / "config.json").write_text('{"currentContext": "far"}')
+    endpoint = "host=tcp://far.test:2376,ca=ca.pem,cert=cert.pem,key=key.pem"
+    create = ["docker", "--context=default", "context", "create", "far", f"--docker={endpoint}"]
+    subprocess.run(create, cwd=tmp_path, check=True)
+    [found] = docker_addresses()
+    assert (found.url, found.tls.verifies, found.may_be_local) == (
+        "tcp://far.test:2376",
+        True,
+        False,
+    )
+    assert (found.tls.folder / "key.pem").read_text() == (tmp_path / "key.pem").read_text()
+
+
+def make_certificates(keys):
+    make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", "key.pem", "-out", "cert.pem"]
+    subprocess.run([*make, *names], cwd=keys, check=True, capture_output=True)
+    shutil.copy(keys / "cert.pem", keys / "ca.pem")
+
+
 def passes_the_contract(daemon, **variables):
-    """From the engine's network, with the tests of commands."""
-    files = [f"tests/sandbox/test_{it}.py" for it in ("contract", "commands")]
-    chosen = [*files, "-k", "docker and not busybox", "-p", "no:cacheprovider"]
+    """From the engine's network, with the tests of commands, and a compose task's build."""
+    files = [f"tests/sandbox/test_{it}.py" for it in ("contract", "commands", "compose")]
+    chosen = [*files, "-k", "docker and not busybox or and_builds", "-p", "no:cacheprovider"]
     argv = ["nsenter", f"--net={daemon.network}", sys.executable, "-m", "pytest", "-q", *chosen]
     variables = os.environ | variables | {"EVALKIT_REQUIRE_DOCKER": "1"}
     result = subprocess.run(argv, cwd=ROOT, env=variables, capture_output=True, text=True)
@@ -259,10 +284,7 @@ def passes_the_contract(daemon, **variables):
 @pytest.mark.slow
 def test_the_contract_holds_over_tls(use_daemon, base_image, far_daemon):
     keys = far_daemon.folder  # Where another engine can see them.
-    make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", "key.pem", "-out", "cert.pem"]
-    subprocess.run([*make, *names], cwd=keys, check=True, capture_output=True)
-    shutil.copy(keys / "cert.pem", keys / "ca.pem")
+    make_certificates(keys)
     flags = [f"--tlscacert={keys}/ca.pem", f"--tlscert={keys}/cert.pem", f"--tlskey={keys}/key.pem"]
     with far_docker("--tlsverify", "--host=tcp://127.0.0.1:2376", *flags) as daemon:
         use_daemon(daemon, base_image)
