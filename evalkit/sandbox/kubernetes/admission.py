@@ -1,12 +1,14 @@
 """Asks the cluster what it will let evalkit do, before anything is made."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 
 from evalkit.core.environment import Environment
 from evalkit.core.errors import UnmetNeed
 from evalkit.sandbox.docker.dockerfile import rename
-from evalkit.sandbox.kubernetes.client import Client
+from evalkit.sandbox.kubernetes.client import Client, Refusal
+from evalkit.sandbox.kubernetes.helper import BESIDE
 from evalkit.sandbox.kubernetes.manifest import Frame, bare_pod
 from evalkit.sandbox.kubernetes.options import KubernetesOptions
 from evalkit.sandbox.kubernetes.pods import Pods
@@ -43,8 +45,12 @@ async def frame_for(
 ) -> tuple[Frame, str]:
     """The most that pods may have, and why their interfaces cannot be taken away, or blank."""
 
-    async def refusal(frame: Frame) -> str | None:
-        return await pods.refusal_of(bare_pod(Environment(), frame))
+    async def refusal(frame: Frame) -> Refusal | None:
+        try:
+            await pods.admitted(bare_pod(Environment(), frame))
+        except Refusal as refused:
+            return refused
+        return None
 
     claim = options.cache_claim
     frame = Frame(
@@ -54,10 +60,13 @@ async def frame_for(
         takes_links=False,
     )
     if reason := await refusal(frame):
-        raise UnmetNeed(
-            "The cluster refuses evalkit's pods, which run as root. Check the options under "
-            f"`sandbox.backend`, and that the namespace allows the level `baseline`. {reason}"
-        )
+        advice = "Check the options under `sandbox.backend`."
+        if reason.status == 404:
+            advice = "Create their namespace, or name another in `sandbox.backend.namespace`."
+        elif "PodSecurity" in str(reason):
+            advice = "They run as root, so their namespace must allow the level `baseline`."
+        raise UnmetNeed(f"The cluster refuses evalkit's pods. {advice} {reason}")
+    frame = replace(frame, default_cpus=await _default_cpus(pods, frame))
     on_node = {"hostPath": {"path": options.cache_folder, "type": "DirectoryOrCreate"}}
     if not claim and not await refusal(replace(frame, cache=on_node)):
         frame = replace(frame, cache=on_node)
@@ -66,3 +75,14 @@ async def frame_for(
     if await refusal(replace(frame, takes_links=True)):
         return frame, "it denies the helper NET_ADMIN"
     return replace(frame, takes_links=True), ""
+
+
+async def _default_cpus(pods: Pods, frame: Frame) -> str:
+    """A LimitRange or a webhook may set a limit where a task states none."""
+    manifest = bare_pod(Environment(), frame)
+    manifest["spec"]["containers"][0]["resources"] = {"limits": {"memory": "64Mi"}}
+    with suppress(Refusal):
+        containers = (await pods.admitted(manifest))["spec"]["containers"]
+        own = next(it for it in containers if it["name"] == BESIDE)
+        return str(own["resources"]["limits"].get("cpu", ""))
+    return ""

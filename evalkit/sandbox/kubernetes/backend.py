@@ -9,7 +9,7 @@ from functools import partial
 
 from evalkit.core.concurrency import all_of, shielded
 from evalkit.core.environment import MAIN_SERVICE, Environment, Network, Resources
-from evalkit.core.errors import SandboxError, SetupError, UnmetNeed
+from evalkit.core.errors import SandboxError, SetupError
 from evalkit.core.results import Deviation
 from evalkit.core.sandbox import Sandbox
 from evalkit.core.text import count
@@ -68,7 +68,7 @@ class KubernetesBackend(Backend):
                 if removed := await remove_orphans(client):
                     _log.info("Removed %s of runs that were killed.", count(len(removed), "pod"))
             except SandboxError as error:
-                raise UnmetNeed(f"The cluster at {client.server} cannot be used: {error}") from None
+                raise client.unusable(error) from None
             return cls(settings, site, held.pop_all())
 
     @classmethod
@@ -77,7 +77,7 @@ class KubernetesBackend(Backend):
             try:
                 return await remove_orphans(client, kept_too=kept_too)
             except SandboxError as error:
-                raise UnmetNeed(f"The cluster at {client.server} cannot be used: {error}") from None
+                raise client.unusable(error) from None
 
     @classmethod
     def lacks(cls, environment: Environment, settings: SandboxSettings) -> list[str]:
@@ -105,6 +105,9 @@ class KubernetesBackend(Backend):
         sources = self._sources(environment)
         found = enforcement.concerning(environment, self._unenforced or ())
         found += [REBUILT] if self._images.rebuilt & {*sources.values()} else []
+        stated = [resources_of(it, environment).cpus for it in self._services(environment)]
+        if (cpus := self._site.frame.default_cpus) and not all(stated):
+            found.append(Deviation("CPU limit", "none", f"the namespace's default of {cpus}"))
         found += [_ONE_NETWORK] if len(sources) > 1 else []
         return [*found, _AS_ROOT] if environment.image_source in self._run_as_root else found
 
@@ -115,10 +118,8 @@ class KubernetesBackend(Backend):
 
     @asynccontextmanager
     async def open(self, environment: Environment, keep_log: KeepLog) -> AsyncIterator[Sandbox]:
-        images, services = (
-            await self._images_for(environment, keep_log),
-            self._services(environment),
-        )
+        images = await self._images_for(environment, keep_log)
+        services = self._services(environment)
         if environment.mounts and "emptyDir" in self._site.frame.cache:
             self._warn_of_cache()
         site = replace(self._site, settings=self.settings)

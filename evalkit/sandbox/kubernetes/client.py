@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 from weakref import WeakSet
@@ -28,6 +29,7 @@ _PROTOCOL = "v5.channel.k8s.io"
 _CALL_SEC, _WATCH_SEC, _PING_EVERY_SEC = 30, 240, 30
 # An API server is away for about a minute when it is upgraded.
 _PATIENCE_SEC = 120
+_RENEW_EVERY_SEC = 30
 _PASSING = (408, 429, 500, 502, 503, 504)
 
 
@@ -95,6 +97,7 @@ class Client:
                         params=query,
                         headers=headers,
                         protocols=[_PROTOCOL],
+                        autoping=False,  # `ExecProcess` must see the answers.
                         proxy=rest.proxy,
                         server_hostname=settings.tls_server_name,
                         timeout=aiohttp.ClientWSTimeout(ws_close=0.1),
@@ -105,6 +108,16 @@ class Client:
             return stream
 
         return await self._persisting(once, _PATIENCE_SEC)
+
+    def unusable(self, error: SandboxError) -> UnmetNeed:
+        """For a failure of the first calls. Without its plug-in, a login is silently anonymous."""
+        said = f"The cluster at {self.server} cannot be used: {error}"
+        if isinstance(error, Refusal) and (error.status == 401 or "system:anonymous" in said):
+            said = (
+                f"The cluster at {self.server} does not accept the login: log in again, or install "
+                "the kubeconfig's login plug-in, until `kubectl get pods` works."
+            )
+        return UnmetNeed(said)
 
     async def close(self) -> None:
         self._pinging.cancel()
@@ -144,13 +157,31 @@ class Client:
             await asyncio.sleep(pause := min(2 * pause, 5))
 
     async def _ping(self) -> None:
-        """Load balancers drop idle streams. No answer is awaited: it would queue behind input."""
+        """Load balancers drop idle streams, and one that nobody reads sends no pings itself."""
         while True:
             await asyncio.sleep(_PING_EVERY_SEC)
             pings = (it.ping() for it in list(self._streams) if not it.closed)
             with suppress(TimeoutError):
                 async with asyncio.timeout(_PING_EVERY_SEC):
                     await asyncio.gather(*pings, return_exceptions=True)
+
+
+class _Renewal:
+    """Renews a token that is near its end, in a thread, and seldom.
+
+    In a token's last five minutes, the library would run the login plug-in on the event loop for
+    every request, since some plug-ins keep giving the token that they have.
+    """
+
+    def __init__(self, renew: Callable[[Any], None]) -> None:
+        self._renew, self._due, self._renewing = renew, 0.0, asyncio.Lock()
+
+    async def __call__(self, settings: Any) -> None:
+        async with self._renewing:
+            if time.time() >= self._due:
+                # It is shown only the keys, or it would put itself back in this object's place.
+                await asyncio.to_thread(self._renew, SimpleNamespace(api_key=settings.api_key))
+                self._due = time.time() + _RENEW_EVERY_SEC
 
 
 @asynccontextmanager
@@ -191,6 +222,8 @@ def _configured(context: str | None) -> tuple[Any, str]:
         is_local = host == "localhost" or getattr(as_address(host), "is_loopback", False)
         settings.client_session_kwargs = {"trust_env": not is_local}  # As kubectl does.
         settings.connection_pool_maxsize = 0  # Each running program holds a connection.
+        if settings.refresh_api_key_hook:
+            settings.refresh_api_key_hook = _Renewal(settings.refresh_api_key_hook)
         return ApiClient(settings), namespace
     except Exception as error:  # The loaders check little, and fail in any way.
         source = f"The kubeconfig {files}" if has_file else "The account of evalkit's pod"

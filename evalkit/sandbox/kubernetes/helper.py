@@ -51,10 +51,14 @@ def first_command(lease_sec: float) -> list[str]:
     return ["/bin/sh", "-c", f"{_renewal(lease_sec)}; {wait}"]
 
 
-def beside_command() -> list[str]:
-    """No container can end the others, but a node evicts a pod whose volume is over its limit."""
+def beside_command(lease_sec: float) -> list[str]:
+    """No container can end the others, but a node evicts a pod whose volume is over its limit.
+
+    The lease starts anew, since nothing renews it while the node pulls an image between the two.
+    """
     overfill = f"head -c 2M /dev/zero > {STATE}/expired; sleep infinity"
-    return ["/bin/sh", "-c", f"while {_HAS_LEASE}; do sleep 5; done; {overfill}"]
+    wait = f"while {_HAS_LEASE}; do sleep 5; done"
+    return ["/bin/sh", "-c", f"{_renewal(lease_sec)}; {wait}; {overfill}"]
 
 
 def python(*command: str) -> str:
@@ -150,7 +154,7 @@ class Helper:
     async def hand_over(self) -> None:
         """Let the task's containers start. That ends the container, and so this script with it."""
         with suppress(SandboxError):
-            await self.failure_of(f"{_renewal(self._lease_sec)}; touch {_READY}")
+            await self.failure_of(f"touch {_READY}")
         self._container = BESIDE
 
     async def renew(self, seconds: float | None = None) -> None:

@@ -1,6 +1,6 @@
 """A script for a pod's helper, which takes the pod's network away or gives it back.
 
-remove          delete every interface but the loopback
+remove          delete every interface but the loopback, which takes over the pod's address
 cut FILE        take them down, and note in the file what that loses
 restore FILE    bring them up as they were
 
@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _HEAD, _LINK = struct.Struct("=IHHII"), struct.Struct("=BxHiII")
+_ADDRESS, _LOCAL = struct.Struct("=BBBBI"), 2
 # For each kind of object, `_NEW` is followed by the message that deletes one, then by the dump.
 _LINKS, _ADDRESSES, _ROUTES, _NEIGHBOURS = 16, 20, 24, 28
 _ERROR, _DONE = 2, 3
@@ -72,6 +73,15 @@ def _has_route() -> bool:
     return False
 
 
+def _keep_own_name() -> None:
+    """/etc/hosts still has the pod's address for its name, and some programs bind to that."""
+    with suppress(OSError):
+        for family, *_, place in socket.getaddrinfo(socket.gethostname(), 0, 0, socket.SOCK_STREAM):
+            address = socket.inet_pton(family, str(place[0]))
+            head = _ADDRESS.pack(family, 8 * len(address), 0, 0, socket.if_nametoindex("lo"))
+            _ask(_ADDRESSES, head + struct.pack("=HH", 4 + len(address), _LOCAL) + address, _CREATE)
+
+
 def _cut(notes: str = "") -> None:
     links = _links_that_are_up()
     if notes and links:
@@ -84,6 +94,8 @@ def _cut(notes: str = "") -> None:
         if not notes:
             with suppress(OSError):  # It is down, at least.
                 _ask(_LINKS + 1, _switch(index, 0))
+    if not notes:
+        _keep_own_name()
     if _links_that_are_up() or _has_route():
         sys.exit("it still has a route out")
 

@@ -13,7 +13,8 @@ from evalkit.sandbox.kubernetes import helper, toolbox
 from evalkit.sandbox.kubernetes.client import Object
 from evalkit.sandbox.kubernetes.images import Image
 from evalkit.sandbox.kubernetes.nodes import GPU
-from evalkit.sandbox.kubernetes.services import Service, Volume
+from evalkit.sandbox.kubernetes.services import Service, Volume, capabilities
+from evalkit.sandbox.kubernetes.status import LEASE_VOLUME
 from evalkit.sandbox.names import unique_name
 
 NETWORK_LABEL = "evalkit.network"
@@ -25,7 +26,11 @@ _OF_HELPER = {"requests": {"cpu": "0", "memory": "32Mi"}, "limits": {"cpu": "1",
 _OF_RECEIVER = _OF_HELPER | {"limits": {"cpu": "1", "memory": "2Gi"}}
 # Without requests of its own, a container would be given its limits as requests.
 _LEAST_CPUS, _LEAST_MB = 0.05, 64
+_NO_NEW_PRIVILEGES = re.compile("no-new-privileges([:=]true)?")
 _ROOT = {"runAsUser": 0, "runAsGroup": 0}
+# Docker and containerd give these, and CRI-O does not. sshd needs the first two. NET_RAW is the
+# fifth, but the level `baseline` lets no pod ask for it.
+_USUAL_POWERS = {"AUDIT_WRITE", "SYS_CHROOT", "MKNOD", "SETFCAP"}
 _TOOLS: Object = {"name": "tools", "mountPath": toolbox.FOLDER}
 
 
@@ -39,6 +44,8 @@ class Frame:
     """The source of the volume that holds agent programs and data."""
     takes_links: bool
     """Whether the helper may take a pod's interface away."""
+    default_cpus: str = ""
+    """The limit that the cluster gives a container which states none, if it does."""
 
 
 def container_name(service: str) -> str:
@@ -51,7 +58,7 @@ def bare_pod(environment: Environment, frame: Frame) -> Object:
     modes = limits.network_modes(environment)
     is_closed = modes != {"public"}
     mounts = [
-        {"name": "state", "mountPath": helper.STATE},
+        {"name": LEASE_VOLUME, "mountPath": helper.STATE},
         {"name": "cache", "mountPath": helper.CACHE},
         {"name": "files", "mountPath": helper.FILES},
         _TOOLS,
@@ -72,6 +79,8 @@ def bare_pod(environment: Environment, frame: Frame) -> Object:
 
     first = container(helper.FIRST, helper.first_command(frame.lease_sec), mounts, cuts=is_closed)
     switches = is_closed and "public" in modes
+    waiting = helper.beside_command(frame.lease_sec)
+    beside = container(helper.BESIDE, waiting, mounts[:1], cuts=switches)
     labels = {name: _label_value(value) for name, value in environment.labels.items()}
     return {
         "metadata": {
@@ -82,11 +91,9 @@ def bare_pod(environment: Environment, frame: Frame) -> Object:
         "spec": {
             "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
             "initContainers": [first],
-            "containers": [
-                container(helper.BESIDE, helper.beside_command(), mounts[:1], cuts=switches)
-            ],
+            "containers": [beside],
             "volumes": [
-                {"name": "state", "emptyDir": {"sizeLimit": helper.STATE_LIMIT}},
+                {"name": LEASE_VOLUME, "emptyDir": {"sizeLimit": helper.STATE_LIMIT}},
                 {"name": "cache", **frame.cache},
                 {"name": "files", "emptyDir": {}},
                 {"name": "tools", "emptyDir": {}},
@@ -170,10 +177,13 @@ class TrialPod:
             security = dict(zip(("runAsUser", "runAsGroup"), map(int, ids), strict=False))
         security["privileged"] = stated.get("privileged", False)
         security["readOnlyRootFilesystem"] = stated.get("read_only", False)
-        security["capabilities"] = {
-            verb: [it.upper().removeprefix("CAP_") for it in stated.get(f"cap_{verb}", ())]
-            for verb in ("add", "drop")
-        }
+        added, dropped = (capabilities(stated, key) for key in ("cap_add", "cap_drop"))
+        added |= set() if "ALL" in dropped else _USUAL_POWERS - dropped
+        security["capabilities"] = {"add": sorted(added), "drop": sorted(dropped - added)}
+        if any(_NO_NEW_PRIVILEGES.fullmatch(it) for it in stated.get("security_opt", ())):
+            # Kubernetes refuses it together with these, and they make it pointless.
+            is_mighty = security["privileged"] or "SYS_ADMIN" in added
+            security["allowPrivilegeEscalation"] = is_mighty
         lifted = " ".join(stated.get("security_opt", ()))
         for profile, key in (("seccomp", "seccompProfile"), ("apparmor", "appArmorProfile")):
             if profile in lifted or (is_main and self._environment.user_namespaces):

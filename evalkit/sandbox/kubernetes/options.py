@@ -1,8 +1,16 @@
 """The options of the Kubernetes backend, which stand under `sandbox.backend` in evalkit.yaml."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, StringConstraints
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    StringConstraints,
+    field_validator,
+)
 
 from evalkit.core.definition import Definition, Plugin
 
@@ -42,3 +50,17 @@ class KubernetesOptions(Plugin):
     """How long a pod may wait for a node or for its images."""
     expiry_minutes: PositiveFloat = 15
     """How long a pod outlives the last sign of life from its run."""
+
+    @field_validator("namespace")
+    @classmethod
+    def _is_a_name(cls, name: str | None) -> str | None:
+        if name and not re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", name):
+            raise ValueError("a namespace's name has only small letters, digits and inner hyphens")
+        return name
+
+    @field_validator("cache_folder")
+    @classmethod
+    def _is_absolute(cls, folder: str) -> str:
+        if not folder.startswith("/"):
+            raise ValueError("it is a folder of each node, so its path must start with /")
+        return folder

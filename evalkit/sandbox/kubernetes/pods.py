@@ -48,14 +48,18 @@ class Pods:
         finally:
             await shielded(self._remove(pod))
 
-    async def refusal_of(self, manifest: Object) -> str | None:
-        """Why the cluster's admission would not let it in. Nothing is made."""
+    async def admitted(self, manifest: Object) -> Object:
+        """The pod as the cluster would change it, unless a quota is in the way. Nothing is made.
+
+        Raises `Refusal`.
+        """
         manifest = self._completed(manifest)
         try:
-            await self._client.call("POST", self._client.pods, manifest, dryRun="All")
+            return await self._client.call("POST", self._client.pods, manifest, dryRun="All")
         except Refusal as refusal:
-            return None if _is_over_quota(refusal) else str(refusal)
-        return None
+            if _is_over_quota(refusal):
+                return manifest
+            raise
 
     def waits(self) -> list[str]:
         """A line on each reason that pods have long been waiting for."""

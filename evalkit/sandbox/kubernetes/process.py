@@ -4,8 +4,10 @@ import asyncio
 import json
 import shlex
 import socket
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Any
 
 import aiohttp
 
@@ -15,7 +17,9 @@ from evalkit.core.text import one_line
 from evalkit.sandbox.processes import IDLE_TAG
 
 _STDIN, _STATUS, _CLOSE = 0, 3, 255
-_PIECE = 1 << 18
+_PIECE, _BULK = 1 << 18, 1 << 14
+_PING_AFTER_SEC, _MOST_SILENT_SEC = 2, 60
+_HARMLESS_STALL_SHARE = 0.1
 # An API server that loses the node in mid-stream may report success, so success has a number.
 _SUCCESS = 199
 # Runs what its first line of input says: an exec's own command line can have no user, folder or
@@ -34,15 +38,18 @@ Blame = Callable[[str], Awaitable[EvalkitError]]
 
 
 class ExecProcess:
-    def __init__(
-        self,
-        stream: aiohttp.ClientWebSocketResponse[bool],
-        blame: Blame,
-    ) -> None:
+    def __init__(self, stream: aiohttp.ClientWebSocketResponse[bool], blame: Blame) -> None:
         self._stream, self._blame = stream, blame
         self._status: int | None = None
         self._writing = asyncio.Lock()
+        self._silent_sec = self._stalled_sec = 0
+        self._written_at = time.monotonic()
         self.is_closed = False
+
+    @property
+    def was_held_up(self) -> bool:
+        """Whether a stall of the stream has taken much of the time since its last input."""
+        return self._stalled_sec > _HARMLESS_STALL_SHARE * (time.monotonic() - self._written_at)
 
     async def launch(self, script: str) -> None:
         """Tell `LAUNCHER` what to run."""
@@ -55,8 +62,11 @@ class ExecProcess:
 
     async def write(self, data: bytes) -> None:
         async with self._writing:
+            self._written_at, self._stalled_sec = time.monotonic(), 0
             for start in range(0, len(data), _PIECE):
                 await self._send(bytes([_STDIN]) + data[start : start + _PIECE])
+                if len(data) >= _BULK:  # A ping queues behind it, but only a live stream takes it.
+                    self._silent_sec = 0
 
     def close_input(self) -> None:
         async def close() -> None:
@@ -67,7 +77,7 @@ class ExecProcess:
 
     async def read(self) -> tuple[int, bytes] | None:
         while self._status is None and not self.is_closed:
-            message = await self._stream.receive()
+            message = await self._receive()
             if self.is_closed:
                 break
             if message.type != aiohttp.WSMsgType.BINARY:
@@ -96,6 +106,26 @@ class ExecProcess:
             if connection := self._stream.get_extra_info("socket"):
                 connection.shutdown(socket.SHUT_RDWR)
 
+    async def _receive(self) -> Any:
+        """A quiet program and a stalled stream look alike, so the API server is pinged."""
+        self._silent_sec = 0
+        while self._silent_sec < _MOST_SILENT_SEC:
+            try:
+                message = await self._stream.receive(_PING_AFTER_SEC)
+            except TimeoutError:
+                if self._silent_sec:
+                    self._stalled_sec += _PING_AFTER_SEC
+                else:
+                    _in_background(self._send(b"", aiohttp.WSMsgType.PING))
+                self._silent_sec += _PING_AFTER_SEC
+                continue
+            self._silent_sec = 0
+            if message.type == aiohttp.WSMsgType.PING:
+                _in_background(self._send(message.data, aiohttp.WSMsgType.PONG))
+            elif message.type != aiohttp.WSMsgType.PONG:
+                return message
+        raise await self._broken(f"the exec stream stalled for {_MOST_SILENT_SEC} s")
+
     async def _note_status(self, content: bytes) -> None:
         status = json.loads(content)
         if status.get("reason") != "NonZeroExitCode":
@@ -108,10 +138,10 @@ class ExecProcess:
         self.close()
         return await self._blame(one_line(symptom, 400))
 
-    async def _send(self, frame: bytes) -> None:
+    async def _send(self, frame: bytes, kind: aiohttp.WSMsgType = aiohttp.WSMsgType.BINARY) -> None:
         with suppress(OSError):  # That the process has gone is told by `read`.
             if not self.is_closed:
-                await self._stream.send_bytes(frame)
+                await self._stream.send_frame(frame, kind)
 
 
 def _in_background(work: Awaitable[object]) -> None:

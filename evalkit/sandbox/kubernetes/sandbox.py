@@ -23,10 +23,12 @@ from evalkit.sandbox.kubernetes import toolbox
 from evalkit.sandbox.kubernetes.helper import Helper
 from evalkit.sandbox.kubernetes.isolation import Isolation
 from evalkit.sandbox.kubernetes.manifest import container_name
+from evalkit.sandbox.kubernetes.process import ExecProcess
 from evalkit.sandbox.kubernetes.toolbox import Identity
 from evalkit.sandbox.limits import ROOT_NAMES
 from evalkit.sandbox.memory import KILLED_BY_HOST
 from evalkit.sandbox.mounts import mount_points_in
+from evalkit.sandbox.session import Session
 from evalkit.sandbox.settings import SandboxSettings
 
 # A node looks at its containers once a second, and may take more than that to report.
@@ -75,6 +77,17 @@ class PodContainer(ContainerSandbox):
     async def start_script(self, script: str, *arguments: str) -> Process:
         """With the toolbox's programs, which every image then has, and no agent can change."""
         return await self.start_process(toolbox.with_tools(script, *arguments), ROOT, {}, "/")
+
+    def abandon(self, session: Session, script: str) -> None:
+        """A time limit that has passed during a stall says nothing about the command."""
+        if isinstance(session.process, ExecProcess) and session.process.was_held_up:
+            self._broken_stream = "Kubernetes: a command ran out of time while its stream stalled"
+        super().abandon(session, script)
+
+    async def kill_abandoned(self) -> None:
+        if self._broken_stream:
+            raise SandboxError(self._broken_stream)
+        await super().kill_abandoned()
 
     async def release(self) -> None:
         await super().release()
@@ -143,10 +156,6 @@ class PodContainer(ContainerSandbox):
             return str(error)
         if not await self._helper.answers():
             return self.pod.loss or "the pod's node does not answer"
-        # Nothing inside can kill a first process. A sidecar may have ended long ago, in any way.
-        state = self.pod.state(self.name)
-        if state.exit_code in (_KILLED, _ENDED_WITH_NODE) and not self.is_sidecar:
-            return f"the container was stopped from outside ({state})"
         return None
 
     def _check_pod(self) -> None:
@@ -166,6 +175,15 @@ class PodContainer(ContainerSandbox):
                     f"the service '{name}' wants a port that another has, and the containers of "
                     "a pod share their ports: run this task on Docker"
                 )
+            if service._was_stopped_from_outside():
+                raise SandboxError(f"the container of '{name}' was stopped from outside ({state})")
+
+    def _was_stopped_from_outside(self) -> bool:
+        """Nothing inside can kill a first process."""
+        state = self.pod.state(self.name)
+        if self.is_sidecar:  # It may exit with 255, and is killed if it does not get healthy.
+            return self.has_worked and (state.exit_code == _KILLED or state.reason == "Unknown")
+        return state.exit_code in (_KILLED, _ENDED_WITH_NODE) and not self._stopped
 
     async def _until_status_settles(self) -> None:
         with suppress(TimeoutError):

@@ -86,6 +86,11 @@ def check_from(test: Sequence[str], options: Mapping[str, Any]) -> HealthCheck |
     return image_health_check({"Healthcheck": config})
 
 
+def capabilities(service: Mapping[str, Any], key: str) -> set[str]:
+    """Those under `cap_add` or `cap_drop`, as Kubernetes names them."""
+    return {it.upper().removeprefix("CAP_") for it in service.get(key, ())}
+
+
 def services_of(environment: Environment, document: Document | None) -> list[Service]:
     """In the order in which they must start."""
     cached = [
@@ -171,8 +176,7 @@ def _of_service(name: str, service: Mapping[str, Any], environment: Environment)
         yield f"the user '{service['user']}' by name and not by number"
     options = service.get("security_opt", ())
     yield from (f"`security_opt: {it}`" for it in options if not _KNOWN_SECURITY.fullmatch(it))
-    added = {it.upper().removeprefix("CAP_") for it in service.get("cap_add", ())}
-    can_mend = service.get("privileged") or added & {"NET_ADMIN", "ALL"}
+    can_mend = service.get("privileged") or capabilities(service, "cap_add") & {"NET_ADMIN", "ALL"}
     if can_mend and limits.network_modes(environment) != {"public"}:
         yield "power over a network that is to be closed"
     for mount in service.get("volumes", ()):

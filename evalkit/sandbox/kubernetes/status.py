@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from evalkit.core.text import one_line
 from evalkit.sandbox.kubernetes.client import Object
 
+LEASE_VOLUME = "state"
+"""The one that a pod overfills in order to expire."""
 _NOT_PULLED = ("ErrImagePull", "ImagePullBackOff")
 _NEVER_PULLED = ("ErrImageNeverPull", "InvalidImageName")
 _NOT_MADE = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
@@ -95,6 +97,8 @@ def why_pending(pod: Object) -> str:
 def why_lost(pod: Object, *, is_gone: bool) -> str | None:
     """What the cluster has done to it, if it has ended it or is about to."""
     status = pod.get("status", {})
+    if f'volume "{LEASE_VOLUME}"' in status.get("message", ""):
+        return "the pod expired, since its run was out of touch for `expiry_minutes`"
     for condition in status.get("conditions", ()):
         if condition["type"] == "DisruptionTarget" and condition["status"] == "True":
             return f"the pod was evicted: {one_line(condition.get('message', ''))}"

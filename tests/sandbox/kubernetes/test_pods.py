@@ -5,6 +5,7 @@ import json
 import socket
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from uuid import uuid4
 
@@ -124,6 +125,28 @@ async def test_a_namespace_that_forbids_root_is_named(system, start_backend, nam
         await start_backend(**system)
 
 
+async def test_a_namespace_that_is_absent_is_named(system, start_backend):
+    system["backend"]["namespace"] += "-absent"
+    with pytest.raises(UnmetNeed, match=r"Create their namespace.*-absent. not found"):
+        await start_backend(**system)
+
+
+async def test_services_have_dockers_powers_on_any_runtime(open_sandbox, task, namespace):
+    enforce(namespace, "baseline")
+    web = WEB | {"cap_drop": ["ALL"], "cap_add": ["NET_BIND_SERVICE"]}
+    services = {
+        "main": {"cap_drop": ["mknod"]},
+        "web": web | {"security_opt": ["no-new-privileges"]},
+    }
+    look = "grep -e CapEff -e NoNewPrivs /proc/1/status | cut -f 2"
+    async with open_sandbox(**task(services), network=PUBLIC) as sandbox:
+        [main] = [it for it in namespace.pods()[0]["spec"]["containers"] if it["name"] == "main"]
+        added = main["securityContext"]["capabilities"]["add"]
+        assert added == ["AUDIT_WRITE", "SETFCAP", "SYS_CHROOT"]
+        assert (await sandbox.run(look)).output.split()[1] == "0"
+        assert (await sandbox.service("web").run(look)).output.split() == [f"{1 << 10:016x}", "1"]
+
+
 async def test_the_documented_rights_suffice_and_a_lack_is_named(
     system, open_sandbox, namespace, apply_from_docs, tmp_path, monkeypatch
 ):
@@ -222,6 +245,19 @@ async def test_a_main_that_the_agent_ends_is_wrecked(open_sandbox, task):
             await sandbox.run("touch /end; sleep 300")
 
 
+@pytest.mark.parametrize("status", [3, 137])
+async def test_only_a_killed_sidecar_is_an_outage(open_sandbox, task, status):
+    """A node reports a killed container by that status alone."""
+    ending = {"command": f"sh -c 'until [ -e /end ]; do sleep 0.1; done; exit {status}'"}
+    async with open_sandbox(**task({"web": WEB | ending})) as sandbox:
+        await sandbox.service("web").run("(sleep 1; touch /end) &")
+        await sandbox.pod.until_ended("web")
+        with (
+            pytest.raises(SandboxError, match="'web' was stopped") if status > 3 else nullcontext()
+        ):
+            await sandbox.settle()
+
+
 async def test_a_container_that_is_killed_whole_for_memory_gets_no_grade(open_sandbox, task):
     growing = "until [ -e /go ]; do sleep 0.1; done; x=x; while :; do x=$$x$$x; done"
     fields = task({"main": {"entrypoint": ["sh", "-c", growing]}})
@@ -250,6 +286,14 @@ async def test_a_killed_runs_pod_expires_but_a_live_ones_does_not(
         cli.write("evalkit.yaml", {"sandbox": settings})
         assert "Removed 1 leftover" in (await asyncio.to_thread(cli, "clean")).err
         assert (await live.run("true")).ok
+
+
+async def test_a_pod_that_has_expired_says_so(start_backend, namespace):
+    backend = await start_backend(**namespace.tiny_settings())
+    async with backend.open(Environment(), print) as sandbox:
+        await sandbox._helper.renew(1)
+        with pytest.raises(SandboxError, match=r"expired.*`expiry_minutes`"):
+            await asyncio.wait_for(sandbox.watch_host(), 170)
 
 
 async def test_compose_services_start_in_order_and_share_their_files(open_sandbox, task):
@@ -329,3 +373,13 @@ async def test_a_dockerfile_is_pushed_once_and_keeps_its_user(
     assert [it.setting for it in backend.deviations(environment)] == ["ENTRYPOINT"]
     with pytest.raises(SetupError, match=r"cannot pull .*absent.*not found"):
         await backend.prepare(replace(environment, image=f"{registry}/absent"), print)
+
+
+async def test_a_main_that_ends_with_its_programs_can_be_stopped(open_sandbox, task):
+    main = {"entrypoint": ["sh", "-c", "sleep 600; exit $$?"]}
+    async with open_sandbox(**task({"main": main, "web": WEB})) as sandbox:
+        await sandbox.run("true")
+        await sandbox.stop()
+        await sandbox.pod.until_ended("main")
+        assert (await sandbox.service("web").run("echo up")).output == "up\n"
+        await sandbox.check_host()
