@@ -19,7 +19,7 @@ from evalkit.diagnosis.findings import Finding, Findings, Verdict, fault, ok, sk
 from evalkit.diagnosis.probe import CALL_FAILURES, finding_of
 from evalkit.diagnosis.terms import OF_SANDBOX, SANDBOX, Terms
 from evalkit.sandbox.backend import Backend, choose_backend
-from evalkit.sandbox.enforcement import unenforced_limits
+from evalkit.sandbox.enforcement import UNENFORCED, try_limits
 from evalkit.sandbox.settings import SandboxSettings
 
 _DOCKER_FIX = (
@@ -34,7 +34,8 @@ _MOUNT_FIX = (
 )
 _LIMITS_FIX = (
     "A task can then take more than it declares, which may raise its score. Use Docker or Podman "
-    "as root, or rootless with the cpu, memory and pids controllers of cgroup v2 delegated."
+    "as root, or rootless with the cpu, memory and pids controllers of cgroup v2 delegated. "
+    "On Kubernetes, set the kubelet's `podPidsLimit`."
 )
 _Result = TypeVar("_Result")
 _PUBLIC = Environment(network=Network("public"))
@@ -148,10 +149,15 @@ class _Needs:
             return await _inside(self._backend, environment, _check_mounted)
 
     async def _check_limits(self) -> Finding:
-        if unenforced := await unenforced_limits(self._backend):
-            names = " and the ".join(it.setting for it in unenforced)
-            return warning(f"a sandbox got past the {names}", _LIMITS_FIX)
-        return ok("no sandbox got past its memory, CPU or process limit")
+        found = await try_limits(self._backend, self._plain)
+        failed, untold = (
+            " and the ".join(UNENFORCED[limit].setting for limit in found if found[limit] is it)
+            for it in (False, None)
+        )
+        doubt = f"; the try of the {untold} showed nothing, as on a busy host" if untold else ""
+        if failed:
+            return warning(f"a sandbox got past the {failed}{doubt}", _LIMITS_FIX)
+        return ok(f"no sandbox got past its memory, CPU or process limit{doubt}")
 
 
 async def _check_mounted(sandbox: Sandbox) -> Finding:
