@@ -134,6 +134,7 @@ class PodContainer(ContainerSandbox):
         await self.pod.refresh()
         self._check_pod()
         await self._memory.check()
+        self._check_pod()  # That look waits for the node's report, if the container has just ended.
 
     async def watch_host(self) -> None:
         async with in_background(self._memory.watch()), in_background(self._helper.watch_tunnel()):

@@ -5,7 +5,7 @@ import json
 import socket
 import subprocess
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from uuid import uuid4
 
@@ -20,6 +20,7 @@ from evalkit.core.errors import (
     UnknownUser,
     UnmetNeed,
 )
+from evalkit.sandbox.base import finish
 from evalkit.sandbox.kubernetes import launch
 from evalkit.sandbox.names import trial_labels
 from tests.sandbox.test_contract import RUN_THAT_WAITS
@@ -256,6 +257,15 @@ async def test_only_a_killed_sidecar_is_an_outage(open_sandbox, task, status):
             pytest.raises(SandboxError, match="'web' was stopped") if status > 3 else nullcontext()
         ):
             await sandbox.settle()
+
+
+async def test_a_kill_is_found_before_the_node_reports_it(open_sandbox, task):
+    main = {"entrypoint": ["sh", "-c", "until [ -e /end ]; do sleep 0.1; done; exit 137"]}
+    async with open_sandbox(**task({"main": main})) as sandbox:
+        with suppress(SandboxError):
+            await finish(await sandbox.spawn(["sh", "-c", "touch /end; sleep 300"]))
+        with pytest.raises(SandboxError, match="'main' was stopped from outside"):
+            await sandbox.check_host()
 
 
 async def test_a_container_that_is_killed_whole_for_memory_gets_no_grade(open_sandbox, task):
