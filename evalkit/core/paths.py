@@ -20,12 +20,13 @@ def cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "evalkit"
 
 
-def write_cache_file(path: Path, content: bytes) -> None:
+def write_cache_file(path: Path, content: bytes, mode: int = 0o666) -> None:
     """Whole or not at all. A cache that is full or read-only costs only time."""
     partial = path.with_suffix(f".{os.urandom(4).hex()}.partial")
     with suppress(OSError):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
+            partial.touch(mode, exist_ok=False)
             partial.write_bytes(content)
             partial.replace(path)
         finally:

@@ -32,6 +32,7 @@ TRIED_WITH: Mapping[Limit, Resources] = {
 }
 """Each limit is tried in a sandbox of its own, where no other is in the way."""
 _PATIENCE_SEC = 60
+_NOT_STARTED = (125, 126, 127)
 
 # Doubles a string to four times the limit. What went to swap is not held against the limit.
 _MEMORY = f"""\
@@ -85,7 +86,17 @@ async def unenforced_limits(
     environment: Environment | None = None,
     tried: Collection[Limit] = tuple(TRIED_WITH),
 ) -> Sequence[Deviation]:
-    """A deviation for each limit that is seen not to hold. It takes a few seconds.
+    """A deviation for each limit that `try_limits` sees not to hold."""
+    found = await try_limits(backend, environment, tried)
+    return [UNENFORCED[limit] for limit in tried if found[limit] is False]
+
+
+async def try_limits(
+    backend: Backend,
+    environment: Environment | None = None,
+    tried: Collection[Limit] = tuple(TRIED_WITH),
+) -> dict[Limit, bool | None]:
+    """What `holds` says of each limit. It takes a few seconds.
 
     Only the environment's image and network are used. Raises what opening a sandbox raises.
     """
@@ -96,13 +107,13 @@ async def unenforced_limits(
     backend = copy.copy(backend)
     backend.settings = backend.settings.model_copy(update={"keep": False})
 
-    async def failures(limit: Limit) -> list[Deviation]:
+    async def try_one(limit: Limit) -> bool | None:
         small = replace(plain, resources=TRIED_WITH[limit])
         async with backend.open(small, lambda name, content: None) as sandbox:
-            return [UNENFORCED[limit]] if await holds(limit, sandbox) is False else []
+            return await holds(limit, sandbox)
 
-    found = await all_of([partial(failures, limit) for limit in tried], len(tried))
-    return [deviation for each in found for deviation in each]
+    found = await all_of([partial(try_one, limit) for limit in tried], len(tried))
+    return dict(zip(tried, found, strict=True))
 
 
 def concerning(environment: Environment, unenforced: Iterable[Deviation]) -> list[Deviation]:
@@ -121,16 +132,20 @@ async def holds(limit: Limit, sandbox: Sandbox) -> bool | None:
         return None
     except ContainerOutOfMemory:
         return True
-    # The other two limits end the script that meets them.
-    return None if limit == "cpus" and not word else word != "failed"
+    if not word and limit != "cpus":  # The other two limits end the script that meets them.
+        return True
+    return {"held": True, "failed": False}.get(word)
 
 
 async def _first_word(sandbox: Sandbox, script: str) -> str:
-    """Blank if the script ends with nothing to say, as when a limit kills it."""
+    """Blank if the script ends with nothing to say, as when a limit kills it.
+
+    An engine that cannot start it prints why, or gives the status that a shell would.
+    """
     argv = ["sh", "-c", f"{{\n{script}\n}} 2>/dev/null"]
     with closing(await sandbox.spawn(argv, user="0")) as process:
         while piece := await process.read():
             if piece[0] == STDOUT:
                 return piece[1].decode(errors="replace").strip()
-        await process.exit_code()  # It raises if only the stream has ended.
-    return ""
+        status = await process.exit_code()  # It raises if only the stream has ended.
+    return "unstarted" if status in _NOT_STARTED else ""

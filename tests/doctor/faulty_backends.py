@@ -4,6 +4,7 @@ import os
 import socket
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 
 from evalkit.core.environment import Network
 from evalkit.core.errors import SandboxError, UnmetNeed
@@ -48,6 +49,8 @@ class Faulty:
                 )
             if "listens_outside" in FAULTS:
                 sandbox.listen = _listen_outside
+            if "mute" in FAULTS:
+                sandbox.spawn = partial(_spawn_no_program, sandbox.spawn)
             if "cannot_connect" in FAULTS:
                 sandbox.connect = _refuse
             yield sandbox
@@ -63,6 +66,10 @@ class Bubblewrap(Faulty, BubblewrapBackend):
 
 async def _listen_outside():
     return socket.create_server(("127.0.0.1", 0))
+
+
+def _spawn_no_program(spawn, argv, **options):
+    return spawn(["/absent"], **options)
 
 
 async def _refuse(*_):

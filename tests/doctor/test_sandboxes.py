@@ -57,6 +57,10 @@ CASES = {
         "mount": "ok: ",
         "gateway": "ok: ",
     },
+    "Docker cannot_isolate mute": {
+        "limits": "ok: no sandbox got past its memory, CPU or process limit; the try of the memory "
+        "limit and the CPU limit and the process limit showed nothing",
+    },
     "Docker no_bash no_python3 admits_none": {
         "gateway": "ok: evalkit reaches its own port inside; the image has no bash",
         "allowlist": "fault: a listed host is not reached: HTTP/1.1 403",

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import subprocess
+from contextlib import closing
 from dataclasses import replace
 from uuid import uuid4
 
@@ -12,9 +13,11 @@ import pytest
 from evalkit.core.archives import pack_files
 from evalkit.core.environment import Environment, Network, Resources
 from evalkit.core.errors import SetupError, UnknownUser, UnmetNeed
+from evalkit.sandbox import enforcement
 from evalkit.sandbox.docker import survey
 from evalkit.sandbox.docker.command import run_program
 from evalkit.sandbox.docker.dockerfile import bases_of, in_full
+from evalkit.sandbox.docker.engine import connect
 from evalkit.sandbox.docker.gpus import Gpus
 from evalkit.sandbox.docker.registries import is_refusal
 from evalkit.sandbox.enforcement import unenforced_limits
@@ -75,6 +78,38 @@ async def test_a_limit_that_is_ignored_is_found_once(
     later = await start_backend(**system)
     await later.prepare(LIMITED, print)
     assert settings_of(later.deviations(LIMITED)) == [setting]
+
+
+async def test_only_a_limit_whose_try_showed_nothing_is_tried_again(
+    system, start_backend, no_notes, monkeypatch
+):
+    outcomes, tried = {"memory": [False], "cpus": [None, False], "processes": [True]}, []
+
+    async def holds(limit, sandbox):
+        tried.append(limit)
+        return outcomes[limit].pop(0)
+
+    monkeypatch.setattr(enforcement, "holds", holds)
+    both = ["CPU limit", "memory limit"]
+    for expected in (["memory limit"], both, both):
+        await (backend := await start_backend(**system)).prepare(LIMITED, print)
+        assert settings_of(backend.deviations(LIMITED)) == expected
+    assert sorted(tried) == ["cpus", "cpus", "memory", "processes"]
+
+
+@pytest.mark.parametrize(
+    ("owner", "mode", "is_believed"), [(0, 0o600, True), (0, 0o666, False), (65534, 0o600, False)]
+)
+def test_findings_that_another_user_could_have_written_are_not_believed(
+    docker_engine, no_notes, owner, mode, is_believed
+):
+    if owner and os.getuid():
+        pytest.skip("Only root can give a file away.")
+    with closing(connect()) as engine:
+        (note := survey.Survey(engine)._note).write_text('{"refused": ["memory"]}')
+        note.chmod(mode)
+        os.chown(note, owner or -1, -1)
+        assert list(survey.Survey(engine).refused) == ["memory"] * is_believed
 
 
 def test_a_task_that_exceeds_an_ignored_limit_has_a_footnote(quirks, cli, tiny_image):
@@ -171,6 +206,8 @@ async def test_an_emulated_processor_is_a_deviation(system, start_backend, forei
         ("0,7,1", ["GPU-aa1"]),
         ("GPU-a", []),
         ("", []),
+        ("NoDevFiles", []),
+        ("MIG-aa1", []),
     ],
 )
 def test_cuda_visible_devices_is_obeyed(tmp_path, monkeypatch, visible, ids):

@@ -7,6 +7,7 @@ import asyncio
 import os
 import re
 import shutil
+import stat
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
@@ -31,7 +32,7 @@ from evalkit.sandbox.limits import Limit
 
 # Not the cache, which other machines may share and which outlasts a change of the engine's flags.
 NOTES = Path("/tmp")
-_VALID_SEC = 86_400
+_VALID_SEC, _PRIVATE = 86_400, 0o600
 _BOOT = Path("/proc/sys/kernel/random/boot_id")
 _TRAITS = (
     *("Name", "ServerVersion", "KernelVersion", "CgroupDriver", "CgroupVersion", "DefaultRuntime"),
@@ -50,6 +51,8 @@ class _Findings(msgspec.Struct):
     refused: list[Limit] = []
     """A container that is given one of these does not start."""
     unenforced: list[Limit] = []
+    settled: list[Limit] = []
+    """Those whose tries showed something. The next run tries only the others."""
     disk_folder: str = ""
     disk_bytes: int = 0
 
@@ -65,11 +68,13 @@ class Survey:
         ]
         self._note = NOTES / f"evalkit-engine-{os.getuid()}-{digest_value(traits)}.json"
         self._findings: _Findings | None = None
+        self._untried = list(TRIED_WITH)
         self._unfit_images: set[str] = set()
         self._turn = asyncio.Lock()
         engine.disk_folder = next(iter(likely_folders(engine)), None)
         if remembered := self._recall():
             self._adopt(remembered)
+            self._untried = [it for it in TRIED_WITH if it not in remembered.settled]
 
     @property
     def refused(self) -> Collection[Limit]:
@@ -82,35 +87,42 @@ class Survey:
     async def complete(self, image: Mapping[str, Any], open_sandbox: Opener) -> None:
         """Try the engine with sandboxes of that image, unless that has been done."""
         async with self._turn:
-            if self._findings or image["Id"] in self._unfit_images:
+            if not self._untried or image["Id"] in self._unfit_images:
                 return
             try:
                 async with open_sandbox(Resources(), TRIED_WITH) as sandbox:
-                    findings = await self._find_disk(sandbox)
+                    findings = self._findings or await self._find_disk(sandbox)
             except (SetupError, SandboxWrecked) as error:
                 if not isinstance(error.__cause__, EngineRefusal):
                     self._unfit_images.add(image["Id"])
                 return  # Its trial will say what is wrong.
-            tries = [partial(self._try, limit, open_sandbox, findings) for limit in TRIED_WITH]
-            if all(await all_of(tries, len(tries))) and findings.disk_bytes:
-                write_cache_file(self._note, msgspec.json.encode(findings))
+            tries = [partial(self._try, limit, open_sandbox, findings) for limit in self._untried]
+            if any(await all_of(tries, len(tries))) and findings.disk_bytes:
+                write_cache_file(self._note, msgspec.json.encode(findings), _PRIVATE)
             self._adopt(findings)
+            self._untried = []
 
     async def _try(self, limit: Limit, open_sandbox: Opener, findings: _Findings) -> bool:
-        """Add to the findings, and say whether they are certain."""
+        """Add to the findings, and say whether there was anything to add."""
+        if limit in findings.settled:  # By a try whose trial was then cancelled.
+            return True
         others = TRIED_WITH.keys() - {limit}
-        for _ in range(2):  # One refusal may be chance.
+        refusals = 0
+        for _ in range(2):  # One failure may be chance.
             try:
                 async with open_sandbox(TRIED_WITH[limit], others) as sandbox:
                     holds = await enforcement.holds(limit, sandbox)
             except (SandboxError, SandboxWrecked) as error:
-                if not _is_refusal(error):
-                    return False
+                refusals += _is_refusal(error)
             else:
                 findings.unenforced += [limit] if holds is False else []
+                findings.settled += [limit] if holds is not None else []
                 return holds is not None
+        if refusals < 2:
+            return False
         findings.refused.append(limit)
         findings.unenforced.append(limit)
+        findings.settled.append(limit)
         return True
 
     async def _find_disk(self, sandbox: Sandbox) -> _Findings:
@@ -133,9 +145,11 @@ class Survey:
                 self._engine.disk_folder = Path(findings.disk_folder)
 
     def _recall(self) -> _Findings | None:
+        """Only from a file that no other user can have written: it could hide a deviation."""
         with suppress(OSError, msgspec.DecodeError):
             status = self._note.lstat()
-            if status.st_uid == os.getuid() and 0 <= time.time() - status.st_mtime < _VALID_SEC:
+            is_private = (status.st_uid, status.st_mode) == (os.getuid(), stat.S_IFREG | _PRIVATE)
+            if is_private and 0 <= time.time() - status.st_mtime < _VALID_SEC:
                 return msgspec.json.decode(self._note.read_bytes(), type=_Findings)
         return None
 
