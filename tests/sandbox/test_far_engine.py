@@ -174,6 +174,17 @@ async def test_copies_go_after_a_week_without_use_or_when_cleaned(
     assert (copies(far), far.containers(all=True)) == ([], [])
 
 
+async def test_cleaning_spares_the_copy_of_a_lone_file_that_is_mounted(
+    open_sandbox, given, tmp_path
+):
+    """The engine mounts it anew to copy files out, and would find no result."""
+    async with open_sandbox(mounts=(Mount(given / "a", "/a"),)) as sandbox:
+        await sandbox.run("cp /a /result")
+        removed = remove_orphans()
+        assert (await sandbox.download("/result", tmp_path / "result.tar"), removed) == (True, [])
+    assert len(remove_orphans()) == 1
+
+
 async def test_compose_services_get_their_files(open_sandbox, tiny_image, given, compose, tmp_path):
     reader = {
         "image": tiny_image,
@@ -234,6 +245,8 @@ async def test_a_full_disk_that_cannot_be_seen_is_an_outage(
     [
         ({"DOCKER_HOST": "tcp://{closed}", "DOCKER_TLS_VERIFY": "1"}, "DOCKER_CERT_PATH"),
         ({"DOCKER_HOST": "ssh://me@{closed}"}, "ssh://me@127.0.0.1:.*without a question"),
+        ({"DOCKER_HOST": "ssh://me:se@cret@{closed}"}, "^(?!.*cret).* ssh://me@127.0.0.1:"),
+        ({"DOCKER_HOST": "tcp://me:secret@{closed}"}, "^(?!.*cret).* tcp://me@127.0.0.1:"),
         ({"DOCKER_HOST": "nonsense"}, "No Docker engine answers at nonsense"),
     ],
 )

@@ -1,6 +1,7 @@
 """Where an engine listens, by the rules of the `docker` and `podman` commands."""
 
 import os
+import re
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,6 +48,11 @@ class Tls:
 class Address:
     url: str
     tls: Tls | None = None
+
+    def without_password(self, text: str) -> str:
+        """Podman's addresses may hold one, which evalkit has no use for."""
+        found = re.search("://[^:@/]*(:.*)@", self.url)
+        return text.replace(f"{found[1]}@", "@") if found else text
 
     @property
     def may_be_local(self) -> bool:

@@ -193,7 +193,7 @@ def _first_of(addresses: Sequence[Address], will_do: Callable[[Engine], bool]) -
         try:
             engine = Engine(address)
         except (DockerException, OSError, ValueError) as error:
-            reasons.append(_explain(address, one_line(str(error), 2000)))
+            reasons.append(address.without_password(_explain(address, one_line(str(error), 2000))))
             if address.url.startswith(("ssh:", "tcp:")):
                 break  # Work that is meant for another machine must not run on this one.
         else:

@@ -214,8 +214,9 @@ def _holders(api: APIClient, label: str) -> list[_Holder]:
 
 
 def _is_in_use(api: APIClient, holder: _Holder) -> bool:
-    users = api.containers(all=True, filters={"volume": holder.volume})
-    return any(it["Id"] != holder.id for it in users)
+    """A lone file is mounted by its path in the volume, which the engine takes for no use."""
+    others = (it for it in api.containers(all=True) if it["Id"] != holder.id)
+    return any(holder.volume in str(it["Mounts"]) for it in others)
 
 
 def _mount_points_in(folder: Path) -> list[str]:
