@@ -2,14 +2,17 @@
 
 import asyncio
 import random
+import re
 import shlex
 from functools import partial
+from math import ceil
 
 import pytest
 
 from evalkit.core.environment import Environment, Mount
 from evalkit.core.errors import CannotResume, CannotSave
-from evalkit.sandbox import snapshot, stamps
+from evalkit.sandbox import archiver, snapshot, stamps
+from evalkit.sandbox.docker.container import Container
 from evalkit.sandbox.snapshot import Snapshots
 
 pytestmark = pytest.mark.anyio
@@ -78,7 +81,12 @@ async def do(sandbox, command):
 
 
 async def look(sandbox):
-    return (await sandbox.run(LOOK)).output.splitlines()
+    """Without GNU's tar the engine unpacks, and Podman rounds times up to a microsecond."""
+    printed = (await sandbox.run(LOOK)).output
+    is_on_podman = isinstance(sandbox, Container) and sandbox._engine.is_podman
+    if is_on_podman and not await archiver.has_gnu_tar(sandbox):
+        printed = re.sub(r"(?<=:\d\d\.)\d{9}", lambda it: str(ceil(int(it[0]) / 1000)), printed)
+    return printed.splitlines()
 
 
 async def restore(saved, sandbox, folder):
