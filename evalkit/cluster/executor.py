@@ -132,6 +132,7 @@ class RayExecutor:
         return Members(self._options, self._config, bundle and bundle.read_bytes(), has_images)
 
     async def find_host(self, environments: Sequence[Environment]) -> _Offers:
+        await self._members.close()
         self._members = self._members_for(any(it.names_image for it in environments))
         await self._members.look()
         if not self._members.live:

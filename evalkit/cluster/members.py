@@ -5,6 +5,7 @@ import logging
 import secrets
 import tarfile
 import tempfile
+import threading
 import time
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -29,6 +30,8 @@ from evalkit.sandbox.limits import check_needs
 _log = logging.getLogger("evalkit")
 _LOOK_EVERY_SEC, _PATIENCE_SEC = 5.0, 120.0
 _IN_TOUCH_EVERY_SEC = 2.0
+# Ray may blank CUDA_VISIBLE_DEVICES for an actor that asks for no GPU, as ours does.
+_NODE_VARIABLES = {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
 
 
 @dataclass(eq=False)
@@ -48,20 +51,30 @@ class Member:
         try:
             return await getattr(self.actor, method).remote(*arguments)
         except RayActorError:
-            if not self.is_lost:
-                _log.warning(f"The worker on {self.host} is lost. Its trials will run elsewhere.")
-            self.is_lost = True
+            self._note_loss()
             raise WorkerLost(f"the worker on {self.host} was lost") from None
         except RayError as error:
             cause = one_line(repr(getattr(error, "cause", error)))
             raise WorkerLost(f"the worker on {self.host} failed: {cause}") from None
 
-    async def keep_in_touch(self) -> None:
-        """Tell the node that its driver is there, and learn what it is pulling and building."""
-        while not self.is_lost:
-            with suppress(WorkerLost):
-                self.transfers = await self.call("keep_in_touch")
-            await asyncio.sleep(_IN_TOUCH_EVERY_SEC)
+    def keep_in_touch(self, is_over: threading.Event, loop: asyncio.AbstractEventLoop) -> None:
+        """Tell the node that its driver is there, and learn what it is pulling and building.
+
+        It has a thread, or a driver that is only busy would cost the node its work. An answer that
+        is late, as behind large files, holds up no further word.
+        """
+        while not (self.is_lost or is_over.wait(_IN_TOUCH_EVERY_SEC)):
+            with suppress(RayError):
+                try:
+                    answer = self.actor.keep_in_touch.remote()
+                    self.transfers = ray.get(answer, timeout=_IN_TOUCH_EVERY_SEC)
+                except RayActorError:
+                    loop.call_soon_threadsafe(self._note_loss)
+
+    def _note_loss(self) -> None:
+        if not self.is_lost:
+            _log.warning(f"The worker on {self.host} is lost. Its trials will run elsewhere.")
+        self.is_lost = True
 
     def lack(self, environments: Sequence[Environment]) -> str:
         """Why it cannot run them, if it cannot."""
@@ -110,13 +123,15 @@ class Members:
         self._members: dict[str, Member] = {}
         self._looking, self._next_look = asyncio.Lock(), 0.0
         self._next_notice = 0.0
-        self._in_touch: list[asyncio.Task[None]] = []
-        """A task for each, so that one which is cut off holds up no other."""
+        self._is_over = threading.Event()
+        self._in_touch: list[threading.Thread] = []
+        """One for each, so that a node which is cut off holds up no other."""
 
     async def close(self) -> None:
+        self._is_over.set()
         await self.call_all("close")
-        for task in self._in_touch:
-            task.cancel()
+        for thread in self._in_touch:  # A call after Ray has been left would start it anew.
+            await asyncio.to_thread(thread.join)
 
     async def call_all(self, method: str, *arguments: object) -> None:
         calls = (member.call(method, *arguments) for member in self.live)
@@ -145,7 +160,10 @@ class Members:
     async def _take_on(self, node: dict[str, Any]) -> None:
         place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
         kind = ray.remote(Node).options(
-            num_cpus=0, max_concurrency=100_000, scheduling_strategy=place
+            num_cpus=0,
+            max_concurrency=100_000,
+            scheduling_strategy=place,
+            runtime_env={"env_vars": _NODE_VARIABLES},
         )
         id = node["NodeID"]
         member = Member(id, node["NodeManagerHostname"], kind.remote(), Holdings(id))
@@ -164,7 +182,10 @@ class Members:
             gpu_types=own.gpu_types[: int(given.get("GPU", 0))],
         )
         member.offer, self._members[member.id] = replace(offer, capacity=capacity), member
-        self._in_touch.append(asyncio.create_task(member.keep_in_touch()))
+        arguments = (self._is_over, asyncio.get_running_loop())
+        thread = threading.Thread(target=member.keep_in_touch, args=arguments, daemon=True)
+        self._in_touch.append(thread)
+        thread.start()
 
     @asynccontextmanager
     async def place(

@@ -100,6 +100,7 @@ class Node:
 
     async def receive(self, name: str, piece: bytes) -> None:
         """Take a piece of a tar archive. An empty one ends it."""
+        self._silent_sec = 0  # The driver's other words may be queued behind many such pieces.
         with (archive := self._scratch / f"{name}.tar").open("ab") as file:
             file.write(piece)
         if not piece:

@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 import json
+import os
 import re
 import secrets
 import shutil
@@ -8,7 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -322,3 +323,46 @@ def test_a_wrong_address_is_refused_at_once(cli, serve):
         assert (
             "Cannot join Ray" in cli.run("sums.yaml", serve(right), "--ray", address, status=2).err
         )
+
+
+@pytest.mark.slow
+def test_a_driver_that_is_only_busy_costs_no_work(cli, serve, cluster):
+    """Its event loop stands still for longer than a worker waits for word from it."""
+    stalling = "signal.signal(signal.SIGUSR2, lambda *_: (time.sleep(35), open('woke', 'w')))"
+    program = f"import signal, time, evalkit.cli\n{stalling}\nevalkit.cli.main()"
+
+    async def late(asked):
+        while not (cli.folder / "woke").exists():
+            await asyncio.sleep(0.1)
+        return right(asked)
+
+    server = serve(late)
+    options = ["--suite", cli.sums(1), "--base-url", server.url, "--ray", cluster.address, "--json"]
+    argv = [sys.executable, "-c", program, "run", *options]
+    with subprocess.Popen(argv, cwd=cli.folder, env=cli.variables, stdout=subprocess.PIPE) as run:
+        try:
+            wait_until(lambda: server.in_flight == 1)
+            run.send_signal(signal.SIGUSR2)
+            [row] = json.loads(run.communicate(timeout=300)[0])["benchmarks"]
+        finally:
+            run.kill()
+    assert (row["score"], row["incidents"], len(server.requests)) == (100, {}, 1)
+
+
+@pytest.mark.slow
+def test_a_worker_offers_the_gpus_that_it_was_started_with(cli, tiny_image):
+    """Older versions of Ray blank CUDA_VISIBLE_DEVICES unasked, and newer ones if they are told."""
+    cli.variables |= VARIABLES
+    cli.write("bin/nvidia-smi", "#!/bin/sh\nprintf 'GPU-a, A100\\nGPU-b, H100\\nGPU-c, H100\\n'")
+    (cli.folder / "bin/nvidia-smi").chmod(0o755)
+    toml = f'[environment]\ndocker_image = "{tiny_image}"\ngpus = 3\ngpu_types = ["H100"]\n'
+    suite = write_task(cli, "large", toml=toml)
+    with closing(RayCluster(cli.folder / "tasks")) as cluster:
+        cluster.add_worker(
+            options=["--num-gpus=2"],
+            PATH=f"{cli.folder / 'bin'}{os.pathsep}{os.environ['PATH']}",
+            CUDA_VISIBLE_DEVICES="1,2",
+            RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="1",
+        )
+        row = cli.run(suite, None, "-a", "nop", "--ray", cluster.address, status=4).row
+    assert row["reason"].endswith("3 GPUs of type H100 (sandboxes here have 2)")

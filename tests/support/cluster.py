@@ -43,7 +43,7 @@ class RayCluster:
         host = self._start([], [*head, f"--temp-dir={self._scratch.name}/ray"], {})
         self.address = f"{host}:{port}"
 
-    def add_worker(self, has_key=True):
+    def add_worker(self, has_key=True, options=(), **variables):
         number = len(self._nodes)
         Path(cache := f"{self._scratch.name}/cache{number}").mkdir()
         hiding = ["bwrap", "--dev-bind", "/", "/", "--tmpfs", self._hidden]
@@ -52,8 +52,8 @@ class RayCluster:
             for kept in (ROOT, sys.prefix, cache):
                 hiding += ["--bind", kept, kept]
         key = f"{KEY}-{number}" if has_key else ""
-        variables = {"EVALKIT_CACHE_DIR": cache, "EVALKIT_API_KEY": key}
-        self._start(hiding, [f"--address={self.address}", "--num-cpus=2"], variables)
+        variables |= {"EVALKIT_CACHE_DIR": cache, "EVALKIT_API_KEY": key}
+        self._start(hiding, [f"--address={self.address}", "--num-cpus=2", *options], variables)
 
     def _start(self, prefix, options, variables):
         """Give the node's address."""
