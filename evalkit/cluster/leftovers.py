@@ -43,6 +43,6 @@ def remove_orphaned_copies() -> None:
 
 if __name__ == "__main__":
     try:
-        remove_orphans()
+        remove_orphans(copies_too=False)  # Other runs may be about to use an engine's.
     finally:
         remove_orphaned_copies()

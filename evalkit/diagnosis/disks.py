@@ -19,22 +19,22 @@ _GB = 10**9
 _LEAST_GB, _AMPLE_GB = 2, 50
 _DISK_FIX = (
     "Free some space or choose another place: -o for runs, EVALKIT_CACHE_DIR for the cache, "
-    "`data-root` in daemon.json for Docker."
+    "`data-root` in daemon.json for Docker, `graphroot` in storage.conf for Podman."
 )
 
 
 async def check_disks_of_runs(settings: SandboxSettings, runs: Path) -> Finding:
     reach = _ENGINES.get(settings.backend_name or "docker")
-    images = await asyncio.to_thread(_docker_folder, reach) if reach else {}
+    images = await asyncio.to_thread(_engines_folder, reach) if reach else {}
     return check_disks({"runs": runs, "the cache": cache_dir()}, images)
 
 
-def _docker_folder(reach: Callable[[], Engine]) -> dict[str, Path]:
+def _engines_folder(reach: Callable[[], Engine]) -> dict[str, Path]:
     """Where the engine keeps its images, if that is on this machine."""
     with suppress(UnmetNeed), closing(reach()) as engine:
-        Survey(engine)
+        Survey(engine)  # It recalls which disk the engine was found to fill.
         if engine.disk_folder:
-            return {"Docker": engine.disk_folder}
+            return {"Podman" if engine.is_podman else "Docker": engine.disk_folder}
     return {}
 
 

@@ -3,17 +3,13 @@
 import os
 import shutil
 import socket
-from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from evalkit.sandbox.bubblewrap import kept_folder
 
 OWNER_LABEL = "evalkit.owner"
 KEPT_LABEL = "evalkit.kept"
-if TYPE_CHECKING:
-    from docker import APIClient
 
 
 def this_process() -> str:
@@ -25,15 +21,19 @@ def ownership(*, keep: bool = False) -> dict[str, str]:
     return {OWNER_LABEL: this_process(), **({KEPT_LABEL: "true"} if keep else {})}
 
 
-def has_died(owner: str) -> bool:
-    """False when in doubt, as for a process of another machine that uses the same engine."""
+def has_died(owner: str, *, is_elsewhere: bool = False) -> bool:
+    """False when in doubt, as for a process of another machine that uses the same engine.
+
+    `is_elsewhere` says that what it owns is not on this machine. Another boot may then be that of
+    a live clone, since CI machines that are made from one image can share a name and an id.
+    """
     parts = owner.split("/")
     if len(parts) != 5 or not parts[3].isdecimal():
         return False
     machine, boot, namespace, pid, started = parts
     our_machine, our_boot, our_namespace = _whereabouts()
     if machine == our_machine and boot != our_boot:
-        return True
+        return not is_elsewhere
     if (machine, namespace) != (our_machine, our_namespace):
         return False
     try:
@@ -69,52 +69,19 @@ def _read(path: str) -> str:
         return ""
 
 
-def remove_orphans(*, kept_too: bool = False) -> list[str]:
+def remove_orphans(*, kept_too: bool = False, copies_too: bool = True) -> list[str]:
     """The names of what was removed: only evalkit's own, and nothing of a live run."""
     from evalkit.sandbox.docker.engine import running_engines
-    from evalkit.sandbox.docker.volumes import remove_copies
+    from evalkit.sandbox.docker.leftovers import remove_from_engine
+    from evalkit.sandbox.docker.volumes import KEPT_DAYS, remove_copies
 
     removed: list[str] = []
     for engine in running_engines():
-        removed += remove_from_engine(engine.api, kept_too=kept_too)
-        removed += remove_copies(engine.api, idle_days=0)
+        removed += remove_from_engine(engine, kept_too=kept_too)
+        removed += remove_copies(engine, idle_days=0 if copies_too else KEPT_DAYS)
     if kept_too:
         for owner in kept_folder().glob("*/owner"):
             if has_died(owner.read_text()):
                 shutil.rmtree(owner.parent, ignore_errors=True)
                 removed.append(str(owner.parent))
-    return removed
-
-
-def remove_from_engine(api: "APIClient", *, kept_too: bool = False) -> list[str]:
-    def is_orphan(labels: Mapping[str, str]) -> bool:
-        return has_died(labels[OWNER_LABEL]) and (kept_too or KEPT_LABEL not in labels)
-
-    return remove_labelled(api, OWNER_LABEL, is_orphan)
-
-
-def remove_labelled(
-    api: "APIClient", label: str, is_doomed: Callable[[Mapping[str, str]], bool]
-) -> list[str]:
-    removed: list[str] = []
-    filters = {"label": label}
-    # Podman will not remove a container while another is in its network.
-    containers = api.containers(all=True, filters=filters)
-    for container in sorted(containers, key=lambda it: "evalkit-helper-" not in str(it["Names"])):
-        if is_doomed(container["Labels"]):
-            with suppress(OSError):
-                api.remove_container(container["Id"], force=True, v=True)
-                removed += [name.lstrip("/") for name in container["Names"]]
-                continue
-            with suppress(OSError):  # Another run is removing it, or has done so.
-                api.wait(container["Id"], timeout=15, condition="removed")
-    for found, remove in (
-        (api.networks(filters=filters), api.remove_network),
-        (api.volumes(filters=filters)["Volumes"] or (), api.remove_volume),
-    ):
-        for each in found:
-            if is_doomed(each["Labels"]):
-                with suppress(OSError):  # A kept container uses it, or it has gone.
-                    remove(each["Name"])
-                    removed.append(each["Name"])
     return removed

@@ -11,8 +11,9 @@ import yaml
 from evalkit.core.environment import Environment, Network, Resources
 from evalkit.core.errors import SandboxError, SandboxWrecked, SetupError, UnmetNeed
 from evalkit.sandbox.docker.engine import connect
+from evalkit.sandbox.docker.leftovers import remove_labelled
 from evalkit.sandbox.docker.network import Networks
-from evalkit.sandbox.owner import OWNER_LABEL, ownership, remove_labelled, this_process
+from evalkit.sandbox.owner import OWNER_LABEL, ownership, this_process
 from evalkit.sandbox.settings import SandboxSettings
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("compose")]

@@ -10,13 +10,8 @@ from docker.errors import APIError
 from evalkit.core.environment import Environment, Network
 from evalkit.core.errors import SandboxError, SandboxWrecked, SetupError
 from evalkit.sandbox.docker.images import Images
-from evalkit.sandbox.owner import (
-    KEPT_LABEL,
-    OWNER_LABEL,
-    remove_labelled,
-    remove_orphans,
-    this_process,
-)
+from evalkit.sandbox.docker.leftovers import remove_labelled
+from evalkit.sandbox.owner import KEPT_LABEL, OWNER_LABEL, remove_orphans, this_process
 from tests.support.cli import wait_until
 
 pytestmark = pytest.mark.anyio

@@ -17,9 +17,9 @@ import yaml
 from evalkit.core.environment import Environment, Mount
 from evalkit.core.errors import SandboxError, SetupError, UnmetNeed
 from evalkit.sandbox.docker import survey, volumes
-from evalkit.sandbox.docker.address import docker_addresses
+from evalkit.sandbox.docker.address import Address, docker_addresses
 from evalkit.sandbox.docker.engine import connect
-from evalkit.sandbox.owner import remove_orphans
+from evalkit.sandbox.owner import OWNER_LABEL, remove_orphans, this_process
 from tests.support.cli import ROOT, wait_until
 from tests.support.daemons import far_docker
 
@@ -170,6 +170,7 @@ async def test_copies_go_after_a_week_without_use_or_when_cleaned(
     assert copies(far) == []
     async with open_sandbox(mounts=(Mount(given, "/in"),)):
         assert remove_orphans() == []
+    assert remove_orphans(copies_too=False) == []
     assert copies(far) == remove_orphans() != []
     assert (copies(far), far.containers(all=True)) == ([], [])
 
@@ -183,6 +184,17 @@ async def test_cleaning_spares_the_copy_of_a_lone_file_that_is_mounted(
         removed = remove_orphans()
         assert (await sandbox.download("/result", tmp_path / "result.tar"), removed) == (True, [])
     assert len(remove_orphans()) == 1
+
+
+def test_another_boot_means_a_dead_run_only_on_this_machine(far, tiny_image, monkeypatch):
+    """On a far engine, it may be the live run of a CI machine that was made from the same image."""
+    machine, _, process = this_process().split("/", 2)
+    labels = {OWNER_LABEL: f"{machine}/another-boot/{process}"}
+    far.create_container(tiny_image, "true", name="of-a-clone", labels=labels)
+    with monkeypatch.context() as patch:
+        patch.setattr(Address, "may_be_local", False)
+        assert remove_orphans() == []
+    assert remove_orphans() == ["of-a-clone"]
 
 
 async def test_compose_services_get_their_files(open_sandbox, tiny_image, given, compose, tmp_path):

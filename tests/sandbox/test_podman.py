@@ -14,6 +14,7 @@ import yaml
 
 from evalkit.core.environment import Environment, Network, Resources
 from evalkit.core.errors import SandboxError, SandboxWrecked, SetupError, UnmetNeed
+from evalkit.diagnosis.disks import check_disks_of_runs
 from evalkit.sandbox.docker import address
 from evalkit.sandbox.docker.engine import connect, connect_to_podman
 from evalkit.sandbox.docker.image_store import ImageStore
@@ -87,6 +88,11 @@ async def test_it_builds_without_docker_and_keeps_the_health_check(
     with pytest.raises(SetupError, match="health check"):
         async with open_sandbox(settings, build=folder):
             pass
+
+
+async def test_doctor_names_its_disk(engine, tmp_path):
+    finding = await check_disks_of_runs(SandboxSettings(backend="podman"), tmp_path)
+    assert "GB for Podman" in finding.detail
 
 
 async def test_a_sandbox_is_given_no_time_to_stop(sandbox, engine):

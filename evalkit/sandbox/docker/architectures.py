@@ -6,7 +6,7 @@ from typing import Any
 from evalkit.core.errors import UnmetNeed
 from evalkit.core.results import Deviation
 from evalkit.sandbox.docker.engine import Engine, EngineRefusal
-from evalkit.sandbox.docker.helpers import run_to_end
+from evalkit.sandbox.docker.helper_containers import run_to_end
 
 # Docker names its own as the kernel does, and those of images as Go does.
 _AS_IN_IMAGES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "i686": "386"}

@@ -24,13 +24,13 @@ from evalkit.sandbox.docker.disk import REPORT_USAGE, DiskWatch, follow_reports,
 from evalkit.sandbox.docker.dockerfile import rename
 from evalkit.sandbox.docker.engine import Engine, connect, connect_to_podman
 from evalkit.sandbox.docker.gpus import Gpus
-from evalkit.sandbox.docker.helpers import Helpers
+from evalkit.sandbox.docker.helper_containers import Helpers
 from evalkit.sandbox.docker.images import REBUILT, Build, Images, Prebuilt, Source, source_of
 from evalkit.sandbox.docker.launcher import Launcher
+from evalkit.sandbox.docker.leftovers import remove_from_engine
 from evalkit.sandbox.docker.network import Networks
 from evalkit.sandbox.docker.survey import Survey
 from evalkit.sandbox.docker.volumes import KEPT_DAYS, Volumes, remove_copies
-from evalkit.sandbox.owner import remove_from_engine
 from evalkit.sandbox.settings import SandboxSettings
 
 _log = logging.getLogger("evalkit")
@@ -71,9 +71,9 @@ class DockerBackend(Backend):
         """Raises `UnmetNeed` if no engine answers."""
         engine = await asyncio.to_thread(cls.reach_engine)
         with suppress(SandboxError):
-            if removed := await engine.call(remove_from_engine, engine.api):
+            if removed := await engine.call(remove_from_engine, engine):
                 _log.info("Removed %s of runs that were killed.", count(len(removed), "leftover"))
-            await engine.call(remove_copies, engine.api, KEPT_DAYS)
+            await engine.call(remove_copies, engine, KEPT_DAYS)
         if not engine.address.may_be_local:  # Ours are not its GPUs.
             return cls(settings, engine, Gpus({}))
         return cls(settings, engine, await asyncio.to_thread(Gpus.of_host, by_cdi=engine.is_podman))

@@ -26,7 +26,7 @@ from evalkit.sandbox.containers import ContainerSandbox
 from evalkit.sandbox.docker import podman
 from evalkit.sandbox.docker.disk import DiskWatch
 from evalkit.sandbox.docker.engine import Engine, EngineRefusal
-from evalkit.sandbox.docker.helpers import Helpers
+from evalkit.sandbox.docker.helper_containers import Helpers
 from evalkit.sandbox.docker.network import Networks
 from evalkit.sandbox.docker.process import ExecProcess, ProcessRefused
 from evalkit.sandbox.docker.sockets import Sockets

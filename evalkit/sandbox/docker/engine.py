@@ -20,7 +20,8 @@ from urllib3.exceptions import HTTPError
 from evalkit.core.errors import SandboxError, UnmetNeed
 from evalkit.core.text import one_line
 from evalkit.sandbox.docker.address import OWN_SERVICE, Address, docker_addresses, podman_addresses
-from evalkit.sandbox.docker.local_socket import LocalSocket
+from evalkit.sandbox.docker.link import Link
+from evalkit.sandbox.owner import has_died
 
 _Result = TypeVar("_Result")
 _CALLS_AT_ONCE = 64
@@ -61,12 +62,12 @@ class Engine:
     def __init__(self, address: Address) -> None:
         """Raises `DockerException` or `OSError`."""
         self.address, self.host = address, address.url
-        self._local: LocalSocket | None = None
+        self._link: Link | None = None
         self._tls = address.tls.for_streams() if address.tls else None
         with ExitStack() as opened:
             if address.url.startswith(("ssh:", OWN_SERVICE)):
-                self._local = opened.enter_context(closing(LocalSocket(address.url)))
-                self.host = f"unix://{self._local.path}"
+                self._link = opened.enter_context(closing(Link(address.url)))
+                self.host = f"unix://{self._link.path}"
             self._greet()
             self._opened = opened.pop_all()
         self.disk_folder: Path | None = None
@@ -81,7 +82,7 @@ class Engine:
             with closing(self._client(DEFAULT_DOCKER_API_VERSION)) as asking:
                 self.api = self._client(asking.version(api_version=False)["ApiVersion"])
         except (OSError, KeyError) as error:
-            raise OSError((self._local and self._local.last_words()) or error) from error
+            raise OSError((self._link and self._link.last_words()) or error) from error
         self.info: dict[str, Any] = self.api.info()
         self.is_podman = "BuildahVersion" in self.info
         self.api.timeout = _CALL_SEC
@@ -100,7 +101,11 @@ class Engine:
     @property
     def link_number(self) -> int:
         """It changes when the way to the engine is made anew. All earlier streams have been cut."""
-        return self._local.starts if self._local else 0
+        return self._link.starts if self._link else 0
+
+    def has_outlived(self, owner: str) -> bool:
+        """Whether the process that made something in this engine has died."""
+        return has_died(owner, is_elsewhere=not self.address.may_be_local)
 
     def command_variables(self) -> dict[str, str]:
         """They lead the `docker` command to this engine."""
@@ -158,8 +163,8 @@ class Engine:
         self._opened.close()
 
     def _serve(self) -> None:
-        if self._local:
-            self._local.serve()
+        if self._link:
+            self._link.serve()
 
 
 def connect() -> Engine:

@@ -14,7 +14,7 @@ from evalkit.sandbox import limits, outbound
 from evalkit.sandbox.docker import specification
 from evalkit.sandbox.docker.container import Container
 from evalkit.sandbox.docker.engine import Engine, EngineRefusal
-from evalkit.sandbox.docker.helpers import Helpers
+from evalkit.sandbox.docker.helper_containers import Helpers
 from evalkit.sandbox.docker.network import Networks
 from evalkit.sandbox.docker.volumes import Volumes
 from evalkit.sandbox.inventory import FirstListing

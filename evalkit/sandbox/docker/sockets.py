@@ -7,7 +7,7 @@ from pathlib import Path
 
 from evalkit.core.concurrency import shielded
 from evalkit.core.errors import SandboxError, SetupError
-from evalkit.sandbox.docker.helpers import Helpers
+from evalkit.sandbox.docker.helper_containers import Helpers
 from evalkit.sandbox.sockets import receive_socket
 from evalkit.sandbox.tunnel import Tunnel
 

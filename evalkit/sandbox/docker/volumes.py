@@ -25,10 +25,10 @@ from evalkit.core.concurrency import shielded
 from evalkit.core.errors import SandboxError, SetupError
 from evalkit.sandbox import helper
 from evalkit.sandbox.docker.engine import Engine, EngineRefusal
-from evalkit.sandbox.docker.helpers import Helpers, empty_image
+from evalkit.sandbox.docker.helper_containers import Helpers, empty_image
 from evalkit.sandbox.docker.specification import Origin
 from evalkit.sandbox.mounts import mount_points_in
-from evalkit.sandbox.owner import has_died, this_process
+from evalkit.sandbox.owner import this_process
 from evalkit.sandbox.shipping import folder_archive, folder_key
 
 _log = logging.getLogger("evalkit")
@@ -133,14 +133,14 @@ def is_copy(volume: str) -> bool:
     return volume.startswith(_WHOLE)
 
 
-def remove_copies(api: APIClient, idle_days: int) -> list[str]:
+def remove_copies(engine: Engine, idle_days: int) -> list[str]:
     """Remove what was cut off, and copies that no container has used for that many days."""
-    removed = []
+    api, removed = engine.api, []
     for holder in _holders(api, _KEY_LABEL):
         if holder.is_whole:
             is_doomed = holder.idle_days >= idle_days and not _is_in_use(api, holder)
         else:
-            is_doomed = holder.idle_days > 1 or has_died(holder.labels[_SENDER_LABEL])
+            is_doomed = holder.idle_days > 1 or engine.has_outlived(holder.labels[_SENDER_LABEL])
         if is_doomed:
             _remove(api, holder)
             removed.append(holder.volume)

@@ -134,7 +134,8 @@ async def remove_orphans(client: Client, *, kept_too: bool = False) -> list[str]
     removed = []
     for pod in await _listed(client, f"{_MANAGED_BY}=evalkit"):
         name, notes = pod["metadata"]["name"], pod["metadata"].get("annotations", {})
-        is_orphan = has_died(notes.get(OWNER_LABEL, "")) and (kept_too or KEPT_LABEL not in notes)
+        is_dead = has_died(notes.get(OWNER_LABEL, ""), is_elsewhere=True)
+        is_orphan = is_dead and (kept_too or KEPT_LABEL not in notes)
         has_ended = pod["status"].get("phase") in ("Failed", "Succeeded")
         is_going = "deletionTimestamp" in pod["metadata"]
         if (is_orphan or has_ended) and not is_going and await _delete(client, name):

@@ -23,11 +23,12 @@ from evalkit.sandbox.docker.compose.isolation import WAY_OUT, IsolatedCopy, Seed
 from evalkit.sandbox.docker.compose.reading import Document, command_variables
 from evalkit.sandbox.docker.container import Container
 from evalkit.sandbox.docker.engine import Engine, EngineRefusal
-from evalkit.sandbox.docker.helpers import Helpers
+from evalkit.sandbox.docker.helper_containers import Helpers
+from evalkit.sandbox.docker.leftovers import remove_labelled
 from evalkit.sandbox.docker.network import Networks
 from evalkit.sandbox.docker.volumes import Volumes
 from evalkit.sandbox.names import unique_name
-from evalkit.sandbox.owner import ownership, remove_labelled
+from evalkit.sandbox.owner import ownership
 from evalkit.sandbox.settings import SandboxSettings
 
 _log = logging.getLogger("evalkit")

@@ -23,6 +23,7 @@ from evalkit.sandbox.docker.process import ExecProcess
 from evalkit.sandbox.docker.specification import bind
 from evalkit.sandbox.owner import ownership
 
+NAME_PREFIX = "evalkit-helper-"
 _EMPTY_IMAGE = "evalkit/empty"
 _SYSTEM = ("/usr", "/lib", "/lib64", "/etc/ld.so.cache")
 
@@ -114,4 +115,4 @@ def empty_image(api: APIClient) -> str:
 
 
 def _new_name() -> str:
-    return f"evalkit-helper-{secrets.token_hex(6)}"
+    return NAME_PREFIX + secrets.token_hex(6)

@@ -27,7 +27,7 @@ _SSH_OPTIONS = (
 )
 
 
-class LocalSocket:
+class Link:
     """All calls and streams share one SSH connection, where `docker` would make one for each."""
 
     def __init__(self, url: str) -> None:
