@@ -91,7 +91,7 @@ def why_pending(pod: Object) -> str:
             said = one_line(condition.get("message", "")).partition(" preemption:")[0]
             return f"waiting for a node: {said or condition.get('reason')}"
     troubles = [it for it in states(pod).values() if it.kind == "waiting" and it.message]
-    return str(troubles[0]) if troubles else "pulling its images or starting"
+    return str(troubles[0]) if troubles else "pulling images or starting"
 
 
 def why_lost(pod: Object, *, is_gone: bool) -> str | None:

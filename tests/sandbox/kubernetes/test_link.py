@@ -8,8 +8,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from evalkit.core.environment import Environment
 from evalkit.core.errors import SandboxError, UnmetNeed
-from evalkit.sandbox.kubernetes import process
+from evalkit.sandbox.base import finish
+from evalkit.sandbox.kubernetes import helper, process
 from evalkit.sandbox.kubernetes.client import connected
 from evalkit.sandbox.kubernetes.options import KubernetesOptions
 from tests.support.kubernetes import kubectl
@@ -21,6 +23,7 @@ on_a_cluster = pytest.mark.kubernetes
 class Relay:
     def __init__(self, host, port):
         self._address, self._gates, self._writers = (host, port), [], []
+        self.is_down = False
 
     def stall(self):
         """Only the connections that are open, as a load balancer that forgets them does."""
@@ -37,6 +40,9 @@ class Relay:
             writer.close()
 
     async def serve(self, reader, writer):
+        if self.is_down:
+            writer.close()
+            return
         far_reader, far_writer = await asyncio.open_connection(*self._address)
         self._writers += [writer, far_writer]
         self._gates.append(gate := asyncio.Event())
@@ -93,6 +99,42 @@ async def test_a_stall_is_outlasted_only_if_it_ends(relay, sandbox, monkeypatch)
     asyncio.get_running_loop().call_later(15, relay.recover)
     with pytest.raises(SandboxError, match="stalled"):
         await shell.run("true", None)
+
+
+@on_a_cluster
+async def test_a_quiet_program_is_no_stall_whatever_its_input(sandbox, monkeypatch):
+    monkeypatch.setattr(process, "_MOST_SILENT_SEC", 10)
+    await sandbox.run("sleep 600 &")
+    programs = [await sandbox.spawn(["sh", "-c", "sleep 16; echo up"]) for _ in range(2)]
+    programs[0].close_input()
+    await programs[1].write(b"unread\n" * 20_000)
+    assert await asyncio.gather(*map(finish, programs)) == [(0, "up\n")] * 2
+    await sandbox.settle()
+
+
+@on_a_cluster
+async def test_a_pod_is_made_once_the_api_server_is_back(relay, system, start_backend):
+    backend = await start_backend(**system)
+    relay.is_down = True
+    relay.close()
+    asyncio.get_running_loop().call_later(8, setattr, relay, "is_down", False)
+    async with backend.open(Environment(), print) as sandbox:
+        assert (await sandbox.run("true")).ok
+    await backend.close()
+
+
+@on_a_cluster
+async def test_a_lease_that_ends_during_a_long_pull_starts_anew(open_sandbox, monkeypatch):
+    hand_over = helper.Helper.hand_over
+
+    async def late(self):
+        with suppress(SandboxError):
+            await self.failure_of("touch /state/ready; sleep 0.01; touch -d -1hour /state/lease")
+        await hand_over(self)
+
+    monkeypatch.setattr(helper.Helper, "hand_over", late)
+    async with open_sandbox() as sandbox:
+        assert not await sandbox._helper.failure_of("sleep 1; [ ! -e /state/expired ]")
 
 
 PLUG_IN = """\
