@@ -11,8 +11,8 @@ from uuid import uuid4
 import pytest
 
 from evalkit.core.archives import pack_files
-from evalkit.core.environment import Environment, Network, Resources
-from evalkit.core.errors import SetupError, UnknownUser, UnmetNeed
+from evalkit.core.environment import Environment, Mount, Network, Resources
+from evalkit.core.errors import SandboxError, SetupError, UnknownUser, UnmetNeed
 from evalkit.sandbox import enforcement
 from evalkit.sandbox.docker import survey
 from evalkit.sandbox.docker.command import run_program
@@ -133,6 +133,21 @@ async def test_an_engine_that_refuses_a_limit_runs_without_it(
             given = docker_engine.inspect_container(sandbox.name)["HostConfig"]
             assert (given["NanoCpus"], given["Memory"]) == (0, 100 << 20)
         assert settings_of(backend.deviations(environment)) == ["CPU limit"]
+
+
+async def test_a_result_is_not_taken_for_absent_when_a_mounts_source_has_gone(
+    open_sandbox, tmp_path
+):
+    """Docker mounts everything anew to copy a file out. An engine that need not gives the file."""
+    (given := tmp_path / "given").mkdir()
+    async with open_sandbox(mounts=(Mount(given, "/in"),)) as sandbox:
+        await sandbox.run("touch /result")
+        assert not await sandbox.download("/absent", tmp_path / "absent.tar")
+        given.rmdir()
+        try:
+            assert await sandbox.download("/result", tmp_path / "result.tar")
+        except SandboxError as error:
+            assert "removed from outside" in str(error)
 
 
 async def test_a_user_that_is_refused_when_the_exec_is_made_is_unknown(quirks, open_sandbox):

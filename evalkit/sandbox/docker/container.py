@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from docker.errors import create_api_error_from_http_exception
-from requests import HTTPError
+from requests import HTTPError, Response
 
 from evalkit.core.archives import sanitize
 from evalkit.core.concurrency import in_background, shielded
@@ -177,15 +177,7 @@ class Container(ContainerSandbox):
 
     async def pack(self, path: str, archive: Path, exclude: Sequence[str]) -> bool:
         def copy() -> None:
-            # The SDK's `get_archive` gives no way to close the stream part-way.
-            url = f"{self._api.base_url}/v{self._api.api_version}/containers/{self.name}/archive"
-            options: dict[str, Any] = {"stream": True, "timeout": self._api.timeout}
-            headers = {"Accept-Encoding": "identity"}
-            with self._api.get(url, params={"path": path}, headers=headers, **options) as response:
-                try:
-                    response.raise_for_status()
-                except HTTPError as error:
-                    create_api_error_from_http_exception(error)
+            with self._ask_for_archive("GET", path) as response:
                 sanitize(cast(IO[bytes], response.raw), archive, self.download_limit, exclude)
 
         try:
@@ -195,9 +187,28 @@ class Container(ContainerSandbox):
         except EngineRefusal as refusal:
             if not refusal.not_found and not any(sign in str(refusal) for sign in _LEADS_NOWHERE):
                 raise
-            await self._engine.call(self._api.inspect_container, self.name)  # Or is all of it gone?
+            # The engine says the same if the container has gone, or the source of a mount.
+            try:
+                await self._engine.call(self._ask_for_archive, "HEAD", "/")
+            except EngineRefusal:
+                raise SandboxError(
+                    "the engine cannot read the sandbox's files, as when the container or a file "
+                    f"that it mounts was removed from outside. {refusal}"
+                ) from refusal
             return False
         return True
+
+    def _ask_for_archive(self, method: str, path: str) -> Response:
+        """The SDK's `get_archive` gives no way to close the stream part-way."""
+        url = f"{self._api.base_url}/v{self._api.api_version}/containers/{self.name}/archive"
+        options: dict[str, Any] = {"stream": method == "GET", "timeout": self._api.timeout}
+        headers = {"Accept-Encoding": "identity"}
+        response = self._api.request(method, url, {"path": path}, headers=headers, **options)
+        try:
+            response.raise_for_status()
+        except HTTPError as error:
+            create_api_error_from_http_exception(error)
+        return response
 
     async def note_files(self) -> None:
         details = await self._engine.call(self._api.inspect_container, self.name)
