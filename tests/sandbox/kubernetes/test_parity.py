@@ -14,6 +14,7 @@ async def test_a_closed_pods_own_name_leads_to_it(open_sandbox, later):
     async with open_sandbox(later_networks=later) as sandbox:
         result = await sandbox.run(f"{serve}; timeout 5 wget -qO- $(hostname):8080/page")
         assert result.output == "served\n"
+        assert (await sandbox.run("grep -v ^Iface /proc/net/route")).output == ""
 
 
 async def test_a_namespaces_default_limit_is_a_deviation(system, start_backend, namespace):
