@@ -18,7 +18,7 @@ from evalkit.sandbox.processes import IDLE_TAG
 
 _STDIN, _STATUS, _CLOSE = 0, 3, 255
 _PIECE, _BULK = 1 << 18, 1 << 14
-_PING_AFTER_SEC, _MOST_SILENT_SEC = 2, 60
+_LOOK_EVERY_SEC, _MOST_SILENT_SEC = 2, 60
 _HARMLESS_STALL_SHARE = 0.1
 # An API server that loses the node in mid-stream may report success, so success has a number.
 _SUCCESS = 199
@@ -108,23 +108,30 @@ class ExecProcess:
 
     async def _receive(self) -> Any:
         """A quiet program and a stalled stream look alike, so the API server is pinged."""
-        self._silent_sec = 0
+        self._silent_sec, heard_at = 0, time.monotonic()
         while self._silent_sec < _MOST_SILENT_SEC:
             try:
-                message = await self._stream.receive(_PING_AFTER_SEC)
+                message = await self._stream.receive(_LOOK_EVERY_SEC)
             except TimeoutError:
                 if self._silent_sec:
-                    self._stalled_sec += _PING_AFTER_SEC
+                    self._stalled_sec += _LOOK_EVERY_SEC
+                elif time.monotonic() - heard_at < self._harmless_silence_sec():
+                    continue
                 else:
                     _in_background(self._send(b"", aiohttp.WSMsgType.PING))
-                self._silent_sec += _PING_AFTER_SEC
+                self._silent_sec += _LOOK_EVERY_SEC
                 continue
-            self._silent_sec = 0
+            self._silent_sec, heard_at = 0, time.monotonic()
             if message.type == aiohttp.WSMsgType.PING:
                 _in_background(self._send(message.data, aiohttp.WSMsgType.PONG))
             elif message.type != aiohttp.WSMsgType.PONG:
                 return message
         raise await self._broken(f"the exec stream stalled for {_MOST_SILENT_SEC} s")
+
+    def _harmless_silence_sec(self) -> float:
+        """It grows as a command runs, or thousands of idle streams would ping all the time."""
+        running_sec = time.monotonic() - self._written_at
+        return min(running_sec * _HARMLESS_STALL_SHARE / 2, _MOST_SILENT_SEC / 2)
 
     async def _note_status(self, content: bytes) -> None:
         status = json.loads(content)
