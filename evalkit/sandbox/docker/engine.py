@@ -1,6 +1,7 @@
 """The connection to a Docker engine, or to Podman's service, which has the same API."""
 
 import asyncio
+import re
 import shutil
 import socket
 from collections.abc import Callable, Iterator, Sequence
@@ -28,6 +29,8 @@ _CALLS_AT_ONCE = 64
 _GREETING_SEC, _CALL_SEC = 15, 600
 # A stream to a machine that has gone ends after about two minutes of silence.
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 6}
+# Engines differ in the status that they give a name which no image can have.
+_NO_IMAGE = re.compile("no such image|invalid reference format", re.I)
 
 
 class EngineRefusal(SandboxError):
@@ -35,7 +38,7 @@ class EngineRefusal(SandboxError):
 
     def __init__(self, error: APIError) -> None:
         super().__init__(f"Docker: {one_line(str(error.explanation or error))}")
-        self.not_found = error.status_code == 404 or "no such image" in str(self).lower()
+        self.not_found = error.status_code == 404 or bool(_NO_IMAGE.search(str(self)))
 
 
 @dataclass(frozen=True)
