@@ -1,5 +1,6 @@
 import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
 
 import pytest
 
@@ -66,6 +67,13 @@ def system(request):
         return {"backend": "podman", "default_image": base}
     image = request.getfixturevalue("base_image" if request.param == "docker" else "tiny_image")
     return {"backend": "docker", "default_image": image}
+
+
+@pytest.fixture
+def has_cgroup(request):
+    is_rootless = request.node.callspec.params["system"] == "rootless"
+    if is_rootless and not Path("/sys/fs/cgroup/cgroup.controllers").exists():
+        pytest.skip("Without root, Podman gives a container no cgroup of version 1.")
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import asyncio
 import tracemalloc
-from pathlib import Path
 
 import pytest
 
@@ -155,14 +154,7 @@ async def test_a_flood_of_output_is_cut_in_the_middle(sandbox):
     assert peak < 5 << 20
 
 
-@pytest.fixture
-def has_limits(request):
-    is_rootless = request.node.callspec.params["system"] == "rootless"
-    if is_rootless and not Path("/sys/fs/cgroup/cgroup.controllers").exists():
-        pytest.skip("Without root, Podman has no limits on version 1 of cgroups.")
-
-
-async def test_a_fork_loop_is_bounded_and_killed(open_sandbox, has_limits, monkeypatch, request):
+async def test_a_fork_loop_is_bounded_and_killed(open_sandbox, has_cgroup, monkeypatch, request):
     if request.node.get_closest_marker("kubernetes"):
         pytest.skip("Only a kubelet can limit a pod's processes.")
     monkeypatch.setattr(limits, "MOST_PROCESSES", 64)
@@ -176,7 +168,7 @@ async def test_a_fork_loop_is_bounded_and_killed(open_sandbox, has_limits, monke
         assert (await shell.run("ls /app", 60)).ok
 
 
-async def test_running_out_of_memory_leaves_the_shell_usable(open_sandbox, has_limits):
+async def test_running_out_of_memory_leaves_the_shell_usable(open_sandbox, has_cgroup):
     async with open_sandbox(resources=Resources(memory_mb=64)) as sandbox:
         shell = sandbox.shell()
         result = await shell.run("dd if=/dev/zero of=/dev/null bs=300M count=1", 60)
@@ -222,4 +214,5 @@ async def test_input_that_is_closed_at_once_arrives_whole(sandbox):
 async def test_a_program_may_end_with_its_input_unread(sandbox):
     process = await sandbox.spawn(["sh", "-c", "sleep 1; exit 4"])
     async with asyncio.timeout(60), in_background(process.write(bytes(50 << 20))):
-        assert await finish(process) == (4, "")
+        status, _ = await finish(process)  # Podman prints a complaint of its own.
+    assert status == 4

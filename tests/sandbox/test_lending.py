@@ -265,7 +265,7 @@ async def test_a_reply_or_a_refusal_waits_for_the_cpus_with_the_clock_stopped(ag
 
 
 @pytest.mark.anyio
-async def test_work_in_the_background_keeps_the_cpus_and_an_idle_server_does_not(agent):
+async def test_work_in_the_background_keeps_the_cpus_and_an_idle_server_does_not(agent, has_cgroup):
     async with agent() as it:
         await it.sandbox.run(f"sleep 900 & ({SPIN_UNTIL_TOLD}) &")
         calling = asyncio.create_task(it.call(reply := asyncio.Future()))
