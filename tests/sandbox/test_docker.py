@@ -223,3 +223,19 @@ def test_a_removal_waits_for_one_that_another_has_begun(docker_engine, tiny_imag
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(left_after_removal, range(4))) == [[]] * 4
+
+
+async def test_a_removal_that_the_engine_missed_is_made_at_the_end(
+    system, start_backend, docker_engine, monkeypatch
+):
+    def away(*_, **__):
+        raise ConnectionRefusedError
+
+    backend = await start_backend(**system)
+    with monkeypatch.context() as outage:
+        async with backend.open(Environment(), print) as sandbox:
+            outage.setattr(backend._engine.api, "remove_container", away)
+    named = {"name": sandbox.name}
+    assert len(docker_engine.containers(all=True, filters=named)) == 1
+    await backend.close()
+    assert docker_engine.containers(all=True, filters=named) == []

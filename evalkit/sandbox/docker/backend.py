@@ -241,6 +241,7 @@ class DockerBackend(Backend):
         if reports := self._disk_reports:
             reports.cancel()
             await asyncio.wait([reports])
+        await self._engine.retry_removals()
         await self._images.close()
         # A kept container may be on the network. A later run removes what is left here.
         with suppress(SandboxError):

@@ -1,10 +1,11 @@
 """The connection to a Docker engine, or to Podman's service, which has the same API."""
 
 import asyncio
+import logging
 import re
 import shutil
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from evalkit.sandbox.docker.address import OWN_SERVICE, Address, docker_addresse
 from evalkit.sandbox.docker.link import Link
 from evalkit.sandbox.owner import has_died
 
+_log = logging.getLogger("evalkit")
 _Result = TypeVar("_Result")
 _CALLS_AT_ONCE = 64
 _GREETING_SEC, _CALL_SEC = 15, 600
@@ -78,6 +80,7 @@ class Engine:
         self.reported_free_bytes: int | None = None
         """What a container last said of a disk that cannot be seen from here."""
         self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE, "docker")
+        self._failed_removals: dict[str, Callable[[], Awaitable[object]]] = {}
 
     def _greet(self) -> None:
         self._serve()
@@ -141,6 +144,24 @@ class Engine:
             if refusal.not_found:
                 return None
             raise
+
+    async def remove(self, name: str, removal: Callable[[], Awaitable[object]]) -> None:
+        """A failure is left to `retry_removals`: a trial's result must not be lost over it."""
+        try:
+            await removal()
+        except SandboxError:
+            self._failed_removals[name] = removal
+
+    async def retry_removals(self) -> None:
+        """An engine that was restarted still has the containers of the tries that it ended."""
+        while self._failed_removals:
+            name, removal = self._failed_removals.popitem()
+            try:
+                await removal()
+            except SandboxError as error:
+                left = ", ".join([*self._failed_removals, name])
+                _log.warning("Could not remove %s; `evalkit clean` will. %s", left, error)
+                self._failed_removals.clear()
 
     async def open_stream(self) -> Stream:
         parts = urlsplit(self.host)

@@ -120,9 +120,9 @@ class Launcher:
         if keep:
             _log.warning("Kept a sandbox. Enter it with: %s", self.engine.entering(name))
             return
-        try:
+
+        async def remove() -> None:
             await self.engine.find(self.engine.api.remove_container, name, force=True, v=True)
             await self.networks.release(name)
-        except SandboxError as error:
-            # Not raised: the trial's result must not be lost over this.
-            _log.warning("Could not remove %s; the next run will. %s", name, error)
+
+        await self.engine.remove(name, remove)

@@ -124,11 +124,10 @@ class Project:
                 "Kept a sandbox. Enter it with: %s", self._engine.entering(f"{self.name}-main-1")
             )
             return
-        try:
-            label = f"{_PROJECT_LABEL}={self.name}"
-            await self._engine.call(remove_labelled, self._engine.api, label, lambda _: True)
-        except SandboxError as error:
-            _log.warning("Could not remove %s; the next run will. %s", self.name, error)
+        engine, label = self._engine, f"{_PROJECT_LABEL}={self.name}"
+        await engine.remove(
+            self.name, lambda: engine.call(remove_labelled, engine.api, label, lambda _: True)
+        )
 
     async def _create(self, bundle: bytes) -> Outcome:
         for key, stated in self._copy.networks.items():
