@@ -2,6 +2,8 @@ import asyncio
 import json
 import random
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pyarrow
@@ -70,7 +72,12 @@ def test_two_thousand_large_images_take_little_memory(cli, serve):
 
     server = serve(model)
     row = cli.sums(data={"path": "rows.parquet", "id": "id"}, images="{{ image }}")
-    command = cli.start("run", "--suite", row, "--base-url", server.url, "-n", 32, "--json")
-    assert cli.finish(command).row["graded"] == 2000
+    # Not through `cli`, whose processes begin with all that any test imports.
+    argv = [sys.executable, "-m", "evalkit", "run", "--suite", row, "--base-url", server.url]
+    with subprocess.Popen(
+        [*argv, "-n", "32", "--json"], cwd=cli.folder, env=cli.variables, stdout=subprocess.PIPE
+    ) as command:
+        [result] = json.loads(command.communicate()[0])["benchmarks"]
+    assert (command.returncode, result["graded"]) == (0, 2000)
     print(f"{max(peaks_kb) >> 10} MB, with {server.most_in_flight} requests in flight")
     assert server.most_in_flight > 16 and max(peaks_kb) < 600 << 10
