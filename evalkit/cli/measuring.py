@@ -236,6 +236,7 @@ async def clean_command(kept: bool, **given: Any) -> int:
     """Remove the containers, networks and pods of killed runs."""
     from evalkit.catalog.config import read_config
     from evalkit.catalog.options import RunOptions
+    from evalkit.core.errors import UsageError
     from evalkit.core.text import count
     from evalkit.sandbox.backend import clean_elsewhere
     from evalkit.sandbox.owner import remove_orphans
@@ -244,6 +245,10 @@ async def clean_command(kept: bool, **given: Any) -> int:
     try:
         settings = asked.sandbox_settings(read_config(asked.config))
         removed += await clean_elsewhere(settings, kept_too=kept)
+    except UsageError as error:
+        if asked.config or asked.sandbox:
+            raise
+        say(f"Only this machine was cleaned. {error}")  # A job's last step must not fail over it.
     finally:
         emit("".join(f"{name}\n" for name in removed))
         say(f"Removed {count(len(removed), 'leftover')}.")

@@ -127,3 +127,10 @@ def test_a_second_value_is_pointed_out_and_not_shown(cli):
 def test_a_keyword_with_two_values_is_pointed_out(cli, caplog):
     evalkit.run(cli.sums(3), harness="oracle", limit=[1, 2], dry_run=True)
     assert "`limit` takes one value" in caplog.text
+
+
+def test_clean_fails_over_a_faulty_config_only_if_it_was_named(cli):
+    cli.write("evalkit.yaml", {"sandbx": 1})
+    no_engine = {"DOCKER_HOST": f"unix://{cli.folder}/none"}
+    assert "Only this machine was cleaned. evalkit.yaml" in cli("clean", **no_engine).err
+    assert "sandbx" in cli("clean", "--config", "evalkit.yaml", status=2, **no_engine).err

@@ -38,7 +38,7 @@ def test_a_missing_or_broken_kubeconfig_is_named(cli):
 )
 def test_an_option_that_cannot_be_right_is_named(cli, option, said):
     cli.write("evalkit.yaml", {"sandbox": {"backend": {"type": "kubernetes", **option}}})
-    assert said in cli("clean", status=2).err
+    assert said in cli("clean", "--sandbox", "kubernetes", status=2).err
 
 
 def test_what_one_pod_cannot_give_is_named(task, compose):
