@@ -2,11 +2,11 @@
 
 import asyncio
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from ipaddress import ip_network
 from uuid import uuid4
 
 import pytest
-import yaml
 
 from evalkit.core.environment import Environment, Network, Resources
 from evalkit.core.errors import SandboxError, SandboxWrecked, SetupError, UnmetNeed
@@ -15,6 +15,7 @@ from evalkit.sandbox.docker.leftovers import remove_labelled
 from evalkit.sandbox.docker.network import Networks
 from evalkit.sandbox.owner import OWNER_LABEL, ownership, this_process
 from evalkit.sandbox.settings import SandboxSettings
+from tests.support.tasks import write_compose
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("compose")]
 OURS = {"label": f"{OWNER_LABEL}={this_process()}"}
@@ -28,16 +29,7 @@ def system(tiny_image, base_image):
 
 @pytest.fixture
 def task(tmp_path, tiny_image):
-    """Writes a compose file, and gives the fields of its environment."""
-
-    def write(services, **sections):
-        file = tmp_path / "environment/docker-compose.yaml"
-        (file.parent / "www").mkdir(parents=True, exist_ok=True)
-        (file.parent / "www/page").write_text("served\n")
-        file.write_text(yaml.safe_dump({"services": services, **sections}))
-        return {"compose": file, "image": tiny_image}
-
-    return write
+    return partial(write_compose, tmp_path, tiny_image)
 
 
 @pytest.fixture

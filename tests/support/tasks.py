@@ -2,6 +2,8 @@
 
 import subprocess
 
+import yaml
+
 
 def write_task(cli, name, test="test -e /tmp/done", toml="", folder="tasks", **files):
     """Gives a benchmark file for all the tasks in the folder."""
@@ -25,6 +27,15 @@ def terminal_benchmark(cli, **source):
         "grader": "verifier",
     }
     return cli.write("terminal.yaml", {"name": "Terminal", **definition})
+
+
+def write_compose(folder, image, services, **sections):
+    """With a page to serve beside it. Gives the fields of its environment."""
+    file = folder / "environment/docker-compose.yaml"
+    (file.parent / "www").mkdir(parents=True, exist_ok=True)
+    (file.parent / "www/page").write_text("served\n")
+    file.write_text(yaml.safe_dump({"services": services, **sections}))
+    return {"compose": file, "image": image}
 
 
 def commit_all(folder):

@@ -1,11 +1,12 @@
 import os
 import re
+from functools import partial
 
 import pytest
-import yaml
 
 from tests.support.cli import ROOT
 from tests.support.docker import TINY_IMAGE
+from tests.support.tasks import write_compose
 
 
 @pytest.fixture
@@ -15,16 +16,7 @@ def system(namespace):
 
 @pytest.fixture
 def task(tmp_path):
-    """Writes a compose file, and gives the fields of its environment."""
-
-    def write(services, image=TINY_IMAGE, **sections):
-        file = tmp_path / "environment/docker-compose.yaml"
-        (file.parent / "www").mkdir(parents=True, exist_ok=True)
-        (file.parent / "www/page").write_text("served\n")
-        file.write_text(yaml.safe_dump({"services": services, **sections}))
-        return {"compose": file, "image": image}
-
-    return write
+    return partial(write_compose, tmp_path, TINY_IMAGE)
 
 
 @pytest.fixture

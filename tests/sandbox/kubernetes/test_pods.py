@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from uuid import uuid4
 
 import pytest
@@ -25,6 +26,7 @@ from evalkit.sandbox.kubernetes import launch
 from evalkit.sandbox.names import trial_labels
 from tests.sandbox.test_contract import RUN_THAT_WAITS
 from tests.support.kubernetes import kubectl
+from tests.support.tasks import write_compose
 
 pytestmark = [pytest.mark.anyio, pytest.mark.kubernetes]
 PUBLIC = Network("public")
@@ -32,8 +34,8 @@ WEB = {"image": "$MAIN_IMAGE_NAME", "command": "httpd -f -p 80 -h /www", "workin
 
 
 @pytest.fixture
-def task(task, namespace, compose_command):
-    return lambda *parts, **more: task(*parts, namespace.tiny_settings()["default_image"], **more)
+def task(tmp_path, system, compose_command):
+    return partial(write_compose, tmp_path, system["default_image"])
 
 
 @pytest.fixture
