@@ -40,6 +40,19 @@ async def check_access(client: Client) -> None:
         )
 
 
+async def check_claim(client: Client, name: str) -> None:
+    """The cluster admits a pod whose claim is absent, and lets it wait for ever."""
+    claims = f"/api/v1/namespaces/{client.namespace}/persistentvolumeclaims"
+    try:
+        await client.call("GET", f"{claims}/{name}")
+    except Refusal as refusal:
+        if refusal.status == 404:  # An account need not be allowed to look.
+            raise UnmetNeed(
+                f"The namespace {client.namespace} has no volume claim {name}: create it, or "
+                "correct `sandbox.backend.cache_claim`."
+            ) from None
+
+
 async def frame_for(
     pods: Pods, options: KubernetesOptions, settings: SandboxSettings
 ) -> tuple[Frame, str]:

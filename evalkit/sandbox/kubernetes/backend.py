@@ -58,6 +58,8 @@ class KubernetesBackend(Backend):
             client = await held.enter_async_context(connected(options))
             try:
                 await admission.check_access(client)
+                if options.cache_claim:
+                    await admission.check_claim(client, options.cache_claim)
                 nodes = await Nodes.read(client, options)
                 pods = Pods(client, options)
                 held.push_async_callback(pods.close)

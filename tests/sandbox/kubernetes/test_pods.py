@@ -134,6 +134,14 @@ async def test_a_namespace_that_is_absent_is_named(system, start_backend):
         await start_backend(**system)
 
 
+@pytest.mark.parametrize("key", ["cache_claim", "runtime_class", "priority_class"])
+async def test_a_setting_that_names_nothing_is_refused_at_once(system, start_backend, key):
+    system["backend"][key] = "mistyped"
+    with pytest.raises(UnmetNeed, match="mistyped") as refusal:
+        await start_backend(**system)
+    assert "`sandbox.backend" in str(refusal.value)
+
+
 async def test_services_have_dockers_powers_on_any_runtime(open_sandbox, task, namespace):
     enforce(namespace, "baseline")
     web = WEB | {"cap_drop": ["ALL"], "cap_add": ["NET_BIND_SERVICE"]}
@@ -204,6 +212,48 @@ async def test_data_reaches_a_node_once_and_whole(
     expected = (data / "a").read_text() + (data / "b").read_text()
     assert await asyncio.gather(read(), read()) == [expected] * 2
     assert len(sent) == 2
+
+
+@pytest.fixture
+def claim(namespace, tmp_path):
+    """It is bound here, since a cluster for tests may have no controller that would do it."""
+    namespace.need_node_here()
+    name, modes, size = namespace.name, ["ReadWriteMany"], {"storage": "1Gi"}
+
+    def make(kind, metadata, **spec):
+        spec |= {"accessModes": modes, "storageClassName": ""}
+        made = {"apiVersion": "v1", "kind": kind, "metadata": {"name": name, **metadata}}
+        made = json.loads(namespace("create", "-o", "json", "-f", "-", given=made | {"spec": spec}))
+        namespace("patch", kind, name, "--subresource=status", '-p={"status":{"phase":"Bound"}}')
+        return made["metadata"]
+
+    notes = {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+    made = make("PersistentVolumeClaim", notes, volumeName=name, resources={"requests": size})
+    owner = {key: made[key] for key in ("name", "namespace", "uid")}
+    folder = {"path": str(tmp_path / "volume"), "type": "DirectoryOrCreate"}
+    make("PersistentVolume", {}, claimRef=owner, capacity=size, hostPath=folder)
+    yield name
+    kubectl("delete", "persistentvolume", name, "--wait=false")
+
+
+async def test_a_claim_keeps_data_where_a_nodes_folder_is_refused(
+    start_backend, namespace, claim, tmp_path
+):
+    enforce(namespace, "baseline")
+    (data := tmp_path / "data").mkdir()
+    (data / "a").write_text("as sent")
+    environment = Environment(mounts=(Mount(data, "/data"),), network=PUBLIC)
+
+    async def read_in_a_new_run():
+        backend = await start_backend(**namespace.tiny_settings(cache_claim=claim))
+        async with backend.open(environment, print) as sandbox:
+            assert not (await sandbox.run("echo changed > /data/a")).ok
+            return (await sandbox.run("cat /data/a")).output
+
+    assert await read_in_a_new_run() == "as sent"
+    [kept] = (tmp_path / "volume").glob("*/a")
+    kept.write_text("as kept")
+    assert await read_in_a_new_run() == "as kept"
 
 
 async def test_a_pod_that_finds_no_node_says_why(start_backend, namespace):
