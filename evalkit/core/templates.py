@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from string import ascii_uppercase
 from typing import Annotated, Any
@@ -18,10 +18,27 @@ from evalkit.core.text import quoted, well_formed
 _SINGLE_EXPRESSION = re.compile(r"\s*\{\{-?((?:(?!\}\}|\{\{).)*?)-?\}\}\s*", re.DOTALL)
 
 
-def _refuse_null(value: Any) -> Any:
+class _Missing(StrictUndefined):
+    __slots__ = ()
+    __repr__ = StrictUndefined._fail_with_undefined_error  # As when a list is made into text.
+
+
+def _defined(value: Any) -> Any:
+    """The value, with a lazy one listed. Jinja lets an undefined name pass within a list."""
+    if isinstance(value, Undefined):
+        str(value)  # It raises the error that names the field.
+    if isinstance(value, Iterator):
+        value = list(value)
+    if isinstance(value, dict | list | tuple):
+        for part in value.values() if isinstance(value, dict) else value:
+            _defined(part)
+    return value
+
+
+def _printable(value: Any) -> Any:
     if value is None:
         raise ValueError("a field that it prints is null")
-    return value
+    return _defined(value)
 
 
 def _fill(text: str, values: Mapping[str, Any]) -> str:
@@ -33,8 +50,7 @@ def _fill(text: str, values: Mapping[str, Any]) -> str:
 
 def _checked_options(options: Any) -> list[Any]:
     """The options of a question. Raises `ValueError` for what would be lettered as nonsense."""
-    if isinstance(options, Undefined):
-        str(options)  # It raises the error that names the field.
+    options = _defined(options)
     if isinstance(options, str | bytes):
         raise ValueError("the options are a text. If it holds a list, add `| from_json`.")
     if isinstance(options, Mapping):
@@ -64,7 +80,7 @@ def _lettered(options: Any, form: str = "{}. {}", skip_empty: bool = False) -> s
 
 
 _JINJA = ImmutableSandboxedEnvironment(
-    undefined=StrictUndefined, finalize=_refuse_null, trim_blocks=True, lstrip_blocks=True
+    undefined=_Missing, finalize=_printable, trim_blocks=True, lstrip_blocks=True
 )
 _JINJA.filters |= {
     "fill": _fill,
@@ -124,8 +140,7 @@ def render(source: str, fields: Mapping[str, Any]) -> Any:
         return fields[name]
     visible = {name: fields[name] for name in field_names(source) if name in fields}
     try:
-        value = _compile(source)({"row": fields.get("row", fields), **visible})
-        return str(value) if isinstance(value, Undefined) else value
+        return _defined(_compile(source)({"row": fields.get("row", fields), **visible}))
     except UndefinedError as error:
         if missing := sorted(field_names(source) - visible.keys()):
             hint = suggest(missing[0], fields)

@@ -3,7 +3,7 @@
 import pytest
 
 from evalkit.core.errors import UsageError
-from evalkit.core.templates import render_text
+from evalkit.core.templates import render, render_text
 from evalkit.report.escaping import spreadsheet
 
 
@@ -31,6 +31,30 @@ def test_the_advice_on_an_empty_option_moves_no_letter(empty):
     with pytest.raises(UsageError, match=r"`lettered\(skip_empty=true\)`"):
         render_text("{{ options | lettered }}", fields)
     assert render_text("{{ options | lettered(skip_empty=true) }}", fields) == "A. 0\nC. False"
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{{ [answer, nope] }}",
+        "{{ (answer, {'a': [nope]}) }}",
+        "Pick {{ [answer, nope] }}",
+        "{{ 'Pick ' ~ [answer, nope] }}",
+        "{{ [answer, nope] | string }}",
+        "{{ [answer, nope] | lettered }}",
+        "{{ items | map(attribute='nope') }}",
+        "{{ items | map(attribute='nope') | list }}",
+    ],
+)
+def test_a_missing_field_is_refused_within_a_list_too(template):
+    with pytest.raises(UsageError, match="'nope'"):
+        render(template, {"answer": "1", "items": [{"text": "a"}]})
+
+
+def test_a_filter_that_is_lazy_gives_its_values():
+    fields = {"items": [{"text": "a"}, {"text": "b"}]}
+    assert render("{{ items | map(attribute='text') }}", fields) == ["a", "b"]
+    assert render("Of {{ [items[0].text, nope] | select('defined') }}", fields) == "Of ['a']"
 
 
 def test_half_a_character_in_a_prompt_is_replaced():
