@@ -15,13 +15,16 @@ def ratings_table(standings: Sequence[Standing], labels: Sequence[str]) -> Table
 
 
 def _cell(standing: Standing, label: str) -> Cell:
-    judges = ", ".join(standing.judges) or "nobody"
+    if not standing.matches:
+        why = "no match has both its trials and a verdict"
+        return Cell(remarks=[f"It has no rating, because {why}."])
+    judges = ", ".join(standing.judges)
     basis = f"The ratings are from {standing.matches:,} matches judged by {judges}"
     if standing.missing:
         basis += f"; {standing.missing:,} more lack a trial or a verdict"
     remarks = [f"{basis}.", *(f"The judging departs in {it}." for it in standing.deviations)]
     if (rating := standing.ratings.get(label)) is None:
-        why = f"it or {standing.anchor} won or lost every match that links them"
+        why = f"no match links it to {standing.anchor}, or one of them won every match that does"
         return Cell(remarks=[f"It has no finite rating, because {why}.", *remarks])
     place = "It is the anchor."
     if rating.ci95:

@@ -47,5 +47,6 @@ def test_a_judge_that_repeats_a_confidential_prompt_is_not_quoted(cli, agents, s
         cli("run", "--suite", suite, "--base-url", model.url, "--label", label, "-o", label)
     judge = serve(lambda _: Refusal(400, "cannot take Hush: 0 + 1"))
     judging = ("--judge-model", "j", "--judge-base-url", judge.url)
-    said = cli("arena", "first", "second", *judging, status=3).err
-    assert "sums/t0: HTTP 400" in said and "Hush" not in said
+    result = cli("arena", "first", "second", *judging, status=3)
+    assert "sums/t0: HTTP 400" in result.err and "Hush" not in result.err
+    assert "no rating, because no match has both its trials and a verdict" in result.out
