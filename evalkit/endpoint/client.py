@@ -361,7 +361,8 @@ class Client:
         match failure.kind:
             case Kind.KEY:
                 fix = "Check the key" if address.is_signed_in else "Put a key"
-                return f"{address} refused the API key", f"{fix} in {address.key_variable}."
+                cause = f"{address} refused the API key for '{self.model}'"
+                return cause, f"{fix} in {address.key_variable}."
             case Kind.QUOTA:
                 return f"The quota at {address} is used up", "Top it up."
             case Kind.DAILY_LIMIT:

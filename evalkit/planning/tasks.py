@@ -181,7 +181,7 @@ class TaskLoader:
         fallback = None if matches else row.benchmark.on_fallback()
         if fallback and matches_pin(fallback, row.local_data, row.digests, allowed):
             return replace(row, benchmark=fallback)
-        is_pinned = source.is_remote or bool(source.digest or source.access)
+        is_pinned = source.is_remote or bool(source.digest or source.access or source.listed_by)
         row = replace(row, is_other_data=is_pinned and matches is False)
         if source.expected_tasks not in (None, len(row.digests)):
             actual = f"a local copy of {len(row.digests):,}"

@@ -64,7 +64,7 @@ def judging(server):
 def test_a_judge_s_bad_key_stops_the_run_before_the_runner_calls_the_model(cli, serve, stand_in):
     model, judge = serve(lambda _: "An answer."), serve(lambda _: Refusal(401))
     result = cli.run(stand_in("one"), model, *judging(judge), status=3)
-    assert "refused the API key" in result.err and not model.requests
+    assert "refused the API key for 'j'" in result.err and not model.requests
 
 
 def test_a_runner_s_results_are_trials_and_no_failure_is_a_score(cli, serve, stand_in):
@@ -244,6 +244,24 @@ def test_a_result_of_another_form_is_an_error_that_names_its_file(cli, row, file
     given = ("--results", f"{row}=elsewhere", "--data", f"{row}={cli.write('ids.txt', 'a')}")
     result = cli("run", "-b", row, *given, "-o", "run", "--json", status=3)
     assert result.row["graded"] == 0 and f"first/{next(iter(files))}.json" in result.err
+
+
+@pytest.mark.parametrize(("number", "is_stand_in"), [(2, True), (108, False)])
+def test_a_list_of_other_tasks_is_not_compared_with_the_card(cli, number, is_stand_in):
+    """OSWorld has 108. A list of as many cannot be told from its own without the runner."""
+    ids = [f"x/{it}" for it in range(number)]
+    files = {f"kimi/{id}/result.txt": "1" for id in ids}
+    row = imported(cli, "osworld", " ".join(ids), files, 0).row
+    assert (row["score"], bool(row["stand_in"])) == (100, is_stand_in)
+    assert ("could not be checked" in str(row["deviations"])) != is_stand_in
+
+
+def test_a_runner_s_folder_that_is_no_clone_is_named_with_the_fix(cli, serve, stand_in):
+    row = stand_in("one")
+    cli.write("evalkit.yaml", {"runners": {"quiz": str(cli.write("plain/run.py", "").parent)}})
+    model = serve(lambda _: "An answer.")
+    said = cli.run(row, model, *judging(model), status=4).err
+    assert "not a git repository" in said and "correct `runners.quiz`" in said
 
 
 def test_results_that_have_changed_are_not_mixed_with_those_read_before(cli):

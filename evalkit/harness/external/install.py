@@ -26,7 +26,8 @@ def bind(
             f"there is no folder {installed.folder}. Correct `runners.{name}` in evalkit.yaml."
         )
     runner = runner.model_copy(update={"installed": installed})
-    version = one_line(_output_of(runner.version_command, runner), 80)
+    fix = f"Install it there as {runner.source} says, or correct `runners.{name}` in evalkit.yaml."
+    version = one_line(_output_of(runner.version_command, runner, fix), 80)
     wanted = installed.version or runner.version
     if not version.startswith(wanted):
         raise UnmetNeed(
@@ -48,16 +49,17 @@ def bind(
 
 def list_tasks(runner: Runner, command: str) -> Path:
     """A file of the task ids that the command prints, in a bound runner's folder."""
-    ids = _output_of(command, runner)
+    ids = _output_of(command, runner, f"Finish its set-up, as {runner.source} says.")
     path = cache_dir() / "task-lists" / digest_value(ids)
     write_cache_file(path, ids.encode())
     return path
 
 
-def _output_of(command: str, runner: Runner) -> str:
+def _output_of(command: str, runner: Runner, fix: str) -> str:
     assert runner.installed
     folder, host = runner.installed.folder, runner.host_variables()
     done = run_command(command, folder, host.given, host)
     if done.failure:
-        raise UnmetNeed(f"`{one_line(command, 80)}` failed in {folder}: {done.failure}")
+        cause = done.failure.rstrip(".")
+        raise UnmetNeed(f"`{one_line(command, 80)}` failed in {folder}: {cause}. {fix}")
     return done.output
