@@ -49,7 +49,8 @@ def test_harbor_accepts_the_trajectories(cli, serve):
         pytest.skip("HARBOR does not name the harbor program")
     showcase(cli, serve, "run")
     cli("export", "run", "--format", "atif", "-o", "atif")
-    validator = [Path(harbor).with_name("python"), "-m", "harbor.utils.trajectory_validator"]
+    python = Path(harbor).resolve().with_name("python")  # `make bench` installs a link to it.
+    validator = [python, "-m", "harbor.utils.trajectory_validator"]
     paths = list(cli.folder.rglob("trajectory.json"))
     assert [subprocess.run([*validator, path]).returncode for path in paths] == [0] * 4
 
