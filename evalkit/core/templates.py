@@ -25,13 +25,15 @@ class _Missing(StrictUndefined):
 
 def _defined(value: Any) -> Any:
     """The value, with a lazy one listed. Jinja lets an undefined name pass within a list."""
-    if isinstance(value, Undefined):
-        str(value)  # It raises the error that names the field.
-    if isinstance(value, Iterator):
-        value = list(value)
-    if isinstance(value, dict | list | tuple):
-        for part in value.values() if isinstance(value, dict) else value:
-            _defined(part)
+    match value:
+        case Undefined():
+            return str(value)  # It raises for a missing field, and is blank for a false `if`.
+        case dict():
+            return {key: _defined(part) for key, part in value.items()}
+        case tuple():
+            return tuple(map(_defined, value))
+        case list() | Iterator():
+            return list(map(_defined, value))
     return value
 
 

@@ -51,6 +51,18 @@ def test_a_missing_field_is_refused_within_a_list_too(template):
         render(template, {"answer": "1", "items": [{"text": "a"}]})
 
 
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        ("{{ hint if hint is defined }}", ""),
+        ("{{ [answer, hint if hint is defined] }}", ["1", ""]),
+        ("Of {{ [answer, hint if hint is defined] }}", "Of ['1', '']"),
+    ],
+)
+def test_a_false_if_without_an_else_is_blank(template, expected):
+    assert render(template, {"answer": "1"}) == expected
+
+
 def test_a_filter_that_is_lazy_gives_its_values():
     fields = {"items": [{"text": "a"}, {"text": "b"}]}
     assert render("{{ items | map(attribute='text') }}", fields) == ["a", "b"]
